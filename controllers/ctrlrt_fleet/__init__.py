@@ -1,0 +1,1 @@
+"""Fleet's bundle controller."""

@@ -1,0 +1,1 @@
+"""Gardener's managed-resource controller."""

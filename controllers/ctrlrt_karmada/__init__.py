@@ -1,0 +1,1 @@
+"""Karmada's dependencies distributor, binding status and policy preemption controllers."""

@@ -1,0 +1,127 @@
+"""Every error that ctrlrt raises on purpose. None quotes a credential or a field's value.
+
+Error
+├── ConfigError            a kubeconfig, credential or flag cannot be used
+├── WiringError            a mistake in `setup`, or a call that its wiring does not allow
+├── DecodeError            an object does not fit its model
+├── NoKindMatch            the server does not serve the kind
+├── AlreadyOwned           the object has another controller
+├── TerminalError          raised by a reconciler: do not retry
+├── LeaseLost              this replica may no longer write
+├── TransportError         no answer came, so a write may or may not have landed
+└── ApiError               the server refused
+    ├── BadRequest, Unauthorized, Forbidden, NotFound, AlreadyExists, Conflict, Gone, Invalid, TooManyRequests
+    └── ServerError        any 5xx
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Error(Exception):
+    """The base of ctrlrt's errors."""
+
+
+class ConfigError(Error):
+    """A kubeconfig, credential or flag cannot be used."""
+
+
+class WiringError(Error):
+    """A mistake in `setup`, or a call that its wiring does not allow."""
+
+
+class DecodeError(Error):
+    """An object does not fit its model. `problems` name paths, never values."""
+
+    def __init__(self, kind: str, namespace: str, name: str, problems: Sequence[str]) -> None:
+        super().__init__(kind, namespace, name, problems)
+        self.kind, self.namespace, self.name, self.problems = kind, namespace, name, tuple(problems)
+
+    def __str__(self) -> str:
+        subject = f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
+        return f"{subject.rstrip()} does not fit its model: {'; '.join(self.problems)}"
+
+
+class NoKindMatch(Error):
+    """The server does not serve the kind."""
+
+
+class AlreadyOwned(Error):
+    """The object has another controller."""
+
+
+class TerminalError(Error):
+    """Raise it, or raise from it, to fail a reconcile without a retry."""
+
+
+class LeaseLost(Error):
+    """The Lease that guards this work has run out, so the write was not sent."""
+
+
+class TransportError(Error):
+    """No complete answer came from the server, so a write may or may not have landed."""
+
+
+class Cause(NamedTuple):
+    """One of the server's reasons for refusing a request."""
+
+    reason: str
+    field: str
+    message: str
+
+
+class ApiError(Error):
+    """The server refused a request."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        code: int = 0,
+        reason: str = "",
+        causes: Sequence[Cause] = (),
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message, self.code, self.reason = message, code, reason
+        self.causes, self.retry_after = tuple(causes), retry_after
+
+
+class BadRequest(ApiError):
+    """400."""
+
+
+class Unauthorized(ApiError):
+    """401."""
+
+
+class Forbidden(ApiError):
+    """403."""
+
+
+class NotFound(ApiError):
+    """404."""
+
+
+class AlreadyExists(ApiError):
+    """409, on creating a name that is taken."""
+
+
+class Conflict(ApiError):
+    """409, on writing from a stale resourceVersion or over another field manager."""
+
+
+class Gone(ApiError):
+    """410: a resourceVersion or a continue token has expired."""
+
+
+class Invalid(ApiError):
+    """422."""
+
+
+class TooManyRequests(ApiError):
+    """429."""
+
+
+class ServerError(ApiError):
+    """5xx."""

@@ -1,0 +1,1 @@
+"""Time, logs and metrics."""
