@@ -1,0 +1,26 @@
+"""Test controllers against a real API server, with no Docker. Needs the extra `testing`."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ctrlrt.testing.clock import ManualClock as ManualClock
+    from ctrlrt.testing.controlplane import ControlPlane as ControlPlane
+    from ctrlrt.testing.programs import program_path as program_path
+    from ctrlrt.testing.waiting import eventually as eventually
+
+# Loaded on first use, since pytest imports this package in every project that has ctrlrt installed.
+_MODULES = {
+    "ControlPlane": "controlplane",
+    "ManualClock": "clock",
+    "eventually": "waiting",
+    "program_path": "programs",
+}
+
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,56 @@
+import json
+import subprocess
+
+import pytest
+
+from ctrlrt.errors import NotFound
+from ctrlrt.testing import eventually, program_path
+
+
+def crd(group):
+    schema = {"openAPIV3Schema": {"type": "object"}}
+    return {
+        "metadata": {"name": f"things.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": "Thing", "plural": "things"},
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        },
+    }
+
+
+def whoami(kubeconfig):
+    command = [program_path("kubectl"), "--kubeconfig", kubeconfig, "--cache-dir=", "auth", "whoami", "-o", "json"]
+    return json.loads(subprocess.check_output(command))["status"]["userInfo"]
+
+
+def test_kubectl_is_let_in_by_token_and_by_certificate(control_plane):
+    assert whoami(control_plane.kubeconfig)["username"] == "admin"
+    user = whoami(control_plane.kubeconfig_for(certificate=control_plane.client_certificate("ada", "readers")))
+    assert (user["username"], user["groups"]) == ("ada", ["readers", "system:authenticated"])
+
+
+def test_a_service_accounts_token_is_accepted(control_plane, namespace):
+    accounts = f"/api/v1/namespaces/{namespace}/serviceaccounts"
+    control_plane.request("POST", accounts, {"metadata": {"name": "robot"}})
+    token = control_plane.request("POST", f"{accounts}/robot/token", {})["status"]["token"]
+    assert whoami(control_plane.kubeconfig_for(token=token))["username"] == f"system:serviceaccount:{namespace}:robot"
+
+
+def test_installed_crds_are_served_at_once_and_may_be_installed_again(control_plane, namespace):
+    group = f"{namespace}.example.com"
+    for _ in range(2):
+        control_plane.install_crds([crd(group)])
+        assert control_plane.request("GET", f"/apis/{group}/v1/things")["items"] == []
+
+
+async def test_the_garbage_collector_runs(control_plane, namespace):
+    path = f"/api/v1/namespaces/{namespace}/configmaps"
+    uid = control_plane.request("POST", path, {"metadata": {"name": "owner"}})["metadata"]["uid"]
+    owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": uid}
+    control_plane.request("POST", path, {"metadata": {"name": "child", "ownerReferences": [owner]}})
+    control_plane.request("DELETE", f"{path}/owner")
+    await eventually(lambda: not control_plane.request("GET", path)["items"], timeout=90)
+    with pytest.raises(NotFound, match='"child" not found'):
+        control_plane.request("GET", f"{path}/child")
