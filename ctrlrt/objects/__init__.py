@@ -1,0 +1,1 @@
+"""Kubernetes objects in memory. Nothing here does I/O."""

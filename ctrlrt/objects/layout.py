@@ -1,0 +1,124 @@
+"""What must be known of a model's fields to notice edits made in place, worked out once for each class."""
+
+import copy
+from collections.abc import Callable
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import partial
+from types import NoneType
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+_IMMUTABLE = (str, int, float, bytes, NoneType, date, time, timedelta, Decimal, Enum)
+_CONTAINERS = (list, dict, set)
+_set = object.__setattr__
+
+
+class Layout:
+    """The fields of one model class."""
+
+    def __init__(self, model: type[BaseModel]) -> None:
+        self.model = model
+        fields = model.__pydantic_fields__
+        self.required = frozenset(name for name, field in fields.items() if field.is_required())
+        self.nested = tuple(name for name, field in fields.items() if _may_hold_model(field.annotation))
+        self.defaults = {name: field.default for name, field in fields.items()}
+        self._factories = {name: made for name, field in fields.items() if (made := _factory(field))}
+        self.edit_tests = tuple((name, _edit_test(fields[name], made)) for name, made in self._factories.items())
+        hooks = model.__pydantic_decorators__
+        self.can_be_blank = not (
+            self.required
+            or hooks.model_validators
+            or model.__pydantic_post_init__
+            or model.model_config.get("validate_default")
+            or any(field.validate_default or field.default_factory_takes_validated_data for field in fields.values())
+        )
+
+    def blank(self) -> Any:
+        """An instance with nothing set. It needs no validator, so a default does not undo the deferred build."""
+        values = self.defaults.copy()
+        for name, factory in self._factories.items():
+            values[name] = factory()
+        instance = object.__new__(self.model)
+        _set(instance, "__dict__", values)
+        _set(instance, "__pydantic_fields_set__", set())
+        _set(instance, "__pydantic_extra__", {})
+        _set(instance, "__pydantic_private__", None)
+        return instance
+
+
+def layout_of(model: type[BaseModel]) -> Layout:
+    layout: Layout | None = model.__dict__.get("__layout__")
+    if layout is None:
+        layout = Layout(model)
+        type.__setattr__(model, "__layout__", layout)
+    return layout
+
+
+def empty_factory(default: object) -> Callable[[], Any] | None:
+    """A cheap way to make another of an empty default, where pydantic would deep-copy it."""
+    if type(default) in _CONTAINERS:
+        return None if default else type(default)
+    if isinstance(default, BaseModel) and default.model_config.get("extra") == "allow":
+        note_edits(default)
+        layout = layout_of(type(default))
+        if layout.can_be_blank and not _has_content(default):
+            return layout.blank
+    return None
+
+
+def note_edits(value: object) -> None:
+    """Mark as set, at any depth, each default that was edited in place: pydantic knows only of assignments."""
+    if isinstance(value, list | tuple):
+        for item in value:
+            note_edits(item)
+    elif isinstance(value, dict):
+        for item in value.values():
+            note_edits(item)
+    elif hasattr(type(value), "__pydantic_fields__"):
+        model: Any = value
+        layout, values, given = layout_of(type(model)), model.__dict__, model.__pydantic_fields_set__
+        for name in model.__pydantic_extra__ or ():
+            # An unknown field that is spelt like an attribute makes pydantic count that attribute as set.
+            if name in layout.defaults and values[name] == layout.defaults[name]:
+                given.discard(name)
+        for name in layout.nested:
+            if child := values.get(name):
+                note_edits(child)
+        for name, edited in layout.edit_tests:
+            if name not in given and (child := values.get(name)) is not None and edited(child):
+                given.add(name)
+
+
+def _has_content(model: BaseModel) -> bool:
+    return bool(model.__pydantic_fields_set__ or model.__pydantic_extra__)
+
+
+def _factory(field: FieldInfo) -> Callable[[], Any] | None:
+    if field.default_factory is not None:
+        made: Any = field.default_factory
+        return None if field.default_factory_takes_validated_data else made
+    if isinstance(field.default, (*_CONTAINERS, BaseModel)):
+        return empty_factory(field.default) or partial(copy.deepcopy, field.default)
+    return None
+
+
+def _edit_test(field: FieldInfo, factory: Callable[[], Any]) -> Callable[[Any], bool]:
+    default = factory() if field.default_factory is not None else field.default
+    if empty_factory(default):
+        return _has_content if isinstance(default, BaseModel) else bool
+    return lambda value: bool(value != default)
+
+
+def _may_hold_model(annotation: Any) -> bool:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Literal:
+        return False
+    if origin is Annotated:
+        return _may_hold_model(arguments[0])
+    if arguments and not (isinstance(origin, type) and issubclass(origin, BaseModel)):
+        return any(_may_hold_model(argument) for argument in arguments)
+    return not (isinstance(annotation, type) and issubclass(annotation, _IMMUTABLE))

@@ -1,0 +1,14 @@
+"""The usual key of a reconcile."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, order=True)
+class Request:
+    """Names an object, and says nothing of what happened to it: a reconciler acts on the state that it finds."""
+
+    namespace: str = ""
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
