@@ -1,0 +1,16 @@
+"""A queue of keys with exclusion, priorities, delays and rate limiting. It knows nothing of Kubernetes."""
+
+from ctrlrt.workqueue.limiters import Capped, ExponentialBackoff, FastSlow, MaxOf, RateLimiter, TokenBucket
+from ctrlrt.workqueue.queue import LOW_PRIORITY, ShutDown, WorkQueue
+
+__all__ = [
+    "LOW_PRIORITY",
+    "Capped",
+    "ExponentialBackoff",
+    "FastSlow",
+    "MaxOf",
+    "RateLimiter",
+    "ShutDown",
+    "TokenBucket",
+    "WorkQueue",
+]
