@@ -6,13 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ctrlrt.testing.clock import ManualClock as ManualClock
     from ctrlrt.testing.controlplane import ControlPlane as ControlPlane
+    from ctrlrt.testing.exchange import ProxiedRequest as ProxiedRequest
+    from ctrlrt.testing.faults import Fault as Fault
     from ctrlrt.testing.programs import program_path as program_path
+    from ctrlrt.testing.proxy import FaultProxy as FaultProxy
     from ctrlrt.testing.waiting import eventually as eventually
 
 # Loaded on first use, since pytest imports this package in every project that has ctrlrt installed.
 _MODULES = {
     "ControlPlane": "controlplane",
+    "Fault": "faults",
+    "FaultProxy": "proxy",
     "ManualClock": "clock",
+    "ProxiedRequest": "exchange",
     "eventually": "waiting",
     "program_path": "programs",
 }

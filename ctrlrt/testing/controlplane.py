@@ -154,6 +154,12 @@ class ControlPlane:
         (folder / "tokens.csv").write_text(f'{self.token},admin,1,"system:masters"\n')
         self._tls = ssl.create_default_context(cafile=self.ca_file)
 
+    def _serving_context(self) -> ssl.SSLContext:
+        """Lets the fault proxy pass for this server."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(self._group.folder / "server.crt", self._group.folder / "server.key")
+        return context
+
     def _start_on_free_ports(self) -> None:
         # Another process can take a port between our finding it free and the server's binding it.
         for attempt in range(1, _START_ATTEMPTS + 1):
@@ -234,7 +240,7 @@ def _exchange(
     is_json = reply.getheader("Content-Type", "").startswith("application/json")
     content = json.loads(text) if is_json else text
     if reply.status >= 400:
-        status = content if is_json else {}
+        status = content if isinstance(content, dict) else {}
         error = NotFound if reply.status == 404 else ApiError
         raise error(status.get("message", text), code=reply.status, reason=status.get("reason", ""))
     return content
