@@ -1,0 +1,29 @@
+"""policy.karmada.io: the policies that say which objects go to member clusters."""
+
+from ctrlrt import Model, Resource
+from ctrlrt.api.meta.v1 import LabelSelector
+
+
+class ResourceSelector(Model):
+    api_version: str
+    kind: str
+    namespace: str = ""
+    name: str = ""
+    label_selector: LabelSelector | None = None
+
+
+class PropagationSpec(Model):
+    resource_selectors: list[ResourceSelector]
+    dependent_overrides: list[str] = []
+    preemption: str = "Never"
+    priority: int = 0
+
+
+class PropagationPolicy(Resource, api_version="policy.karmada.io/v1alpha1", plural="propagationpolicies"):
+    spec: PropagationSpec
+
+
+class ClusterPropagationPolicy(
+    Resource, api_version="policy.karmada.io/v1alpha1", plural="clusterpropagationpolicies", namespaced=False
+):
+    spec: PropagationSpec
