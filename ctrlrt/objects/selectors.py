@@ -212,7 +212,7 @@ def _model_requirements(selector: LabelSelector) -> Iterator[_Requirement]:
 
 def _requirement(key: str, operator: _Operator, values: list[str]) -> _Requirement:
     rule = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
-    if not (isinstance(key, str) and _is_label_key(key)):
+    if not (isinstance(key, str) and is_label_key(key)):
         raise ValueError(f"{reprlib.repr(key)} is not a label key: after an optional DNS name and '/', use {rule}")
     for value in values:
         if not (isinstance(value, str) and (not value or _NAME.fullmatch(value))):
@@ -222,7 +222,7 @@ def _requirement(key: str, operator: _Operator, values: list[str]) -> _Requireme
     return _Requirement(key, operator, tuple(sorted(set(values))))
 
 
-def _is_label_key(key: str) -> bool:
+def is_label_key(key: str) -> bool:
     prefix, slash, name = key.rpartition("/")
     if slash and not (len(prefix) <= 253 and all(map(_DNS_LABEL.fullmatch, prefix.split(".")))):
         return False
