@@ -1,0 +1,289 @@
+"""Which kinds the server has, and under which paths."""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, TypeVar
+from weakref import WeakValueDictionary
+
+import anyio
+import msgspec
+import structlog
+
+from ctrlrt.client.rest import Rest
+from ctrlrt.client.single_flight import SingleFlight
+from ctrlrt.errors import Error, NoKindMatch, NotFound, ServerError
+from ctrlrt.objects.gvk import GroupVersionKind
+
+MISS_INTERVAL = 1.0
+TIMEOUT = 32.0
+
+_AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json"
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}")
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True)
+class APIResource:
+    """How the server serves one kind."""
+
+    gvk: GroupVersionKind
+    plural: str
+    namespaced: bool
+    verbs: frozenset[str] = frozenset()
+    subresources: frozenset[str] = frozenset()
+
+
+class _Wire(msgspec.Struct, rename="camel"):
+    """Each reply has a required field, so that a stranger's JSON never passes for a server without kinds."""
+
+
+class _Resource(_Wire):
+    name: str
+    kind: str = ""
+    namespaced: bool = False
+    verbs: list[str] | None = None
+
+
+class _ResourceList(_Wire):
+    resources: list[_Resource] | None
+
+
+class _Version(_Wire):
+    version: str
+
+
+class _Group(_Wire):
+    name: str
+    versions: list[_Version] | None
+    preferred_version: _Version | None = None
+
+    def by_preference(self) -> list[str]:
+        return list(dict.fromkeys(each.version for each in [self.preferred_version, *(self.versions or ())] if each))
+
+
+class _Kind(_Wire):
+    kind: str = ""
+
+
+class _Subresource(_Wire):
+    subresource: str
+
+
+class _AggregatedResource(_Wire):
+    resource: str
+    scope: str = ""
+    response_kind: _Kind | None = None
+    verbs: list[str] | None = None
+    subresources: list[_Subresource] | None = None
+
+
+class _AggregatedVersion(_Version):
+    resources: list[_AggregatedResource] | None = None
+    freshness: str = ""
+
+
+class _Metadata(_Wire):
+    name: str = ""
+
+
+class _AggregatedGroup(_Wire):
+    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
+    versions: list[_AggregatedVersion] | None = None
+
+
+class _Root(_Wire):
+    """/api or /apis, aggregated (`items`) or not."""
+
+    kind: Literal["APIGroupDiscoveryList", "APIGroupList", "APIVersions"]
+    items: list[_AggregatedGroup] | None = None
+    groups: list[_Group] | None = None
+    versions: list[str] | None = None
+
+
+class _ServerVersion(_Wire):
+    git_version: str
+
+
+class Discovery:
+    """Asks lazily and remembers. `NoKindMatch` means that the server said so; any other failure is raised as it is."""
+
+    def __init__(self, rest: Rest) -> None:
+        self._rest = rest
+        self._known: dict[GroupVersionKind, APIResource] = {}
+        self._preferred: dict[tuple[str, str], GroupVersionKind] = {}
+        self._missed_until: dict[GroupVersionKind, float] = {}
+        self._flights: WeakValueDictionary[str, SingleFlight[Any]] = WeakValueDictionary()
+
+    def known(self, gvk: GroupVersionKind) -> APIResource | None:
+        """What is remembered, without asking the server."""
+        return self._known.get(gvk)
+
+    def forget(self, gvk: GroupVersionKind) -> None:
+        """Have the next look-up ask the server."""
+        self._known.pop(gvk, None)
+        self._missed_until.pop(gvk, None)
+        self._missed_until.pop(gvk._replace(version=""), None)
+
+    async def resource(self, gvk: GroupVersionKind) -> APIResource:
+        """Costs one request for the kind's group version, and at most one a second while the kind is missing."""
+        if gvk not in self._known and not self._just_missed(gvk):
+            await self._look_for(gvk)
+        if gvk not in self._known:
+            raise _no_match(gvk.kind, gvk.api_version)
+        return self._known[gvk]
+
+    async def preferred(self, group: str, kind: str) -> APIResource:
+        """The kind in the most preferred version of its group that has it."""
+        if (gvk := self._preferred.get((group, kind))) in self._known:
+            return self._known[gvk]
+        any_version = GroupVersionKind(group, "", kind)
+        if not self._just_missed(any_version):
+            for version in await self._versions(group):
+                with suppress(NoKindMatch):
+                    resource = await self.resource(GroupVersionKind(group, version, kind))
+                    self._preferred[group, kind] = resource.gvk
+                    return resource
+            self._note_miss(any_version)
+        raise _no_match(kind, f"the group {group}" if group else "the core group")
+
+    async def resources(self) -> list[APIResource]:
+        """Each kind once, in its preferred version, as served now. A group that is failing is logged and left out."""
+        by_kind: dict[tuple[str, str], APIResource] = {}
+        for path in ("/api", "/apis"):
+            for resource in await self._everything_under(path):
+                by_kind.setdefault((resource.gvk.group, resource.gvk.kind), resource)
+        return list(by_kind.values())
+
+    async def server_version(self) -> str:
+        """Such as `v1.34.1`."""
+        return (await self._get("/version", _ServerVersion)).git_version
+
+    async def _look_for(self, gvk: GroupVersionKind) -> None:
+        load = partial(self._load, gvk.group, gvk.version)
+        flight = self._flights.setdefault(f"{gvk.group}/{gvk.version}", SingleFlight())
+        joined_late = flight.under_way
+        await flight.run(load)
+        # A request that was sent before this look-up began may be older than the kind.
+        if joined_late and gvk not in self._known and not self._just_missed(gvk):
+            await flight.run(load)
+        if gvk not in self._known:
+            self._note_miss(gvk)
+
+    def _just_missed(self, gvk: GroupVersionKind) -> bool:
+        return gvk in self._missed_until and self._rest.clock.monotonic() < self._missed_until[gvk]
+
+    def _note_miss(self, gvk: GroupVersionKind) -> None:
+        now = self._rest.clock.monotonic()
+        self._missed_until = {missed: until for missed, until in self._missed_until.items() if until > now}
+        self._missed_until[gvk] = now + MISS_INTERVAL
+
+    async def _versions(self, group: str) -> list[str]:
+        if not group:
+            return ["v1"]
+        if _NAME.fullmatch(group):
+            with suppress(NotFound):
+                flight = self._flights.setdefault(group, SingleFlight())
+                found: _Group = await flight.run(partial(self._get, f"/apis/{group}", _Group))
+                return found.by_preference()
+        return []
+
+    async def _load(self, group: str, version: str) -> list[APIResource]:
+        listed: list[_Resource] = []
+        # The names come from users' manifests, and must not be able to lead to another path.
+        if _NAME.fullmatch(version) and _NAME.fullmatch(group or "core"):
+            with suppress(NotFound):
+                path = f"/apis/{group}/{version}" if group else f"/api/{version}"
+                listed = (await self._get(path, _ResourceList)).resources or []
+        resources = _from_list(group, version, listed)
+        for gvk in [gvk for gvk in self._known if gvk.group == group and gvk.version == version]:
+            del self._known[gvk]
+        for resource in resources:
+            self._known.setdefault(resource.gvk, resource)
+        return resources
+
+    async def _everything_under(self, path: str) -> list[APIResource]:
+        root = await self._get(path, _Root, _AGGREGATED)
+        if root.kind != "APIGroupDiscoveryList":
+            versions = [("", version) for version in root.versions or ()]
+            versions += [(group.name, version) for group in root.groups or () for version in group.by_preference()]
+            return await self._load_all(versions)
+        resources = []
+        for group in root.items or ():
+            for version in group.versions or ():
+                name = group.metadata.name
+                if version.freshness == "Stale":
+                    _log_failing(name, version.version, "the server cannot reach it")
+                else:
+                    resources += _from_aggregated(name, version.version, version.resources or ())
+        return resources
+
+    async def _load_all(self, versions: Sequence[tuple[str, str]]) -> list[APIResource]:
+        loaded: dict[tuple[str, str], list[APIResource]] = {}
+
+        async def load(group: str, version: str) -> None:
+            try:
+                loaded[group, version] = await self._load(group, version)
+            except Error as error:
+                _log_failing(group, version, str(error))
+
+        async with anyio.create_task_group() as tasks:
+            for group, version in versions:
+                tasks.start_soon(load, group, version)
+        return [resource for key in versions for resource in loaded.get(key, ())]
+
+    async def _get(self, path: str, shape: type[T], accept: str = "application/json") -> T:
+        response = await self._rest.request("GET", path, accept=accept, timeout=TIMEOUT)
+        try:
+            return msgspec.json.decode(response.body, type=shape)
+        except (ValueError, RecursionError):
+            raise ServerError(
+                f"{self._rest.config.server}{path} does not answer as an API server would; check the server's address",
+                code=response.status,
+            ) from None
+
+
+def _from_list(group: str, version: str, listed: Sequence[_Resource]) -> list[APIResource]:
+    subresources: dict[str, set[str]] = {}
+    for each in listed:
+        if "/" in each.name:
+            parent, _, subresource = each.name.partition("/")
+            subresources.setdefault(parent, set()).add(subresource)
+    return [
+        APIResource(
+            GroupVersionKind(group, version, each.kind),
+            each.name,
+            each.namespaced,
+            frozenset(each.verbs or ()),
+            frozenset(subresources.get(each.name, ())),
+        )
+        for each in listed
+        if "/" not in each.name
+    ]
+
+
+def _from_aggregated(group: str, version: str, listed: Iterable[_AggregatedResource]) -> list[APIResource]:
+    return [
+        APIResource(
+            GroupVersionKind(group, version, each.response_kind.kind),
+            each.resource,
+            each.scope == "Namespaced",
+            frozenset(each.verbs or ()),
+            frozenset(sub.subresource for sub in each.subresources or ()),
+        )
+        for each in listed
+        # An entry without a kind only holds subresources.
+        if each.response_kind and each.response_kind.kind
+    ]
+
+
+def _no_match(kind: str, where: str) -> NoKindMatch:
+    return NoKindMatch(f"the server has no kind {kind} in {where}; install its CRD, or check the kind and apiVersion")
+
+
+def _log_failing(group: str, version: str, error: str) -> None:
+    log.warning("Leaving out the kinds of an API group that is failing", group=group, version=version, error=error)

@@ -1,0 +1,202 @@
+"""Requests to one API server, with credentials, retries, typed errors, warnings and the write guard."""
+
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from urllib.parse import urlsplit
+
+import structlog
+from prometheus_client import Counter
+
+from ctrlrt.client.config import Config
+from ctrlrt.client.credentials import Credential, Credentials
+from ctrlrt.client.guard import write_guard
+from ctrlrt.client.http import HttpTransport
+from ctrlrt.client.redaction import redact_error, redact_text
+from ctrlrt.client.status import api_error
+from ctrlrt.client.transport import ConnectionLost, Headers, Pool, Request, Response, Stream, Transport
+from ctrlrt.errors import ApiError, TransportError
+from ctrlrt.telemetry.clock import Clock
+from ctrlrt.telemetry.metrics import Metrics
+
+DEFAULT_TIMEOUT = 35.0
+"""The server gives a write 34 s, webhooks included, so by then its own answer has come."""
+MAX_RETRIES = 10
+RESET_DELAY = 1.0
+MAX_ERROR_BYTES = 1 << 20
+
+# Compression costs both sides more CPU than it saves on a cluster's network, and inflating would block the loop.
+_COMMON_HEADERS = (("User-Agent", "ctrlrt"), ("Accept-Encoding", "identity"))
+_NO_ANSWER = "<error>"
+
+log = structlog.get_logger()
+
+
+class Rest:
+    """Constructing it does no I/O and needs no event loop."""
+
+    def __init__(
+        self, config: Config, *, clock: Clock, metrics: Metrics | None = None, transport: Transport | None = None
+    ) -> None:
+        self.config, self.clock = config, clock
+        self.credentials = Credentials(config, clock)
+        self._transport = transport or HttpTransport(config)
+        self._requests_total = (metrics or Metrics()).counter(
+            "rest_client_requests_total", "HTTP requests by status code, method and host.", ("code", "method", "host")
+        )
+        self._counters: dict[tuple[int | str, str], Counter] = {}
+        self._stream_warnings: set[str] = set()
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        *,
+        content_type: str = "application/json",
+        accept: str = "application/json",
+        pool: Pool = "requests",
+        timeout: float | None = None,
+        secret: bool = False,
+    ) -> Response:
+        """The server's answer, or the `ApiError` for a status of 300 or more.
+
+        `timeout` limits each attempt, and no retry starts later than that after the first attempt did.
+        With `secret`, errors and warnings keep only wording that cannot hold a value.
+        """
+        headers: Headers = (*_COMMON_HEADERS, ("Accept", accept))
+        if body is not None:
+            headers += (("Content-Type", content_type),)
+        request = Request(method, path, pool, DEFAULT_TIMEOUT if timeout is None else timeout, headers, body)
+        if method != "GET" and pool != "leases":
+            request.guard = write_guard.get()
+        deadline = self.clock.monotonic() + request.timeout
+        try:
+            return await self._attempt(request, headers, secret)
+        except (ApiError, ConnectionLost) as error:
+            if (delay := self._retry_delay(method, deadline, error)) is None:
+                raise
+        await self.clock.sleep(delay)
+        attempt = partial(self._attempt, request, headers, secret)
+        return await self._retry(attempt, partial(self._retry_delay, method, deadline))
+
+    @asynccontextmanager
+    async def stream(
+        self, path: str, *, accept: str = "application/json", read_timeout: float, pool: Pool = "watches"
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """The chunks of a GET as they come. Silence for `read_timeout`, a reset or a cut raises `TransportError`."""
+        request = partial(Request, "GET", path, pool, read_timeout)
+        headers = (*_COMMON_HEADERS, ("Accept", accept))
+        credential = self.credentials.fresh() or await self.credentials.load()
+        async with AsyncExitStack() as stack:
+            stream = await self._open(stack, request(credential.headers + headers, tls=credential.tls))
+            if stream.status == 401 and (renewed := await self.credentials.replace(credential)):
+                await stack.aclose()
+                stream = await self._open(stack, request(renewed.headers + headers, tls=renewed.tls))
+            if stream.status >= 300:
+                raise api_error(stream.status, await _error_body(stream), stream.headers.get("Retry-After"))
+            # A watch is renewed every few seconds, and would repeat its warnings for ever.
+            for warning in set(_warnings(stream.headers)) - self._stream_warnings:
+                self._stream_warnings.add(warning)
+                _log_warning(warning, "GET", path)
+            yield stream.chunks
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+    async def _attempt(self, request: Request, headers: Headers, secret: bool) -> Response:
+        credential = self.credentials.fresh() or await self.credentials.load()
+        response = await self._send(request, headers, credential)
+        if response.status == 401 and (renewed := await self.credentials.replace(credential)):
+            response = await self._send(request, headers, renewed)
+        # Admission, which is what quotes values, never sees a read.
+        secret = secret and request.method != "GET"
+        if "Warning" in response.headers:
+            for warning in _warnings(response.headers):
+                _log_warning(redact_text(warning) if secret else warning, request.method, request.path)
+        if response.status < 300:
+            return response
+        error = api_error(response.status, response.body, response.headers.get("Retry-After"))
+        raise redact_error(error) if secret else error
+
+    async def _send(self, request: Request, headers: Headers, credential: Credential) -> Response:
+        request.headers, request.tls = credential.headers + headers, credential.tls
+        if request.guard:
+            request.guard()
+        try:
+            response = await self._transport.request(request)
+        except TransportError:
+            self._note_failure(request)
+            raise
+        self._count(response.status, request.method)
+        return response
+
+    async def _open(self, stack: AsyncExitStack, request: Request) -> Stream:
+        try:
+            stream = await stack.enter_async_context(self._transport.stream(request))
+        except TransportError:
+            self._note_failure(request)
+            raise
+        self._count(stream.status, request.method)
+        return stream
+
+    def _note_failure(self, request: Request) -> None:
+        self._count(_NO_ANSWER, request.method)
+        # The cause may be a CA or a client certificate that has been rotated since its file was read.
+        self.credentials.expire()
+
+    def _retry_delay(self, method: str, deadline: float, error: BaseException | None) -> float | None:
+        """None unless the server itself asked for a retry, or the request was a read."""
+        if isinstance(error, ApiError) and (error.code == 429 or error.code >= 500):
+            delay = error.retry_after
+        else:
+            delay = RESET_DELAY if isinstance(error, ConnectionLost) and method == "GET" else None
+        return delay if delay is not None and self.clock.monotonic() + delay < deadline else None
+
+    async def _retry(
+        self, attempt: Callable[[], Awaitable[Response]], delay_after: Callable[[BaseException | None], float | None]
+    ) -> Response:
+        import tenacity
+
+        delay: float | None = None
+
+        def should_retry(error: BaseException) -> bool:
+            nonlocal delay
+            delay = delay_after(error)
+            return delay is not None
+
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(should_retry),
+            wait=lambda _: delay or 0,
+            stop=tenacity.stop_after_attempt(MAX_RETRIES),
+            sleep=self.clock.sleep,
+            reraise=True,
+        )
+        return await retrying(attempt)
+
+    def _count(self, code: int | str, method: str) -> None:
+        if (counter := self._counters.get((code, method))) is None:
+            host = urlsplit(self.config.server).netloc
+            counter = self._counters[code, method] = self._requests_total.labels(str(code), method, host)
+        counter.inc()
+
+
+async def _error_body(stream: Stream) -> bytes:
+    body = bytearray()
+    async for chunk in stream.chunks:
+        body += chunk
+        if len(body) > MAX_ERROR_BYTES:
+            break
+    return bytes(body)
+
+
+def _warnings(headers: Mapping[str, str]) -> Iterator[str]:
+    for name, value in headers.items():
+        if name.lower() == "warning":
+            for quoted in re.findall(r'299 \S+ "((?:[^"\\]|\\.)*)"', value):
+                yield re.sub(r"\\(.)", r"\1", quoted)
+
+
+def _log_warning(warning: str, method: str, path: str) -> None:
+    log.warning("The API server sent a warning", warning=warning, method=method, path=path.partition("?")[0])

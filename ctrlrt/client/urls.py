@@ -1,0 +1,65 @@
+"""The addresses of the server and its proxy. Errors never quote a URL, since it may hold a password."""
+
+from contextlib import suppress
+from ipaddress import ip_address, ip_network
+from urllib.request import getproxies_environment
+
+from yarl import URL
+
+from ctrlrt.errors import ConfigError
+
+
+def server_url(text: str) -> URL:
+    url = _parse(text, "https")
+    if url is None or url.scheme not in ("http", "https") or url.raw_query_string or url.raw_fragment:
+        raise ConfigError("the server's address is not an HTTP URL; write it like https://host:6443")
+    if url.raw_user or url.raw_password:
+        raise ConfigError("the server's address holds a user name or password; give them as username and password")
+    return url
+
+
+def proxy_for(server: URL, configured: str | None) -> URL | None:
+    """The configured proxy, or if there is no setting, the one that Go would take from the environment."""
+    text = _environment_proxy(server) if configured is None else configured
+    if not text:
+        return None
+    url = _parse(text, "http")
+    if url is None or url.scheme not in ("http", "https"):
+        origin = f"{server.scheme.upper()}_PROXY" if configured is None else "proxy-url"
+        raise ConfigError(f"{origin} is not an HTTP URL (SOCKS is not supported); write it like http://host:3128")
+    return url
+
+
+def is_loopback(url: URL) -> bool:
+    with suppress(ValueError):
+        return ip_address(url.host or "").is_loopback
+    return url.host == "localhost"
+
+
+def _parse(text: str, default_scheme: str) -> URL | None:
+    text = text.strip()
+    if not text.isprintable() or " " in text:
+        return None
+    try:
+        url = URL(text if "://" in text else f"{default_scheme}://{text}")
+        # The resolver encodes the host like this, and refuses empty or overlong labels.
+        return url if url.host and url.host.encode("idna") else None
+    except (ValueError, IndexError):
+        return None
+
+
+def _environment_proxy(server: URL) -> str | None:
+    proxies = getproxies_environment()
+    exemptions = proxies.get("no", "").lower().replace(",", " ").split()
+    if is_loopback(server) or any(_exempts(entry, server) for entry in exemptions):
+        return None
+    return proxies.get(server.scheme)
+
+
+def _exempts(entry: str, server: URL) -> bool:
+    """Whether an entry of NO_PROXY covers the server. urllib's own test knows no networks, which clusters rely on."""
+    host = server.host or ""
+    with suppress(ValueError):
+        return ip_address(host) in ip_network(entry, strict=False)
+    name = entry.removesuffix(f":{server.port}").strip("[]").removeprefix("*")
+    return entry == "*" or host == name or host.endswith(name if name.startswith(".") else f".{name}")
