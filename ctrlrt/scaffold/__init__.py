@@ -1,0 +1,1 @@
+"""Generators of source and manifests: models from schemas, installation manifests, new projects."""
