@@ -7,6 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ctrlrt.client.client import Client
+    from ctrlrt.client.config import Config
+    from ctrlrt.client.conflicts import retry_on_conflict
+    from ctrlrt.client.discovery import APIResource, Discovery
+    from ctrlrt.client.reader import Reader
+    from ctrlrt.crds.definition import crd_for
+    from ctrlrt.crds.markers import CelRule, ListType, PrinterColumn, ScaleSubresource, crd
     from ctrlrt.errors import (
         AlreadyExists,
         AlreadyOwned,
@@ -29,37 +36,66 @@ if TYPE_CHECKING:
         Unauthorized,
         WiringError,
     )
+    from ctrlrt.events.recorder import Recorder
+    from ctrlrt.objects.conditions import find_condition, remove_condition, set_condition
+    from ctrlrt.objects.durations import Duration, format_duration, parse_duration
+    from ctrlrt.objects.envelope import Metadata
     from ctrlrt.objects.gvk import GroupVersionKind
     from ctrlrt.objects.model import Model, Wire
+    from ctrlrt.objects.owners import (
+        controller_of,
+        is_controlled_by,
+        remove_owner_reference,
+        set_controller_reference,
+        set_owner_reference,
+    )
+    from ctrlrt.objects.patches import apply_json_patch, apply_merge_patch, json_patch, merge_patch
+    from ctrlrt.objects.quantity import Quantity
     from ctrlrt.objects.request import Request
     from ctrlrt.objects.resource import PartialObjectMetadata, Resource, Unstructured
+    from ctrlrt.objects.selectors import FieldSelector, Selector
     from ctrlrt.objects.times import MicroTime, Time
     from ctrlrt.telemetry.clock import Clock
     from ctrlrt.telemetry.metrics import Metrics
 
 __all__ = [
+    "APIResource",
     "AlreadyExists",
     "AlreadyOwned",
     "ApiError",
     "BadRequest",
+    "CelRule",
+    "Client",
     "Clock",
+    "Config",
     "ConfigError",
     "Conflict",
     "DecodeError",
+    "Discovery",
+    "Duration",
     "Error",
+    "FieldSelector",
     "Forbidden",
     "Gone",
     "GroupVersionKind",
     "Invalid",
     "LeaseLost",
+    "ListType",
+    "Metadata",
     "Metrics",
     "MicroTime",
     "Model",
     "NoKindMatch",
     "NotFound",
     "PartialObjectMetadata",
+    "PrinterColumn",
+    "Quantity",
+    "Reader",
+    "Recorder",
     "Request",
     "Resource",
+    "ScaleSubresource",
+    "Selector",
     "ServerError",
     "TerminalError",
     "Time",
@@ -69,13 +105,51 @@ __all__ = [
     "Unstructured",
     "Wire",
     "WiringError",
+    "apply_json_patch",
+    "apply_merge_patch",
+    "controller_of",
+    "crd",
+    "crd_for",
+    "find_condition",
+    "format_duration",
+    "is_controlled_by",
+    "json_patch",
+    "merge_patch",
+    "parse_duration",
+    "remove_condition",
+    "remove_owner_reference",
+    "retry_on_conflict",
+    "set_condition",
+    "set_controller_reference",
+    "set_owner_reference",
 ]
 
 _MODULES = {
+    "client.client": ("Client",),
+    "client.config": ("Config",),
+    "client.conflicts": ("retry_on_conflict",),
+    "client.discovery": ("APIResource", "Discovery"),
+    "client.reader": ("Reader",),
+    "crds.definition": ("crd_for",),
+    "crds.markers": ("CelRule", "ListType", "PrinterColumn", "ScaleSubresource", "crd"),
+    "events.recorder": ("Recorder",),
+    "objects.conditions": ("find_condition", "remove_condition", "set_condition"),
+    "objects.durations": ("Duration", "format_duration", "parse_duration"),
+    "objects.envelope": ("Metadata",),
     "objects.gvk": ("GroupVersionKind",),
     "objects.model": ("Model", "Wire"),
+    "objects.owners": (
+        "controller_of",
+        "is_controlled_by",
+        "remove_owner_reference",
+        "set_controller_reference",
+        "set_owner_reference",
+    ),
+    "objects.patches": ("apply_json_patch", "apply_merge_patch", "json_patch", "merge_patch"),
+    "objects.quantity": ("Quantity",),
     "objects.request": ("Request",),
     "objects.resource": ("PartialObjectMetadata", "Resource", "Unstructured"),
+    "objects.selectors": ("FieldSelector", "Selector"),
     "objects.times": ("MicroTime", "Time"),
     "telemetry.clock": ("Clock",),
     "telemetry.metrics": ("Metrics",),

@@ -1,0 +1,141 @@
+"""The client that users hold."""
+
+import copy
+import inspect
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
+
+import anyio
+import msgspec
+
+from ctrlrt.client.config import Config, as_config
+from ctrlrt.client.deleting import Deleter
+from ctrlrt.client.discovery import Discovery
+from ctrlrt.client.ensuring import Wanted
+from ctrlrt.client.listing import Collection
+from ctrlrt.client.paths import namespace_for
+from ctrlrt.client.reader import query_of
+from ctrlrt.client.rest import Rest
+from ctrlrt.client.sending import APPLY_PATCH, Target, WriteOptions, reply_for
+from ctrlrt.client.subresources import Subresources
+from ctrlrt.client.watching import Changes, follow
+from ctrlrt.errors import Invalid
+from ctrlrt.objects.edits import Edits
+from ctrlrt.objects.form import Form, Kind, form_of
+from ctrlrt.objects.gvk import GroupVersionKind
+from ctrlrt.objects.patches import same
+from ctrlrt.objects.resource import R, Resource, Unstructured
+from ctrlrt.objects.selectors import Fields, Labels
+from ctrlrt.telemetry.clock import Clock
+
+if TYPE_CHECKING:
+    from contextlib import AbstractAsyncContextManager
+
+    from kubernetes_asyncio.client import ApiClient, Configuration
+
+
+class Client(Deleter, Subresources):
+    """Reads and writes objects.
+
+    `manager.client` reads from the cache. One of your own, `async with Client() as client`, reads from the server.
+    """
+
+    def __init__(self, config: "Config | Configuration | None" = None, **defaults: Unpack[WriteOptions]) -> None:
+        rest = Rest(Config.load() if config is None else as_config(config), clock=Clock())
+        self._attach(rest, Discovery(rest))
+        self._defaults = defaults
+
+    def _attach(self, rest: Rest, discovery: Discovery) -> None:
+        super().__init__(rest, discovery)
+        # For each field manager and UID, the fingerprint under which `ensure` last found the object right.
+        self._ensured: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with anyio.CancelScope(shield=True):
+            await self._rest.aclose()
+
+    def with_options(self, **defaults: Unpack[WriteOptions]) -> Self:
+        """The same client, with other defaults for its writes."""
+        twin = copy.copy(self)
+        twin._defaults = {**self._defaults, **defaults}
+        return twin
+
+    def api_client(self) -> "ApiClient":
+        """A kubernetes-asyncio client with our credentials, for `async with`. No cache or Lease knows of its writes."""
+        from ctrlrt.client import bridge  # It imports all of kubernetes-asyncio.
+
+        return bridge.api_client(self._rest)
+
+    async def ensure(self, obj: R, *, owner: Resource | None = None, **options: Unpack[WriteOptions]) -> R:
+        """Make the object hold exactly these fields of ours, by a forced apply that is sent only when needed.
+
+        `owner` becomes its controller, and gives it its namespace. Raises `AlreadyOwned` if it has another.
+        """
+        resource, manager = await self._resource(obj.gvk), self._field_manager(options)
+        wanted = Wanted(obj, owner, resource.namespaced, manager)
+        target = Target(resource, namespace_for(resource, wanted.body["metadata"].get("namespace")), obj.metadata.name)
+        ensured = self._ensured[manager]
+        if (raw := await self._current(Form(obj.gvk, type(obj)), target)) is not None:
+            live = msgspec.json.decode(raw)
+            wanted.check_owner(live)
+            uid, fingerprint = live["metadata"]["uid"], wanted.fingerprint(live)
+            if ensured[uid] == fingerprint if uid in ensured else wanted.plainly_held_by(live):
+                ensured[uid] = fingerprint
+                return reply_for(obj, raw)
+        try:
+            raw = await self._save("PATCH", target, wanted.body, options, APPLY_PATCH, force="true")
+        except Invalid as error:
+            if any("Only one reference can have Controller" in cause.message for cause in error.causes):
+                raise wanted.already_owned("another object") from None
+            raise
+        if not self._dry(options):
+            live = msgspec.json.decode(raw)
+            ensured[live["metadata"]["uid"]] = wanted.fingerprint(live)
+        return reply_for(obj, raw)
+
+    async def create_or_update(
+        self, obj: R, mutate: Callable[[R], object], **options: Unpack[WriteOptions]
+    ) -> tuple[R, Literal["created", "updated", "unchanged"]]:
+        """Read the object that `obj` names (or start from `obj`), let `mutate` edit it, and save any difference."""
+        target = await self._target(obj)
+        raw = await self._current(Form(obj.gvk, type(obj)), target)
+        current = obj.model_copy(deep=True) if raw is None else reply_for(obj, raw)
+        if inspect.isawaitable(outcome := mutate(current)):
+            await outcome
+        if await self._target(current) != target:
+            raise ValueError("mutate must not change the object's name or namespace")
+        if raw is not None and same(*Edits(current).of("all")):
+            return current, "unchanged"
+        saved = await (self.create(current, **options) if raw is None else self.patch(current, **options))
+        if "status" in target.resource.subresources and not self._dry(options):
+            saved = await self.patch_status(current, **options)
+        return saved, "created" if raw is None else "updated"
+
+    @overload
+    def watch(
+        self, kind: type[R], *, namespace: str = "", labels: Labels = "", fields: Fields = ""
+    ) -> "AbstractAsyncContextManager[Changes[R]]": ...
+    @overload
+    def watch(
+        self, kind: GroupVersionKind, *, namespace: str = "", labels: Labels = "", fields: Fields = ""
+    ) -> "AbstractAsyncContextManager[Changes[Unstructured]]": ...
+    @asynccontextmanager
+    async def watch(
+        self, kind: Kind, *, namespace: str = "", labels: Labels = "", fields: Fields = ""
+    ) -> AsyncIterator[Changes[Any]]:
+        """Every object as "ADDED", then each change, straight from the server. Faults are raised, not repaired."""
+        form, query = form_of(kind), query_of(labels=labels, fields=fields)
+        resource = await self._resource(form.gvk)
+        async with follow(
+            Collection(self._rest, resource, namespace, str(query.labels), str(query.fields)), form
+        ) as it:
+            yield it
+
+    async def _current(self, form: Form, target: Target) -> bytes | None:
+        """The whole object, for deciding whether to write it."""
+        return await self._fetch(form, target.namespace, target.name)

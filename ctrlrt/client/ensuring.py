@@ -1,0 +1,123 @@
+"""The decisions behind `ensure`: what to apply, and whether an apply could change anything."""
+
+import base64
+import hashlib
+import re
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from ctrlrt.errors import AlreadyOwned
+from ctrlrt.objects.edits import Json
+from ctrlrt.objects.patches import same
+from ctrlrt.objects.resource import Resource
+
+_ANNOTATION_PREFIX = "ensure.ctrlrt.dev/"
+# The server treats these maps as one value, so a key that somebody adds to one is drift.
+_ATOMIC_MAPS = frozenset({"selector", "nodeSelector"})
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+class Wanted:
+    """The body to apply. Its annotation is a digest of the rest, which tells after a restart what was last applied."""
+
+    def __init__(self, obj: Resource, owner: Resource | None, namespaced: bool, field_manager: str) -> None:
+        if obj.metadata.uid or obj.metadata.resource_version:
+            raise ValueError(
+                f"ensure takes a new {obj.kind} with only the fields that you want; "
+                "this one was read from the server, and applying it would claim every field"
+            )
+        self.body = obj.to_dict()
+        metadata = self.body.setdefault("metadata", {})
+        if not namespaced:
+            metadata.pop("namespace", None)
+        self._owner = None if owner is None else _own(metadata, owner, namespaced)
+        self._secret = obj.kind == "Secret" and obj.api_version == "v1"
+        if self._secret:
+            _fold_string_data(self.body)
+        # Anybody who may read a Secret's metadata could test guesses against a digest of its data.
+        public = {key: value for key, value in self.body.items() if not (self._secret and key == "data")}
+        digest = _digest(public).hex()
+        metadata.setdefault("annotations", {})[_annotation(field_manager)] = digest
+
+    def check_owner(self, live: Json) -> None:
+        if self._owner is None:
+            return
+        for reference in live["metadata"].get("ownerReferences", ()):
+            if reference.get("controller") and _identity(reference) != _identity(self._owner):
+                raise self.already_owned(f"{reference['kind']} {reference['name']}")
+
+    def already_owned(self, by: str) -> AlreadyOwned:
+        return AlreadyOwned(f"{self.body['kind']} {self.body['metadata']['name']} is already controlled by {by}")
+
+    def fingerprint(self, live: Json) -> bytes:
+        """Changes when the body does, or any field of the live object that the body names."""
+        return _digest([self.body, _project(live, self.body)])
+
+    def plainly_held_by(self, live: Json) -> bool:
+        # The annotation does not cover a Secret's data, so a key that is no longer wanted would go unnoticed.
+        return _holds(live, self.body) and (not self._secret or live.get("data", {}) == self.body.get("data", {}))
+
+
+def _own(metadata: Json, owner: Resource, namespaced: bool) -> Json:
+    if not owner.metadata.uid:
+        raise ValueError(f"the owner, a {owner.kind}, has no UID: pass an object that was read from the server")
+    if home := owner.metadata.namespace:
+        if namespaced and not metadata.get("namespace"):
+            metadata["namespace"] = home
+        if metadata.get("namespace") != home:
+            raise ValueError(f"{owner.kind} {home}/{owner.metadata.name} can own objects only in its own namespace")
+    reference = {
+        "apiVersion": owner.api_version,
+        "kind": owner.kind,
+        "name": owner.metadata.name,
+        "uid": owner.metadata.uid,
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
+    others = [other for other in metadata.get("ownerReferences", ()) if _identity(other) != _identity(reference)]
+    metadata["ownerReferences"] = [*others, reference]
+    return reference
+
+
+def _identity(reference: Json) -> tuple[str, str, str]:
+    return reference["apiVersion"].rpartition("/")[0], reference["kind"], reference["name"]
+
+
+def _fold_string_data(secret: Json) -> None:
+    """The server never returns `stringData`, and apply cannot remove a key that came in through it."""
+    for key, text in secret.pop("stringData", {}).items():
+        secret.setdefault("data", {})[key] = base64.b64encode(text.encode()).decode()
+
+
+@lru_cache(maxsize=64)
+def _annotation(field_manager: str) -> str:
+    if re.fullmatch(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", field_manager, re.ASCII):
+        return _ANNOTATION_PREFIX + field_manager
+    return _ANNOTATION_PREFIX + _digest(field_manager).hex()
+
+
+def _digest(value: Any) -> bytes:
+    return hashlib.sha256(_encode_sorted(value)).digest()[:16]
+
+
+def _project(live: Any, wanted: Any) -> Any:
+    """The parts of `live` that `wanted` names. Lists count whole, since only the server knows how they merge."""
+    if isinstance(wanted, dict) and isinstance(live, dict):
+        return {
+            key: live[key] if key in _ATOMIC_MAPS else _project(live[key], value)
+            for key, value in wanted.items()
+            if key in live
+        }
+    return live
+
+
+def _holds(live: Any, wanted: Any) -> bool:
+    if isinstance(wanted, dict) and isinstance(live, dict):
+        return all(
+            key in live and (same if key in _ATOMIC_MAPS else _holds)(live[key], value) for key, value in wanted.items()
+        )
+    if isinstance(wanted, list) and isinstance(live, list):
+        return len(live) == len(wanted) and all(map(_holds, live, wanted))
+    return same(live, wanted)

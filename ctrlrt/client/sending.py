@@ -1,0 +1,115 @@
+"""What every write has in common: its options, its request, and telling the cache how it ended."""
+
+from typing import Any, Literal, NamedTuple, TypedDict
+
+import msgspec
+
+from ctrlrt.client.discovery import APIResource
+from ctrlrt.client.paths import namespace_for, path_to
+from ctrlrt.client.reader import Reader, whole
+from ctrlrt.errors import ApiError, LeaseLost
+from ctrlrt.objects.envelope import parts_of
+from ctrlrt.objects.form import Form
+from ctrlrt.objects.resource import PartialObjectMetadata, R, Resource, decode
+from ctrlrt.telemetry.work import current_work
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
+
+
+class WriteOptions(TypedDict, total=False):
+    dry_run: bool
+    field_manager: str
+    field_validation: Literal["Strict", "Warn", "Ignore"]
+
+
+class Target(NamedTuple):
+    """What a write is aimed at. The name is empty where the server picks the objects."""
+
+    resource: APIResource
+    namespace: str
+    name: str
+
+
+class Sender(Reader):
+    """Sends writes. The three hooks at the end let a cache keep up with them."""
+
+    _defaults: WriteOptions = {}
+
+    async def _target(self, obj: Resource) -> Target:
+        if not isinstance(obj, Resource):
+            raise TypeError(f"want an object of a ctrlrt.Resource class, not a {type(obj).__name__}")
+        resource = await self._resource(obj.gvk)
+        return Target(resource, namespace_for(resource, obj.metadata.namespace), obj.metadata.name)
+
+    def _field_manager(self, options: WriteOptions) -> str:
+        if named := options.get("field_manager") or self._defaults.get("field_manager"):
+            return named
+        work = current_work.get()
+        return work.controller if work else "ctrlrt"
+
+    def _dry(self, options: WriteOptions) -> bool:
+        return options.get("dry_run", self._defaults.get("dry_run", False))
+
+    def _query(self, options: WriteOptions, **more: str) -> dict[str, str]:
+        if unknown := options.keys() - WriteOptions.__optional_keys__:
+            raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+        return {
+            "fieldManager": self._field_manager(options),
+            "fieldValidation": options.get("field_validation") or self._defaults.get("field_validation", ""),
+            "dryRun": "All" if self._dry(options) else "",
+            **more,
+        }
+
+    async def _send(self, method: str, target: Target, path: str, body: Any, content_type: str = JSON) -> bytes:
+        resource = target.resource
+        secret = resource.plural == "secrets" and not resource.gvk.group
+        encoded = msgspec.json.encode(body)
+        try:
+            with self._served(resource):
+                reply = await self._rest.request(method, path, encoded, content_type=content_type, secret=secret)
+        except BaseException as error:
+            # A 404 or 409 shows that the cache is behind. After a 5xx, or no answer, the write may have landed.
+            refused = isinstance(error, ApiError) and error.code < 500 and error.code not in (404, 409)
+            if not (refused or isinstance(error, LeaseLost)):
+                self._doubt(target)
+            raise
+        return reply.body
+
+    async def _save(
+        self,
+        method: str,
+        target: Target,
+        body: Any,
+        options: WriteOptions,
+        content_type: str = JSON,
+        subresource: str = "",
+        **query: str,
+    ) -> bytes:
+        """A write that is answered with the object itself."""
+        name = None if method == "POST" else target.name
+        path = path_to(target.resource, target.namespace, name, subresource, self._query(options, **query))
+        raw = await self._send(method, target, path, body, content_type)
+        if not self._dry(options):
+            self._wrote(target, raw)
+        return raw
+
+    def _wrote(self, target: Target, raw: bytes) -> None:
+        """The server now holds `raw`."""
+
+    def _deleted(self, target: Target, uid: str) -> None:
+        """The object with this UID is gone."""
+
+    def _doubt(self, target: Target) -> None:
+        """Only the server can say what the target is now."""
+
+
+def in_form_of(obj: R, raw: bytes) -> bytes:
+    return whole(Form(obj.gvk, type(obj)))(parts_of(raw)) if isinstance(obj, PartialObjectMetadata) else raw
+
+
+def reply_for(obj: R, raw: bytes) -> R:
+    return decode(type(obj), in_form_of(obj, raw))

@@ -1,0 +1,60 @@
+"""Subresources other than status, such as scale, eviction, token and binding."""
+
+from typing import Any, Unpack
+
+import msgspec
+
+from ctrlrt.client.paths import path_to
+from ctrlrt.client.sending import JSON, JSON_PATCH, MERGE_PATCH, Sender, Target, WriteOptions
+from ctrlrt.client.writer import Patch
+from ctrlrt.errors import WiringError
+from ctrlrt.objects.envelope import parts_of
+from ctrlrt.objects.resource import R, Resource, decode
+
+
+class Subresources(Sender):
+    """Each method takes the parent object, the subresource's name, and its body or model."""
+
+    async def get_subresource(self, obj: Resource, subresource: str, model: type[R]) -> R:
+        target = await self._parent(obj, subresource)
+        with self._served(target.resource):
+            reply = await self._rest.request("GET", path_to(*target, subresource))
+        return decode(model, reply.body)
+
+    async def create_subresource(self, obj: Resource, subresource: str, body: R, **options: Unpack[WriteOptions]) -> R:
+        """Returns the server's answer, or `body` where that is a bare Status, as for an eviction."""
+        raw = await self._write_subresource("POST", obj, subresource, _named(body, obj), JSON, options)
+        return body if msgspec.json.decode(parts_of(raw)["kind"]) == "Status" else decode(type(body), raw)
+
+    async def update_subresource(self, obj: Resource, subresource: str, body: R, **options: Unpack[WriteOptions]) -> R:
+        raw = await self._write_subresource("PUT", obj, subresource, _named(body, obj), JSON, options)
+        return decode(type(body), raw)
+
+    async def patch_subresource(
+        self, obj: Resource, subresource: str, model: type[R], patch: Patch, **options: Unpack[WriteOptions]
+    ) -> R:
+        """A list is a JSON patch, and a dict a merge patch."""
+        content_type = JSON_PATCH if isinstance(patch, list) else MERGE_PATCH
+        return decode(model, await self._write_subresource("PATCH", obj, subresource, patch, content_type, options))
+
+    async def _parent(self, obj: Resource, subresource: str) -> Target:
+        target = await self._target(obj)
+        if subresource not in (known := target.resource.subresources):
+            has = ", ".join(sorted(known)) or "none"
+            raise WiringError(f"{obj.gvk} has no subresource {subresource!r}; it has {has}")
+        return target
+
+    async def _write_subresource(
+        self, method: str, obj: Resource, subresource: str, body: Any, content_type: str, options: WriteOptions
+    ) -> bytes:
+        target = await self._parent(obj, subresource)
+        raw = await self._send(method, target, path_to(*target, subresource, self._query(options)), body, content_type)
+        if not self._dry(options):
+            self._doubt(target)
+        return raw
+
+
+def _named(body: Resource, parent: Resource) -> dict[str, Any]:
+    document = body.to_dict()
+    document["metadata"] = {"name": parent.metadata.name, **document.get("metadata", {})}
+    return document

@@ -1,0 +1,37 @@
+"""The plain watch verb, for scripts and tests. Controllers use informers, which also repair faults."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from typing import Any
+
+from ctrlrt.client.listing import Collection
+from ctrlrt.client.reader import whole
+from ctrlrt.objects.envelope import metadata_of
+from ctrlrt.objects.form import Form
+from ctrlrt.objects.resource import R, decode
+
+Changes = AsyncIterator[tuple[str, R]]
+
+_WATCH_SECONDS = 25
+
+
+@asynccontextmanager
+async def follow(collection: Collection, form: Form) -> AsyncIterator[Changes[Any]]:
+    """Lists on entry, so that no change made inside the block can be missed or merged with another."""
+    trim = whole(form)
+    items, listed_at = await collection.fetch(trim)
+
+    async def changes(version: str) -> AsyncGenerator[tuple[str, Any]]:
+        for raw in items:
+            yield "ADDED", decode(form.model, raw)
+        while True:
+            async with collection.watch(version, _WATCH_SECONDS) as batches:
+                async for batch in batches:
+                    for event in batch:
+                        raw = trim(event.object)
+                        version = metadata_of(raw).resource_version
+                        if event.type != "BOOKMARK":
+                            yield event.type, decode(form.model, raw)
+
+    async with aclosing(changes(listed_at)) as stream:
+        yield stream

@@ -1,0 +1,150 @@
+"""Creating, replacing, patching and applying objects."""
+
+from typing import Any, Unpack
+
+from ctrlrt.client.sending import (
+    APPLY_PATCH,
+    JSON_PATCH,
+    MERGE_PATCH,
+    STRATEGIC_PATCH,
+    Sender,
+    Target,
+    WriteOptions,
+    in_form_of,
+    reply_for,
+)
+from ctrlrt.errors import WiringError
+from ctrlrt.objects.edits import Edits, Half, Json
+from ctrlrt.objects.patches import json_patch, merge_patch
+from ctrlrt.objects.resource import PartialObjectMetadata, R, Resource, origin_of
+from ctrlrt.telemetry.work import Change, current_work
+
+Patch = dict[str, Any] | list[dict[str, Any]]
+
+
+class Writer(Sender):
+    """Every write returns the server's object.
+
+    `create` and guarded writes also bring their argument up to date, keeping the edits that they did not save, so a
+    second write does not conflict. Other writes leave it alone: with a borrowed resourceVersion, a later write could
+    erase a change that it never saw.
+    """
+
+    async def create(self, obj: R, **options: Unpack[WriteOptions]) -> R:
+        target, edits = await self._target(obj), Edits(obj)
+        edits.before = {}  # Whatever it was copied from, all of it is new here.
+        raw = await self._save("POST", target, edits.after, options)
+        return self._finish(obj, raw, edits, _half(target, ""), options)
+
+    async def update(self, obj: R, **options: Unpack[WriteOptions]) -> R:
+        """Replace the object, guarded by its resourceVersion."""
+        return await self._update(obj, "", options)
+
+    async def update_status(self, obj: R, **options: Unpack[WriteOptions]) -> R:
+        """Replace the status, guarded by the object's resourceVersion."""
+        return await self._update(obj, "status", options)
+
+    async def patch(
+        self,
+        obj: R,
+        patch: Patch | None = None,
+        *,
+        strategic: bool = False,
+        guarded: bool = True,
+        **options: Unpack[WriteOptions],
+    ) -> R:
+        """Send what was changed since the object was read, or nothing.
+
+        Or send `patch` instead: a list is a JSON patch, and a dict a merge patch (strategic if asked).
+        Unless `guarded` is false, a change by anybody else since the object was read is a `Conflict`.
+        """
+        return await self._patch(obj, "", patch, strategic, guarded, options)
+
+    async def patch_status(
+        self,
+        obj: R,
+        patch: Patch | None = None,
+        *,
+        strategic: bool = False,
+        guarded: bool = True,
+        **options: Unpack[WriteOptions],
+    ) -> R:
+        """As `patch`, for the status."""
+        return await self._patch(obj, "status", patch, strategic, guarded, options)
+
+    async def apply(self, obj: R, *, force: bool = False, **options: Unpack[WriteOptions]) -> R:
+        """Server-side apply of the fields that are set. `force` takes them from other field managers."""
+        return await self._apply(obj, "", force, options)
+
+    async def apply_status(self, obj: R, *, force: bool = False, **options: Unpack[WriteOptions]) -> R:
+        """As `apply`, for the status."""
+        return await self._apply(obj, "status", force, options)
+
+    async def _update(self, obj: R, subresource: str, options: WriteOptions) -> R:
+        origin = origin_of(obj)
+        if isinstance(obj, PartialObjectMetadata) or (origin and origin.transformed):
+            raise WiringError(
+                f"this {obj.kind} is only part of the object, so an update would erase the rest: "
+                "patch it, or read it through manager.api_reader"
+            )
+        target, edits = await self._target(obj), Edits(obj)
+        half = _half(target, subresource)
+        raw = await self._save("PUT", target, edits.after, options, subresource=subresource)
+        return self._finish(obj, raw, edits, half, options) if obj.metadata.resource_version else reply_for(obj, raw)
+
+    async def _patch(
+        self, obj: R, subresource: str, patch: Patch | None, strategic: bool, guarded: bool, options: WriteOptions
+    ) -> R:
+        if strategic and not isinstance(patch, dict):
+            raise ValueError("strategic=True needs a patch, as a dict")
+        target, edits = await self._target(obj), Edits(obj)
+        saved = _half(target, subresource)
+        if patch is None:
+            before, after = edits.of(saved)
+            if (patch := merge_patch(before, after)) is None:
+                patch = json_patch(before, after)
+            if not patch:
+                return obj
+        else:
+            saved = "nothing"
+        version = obj.metadata.resource_version if guarded else ""
+        content_type = JSON_PATCH if isinstance(patch, list) else STRATEGIC_PATCH if strategic else MERGE_PATCH
+        body = _with_guard(patch, version) if version else patch
+        raw = await self._save("PATCH", target, body, options, content_type, subresource)
+        return self._finish(obj, raw, edits, saved, options) if version else reply_for(obj, raw)
+
+    async def _apply(self, obj: R, subresource: str, force: bool, options: WriteOptions) -> R:
+        target, body = await self._target(obj), obj.to_dict()
+        _half(target, subresource)
+        body.get("metadata", {}).pop("managedFields", None)
+        raw = await self._save("PATCH", target, body, options, APPLY_PATCH, subresource, force="true" if force else "")
+        return reply_for(obj, raw)
+
+    def _finish(self, obj: R, raw: bytes, edits: Edits, saved: Half, options: WriteOptions) -> R:
+        written = reply_for(obj, raw)
+        if not self._dry(options):
+            _note_change(obj, written)
+            edits.absorb(in_form_of(obj, raw), saved)
+        return written
+
+
+def _half(target: Target, subresource: str) -> Half:
+    if "status" in target.resource.subresources:
+        return "status" if subresource else "rest"
+    if subresource:
+        raise WiringError(f"{target.resource.gvk} has no status subresource: add it to the CRD, or use patch or update")
+    return "all"
+
+
+def _with_guard(patch: Patch, version: str) -> Patch:
+    if isinstance(patch, list):
+        # A failed `test` would be a 422; a stale resourceVersion is the usual 409.
+        return [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}, *patch]
+    metadata: Json = patch.get("metadata") or {}
+    return {**patch, "metadata": {**metadata, "resourceVersion": version}}
+
+
+def _note_change(before: Resource, after: Resource) -> None:
+    if (work := current_work.get()) is not None:
+        old, new = before.metadata, after.metadata
+        work.changes.append(Change(new.uid, old.resource_version, new.resource_version))
