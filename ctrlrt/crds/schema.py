@@ -1,0 +1,132 @@
+"""The OpenAPI schema of one version of a kind."""
+
+import ast
+import inspect
+import itertools
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import core_schema
+
+from ctrlrt.crds.structural import PRESERVE, REFUSAL, Schema, Structural
+from ctrlrt.errors import WiringError
+from ctrlrt.objects.layout import note_edits
+from ctrlrt.objects.meta import Condition
+from ctrlrt.objects.resource import Resource, Unstructured
+
+# The server owns these, and takes nothing more about them.
+_ROOT_FIELDS = {"apiVersion": {"type": "string"}, "kind": {"type": "string"}, "metadata": {"type": "object"}}
+
+
+def schema_of(model: type[Resource], *, partial: bool) -> Schema:
+    """The structural schema of `model`. Raises `WiringError` with the path of a field that cannot have one."""
+    try:
+        model.model_rebuild()
+    except NameError as error:
+        raise WiringError(f"{model.__name__} cannot go in a CRD: {error.name} is not defined") from None
+    root = _Generator(partial=partial).generate(model.__pydantic_core_schema__)
+    definitions = root.pop("$defs", {})
+    if "$ref" in root:
+        root = definitions[root["$ref"].rpartition("/")[2]]
+    own = {name: child for name, child in root["properties"].items() if name not in _ROOT_FIELDS}
+    schema = Structural(definitions, partial=partial).rewrite(root | {"properties": own}, model.__name__)
+    schema["properties"] = {name: dict(child) for name, child in _ROOT_FIELDS.items()} | schema.get("properties", {})
+    # A new object has no status until its controller writes one.
+    if "status" in own and own["status"].get("default") == {}:
+        schema["properties"]["status"].pop("default", None)
+    return schema
+
+
+class _Generator(GenerateJsonSchema):
+    """Pydantic's JSON Schema, with defaults in their wire form and fields' docstrings."""
+
+    def __init__(self, *, partial: bool) -> None:
+        super().__init__()
+        self._partial = partial
+        self._docstrings: dict[str, Mapping[tuple[str, str], str]] = {}
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> Schema:
+        model: type[BaseModel] = schema["cls"]
+        if issubclass(model, Unstructured):
+            return {"type": "object", "x-kubernetes-embedded-resource": True, PRESERVE: True}
+        result = super().model_schema(schema)
+        for name, field in model.model_fields.items():
+            child = result.get("properties", {}).get(field.alias or name)
+            if child is None:
+                continue
+            if (default := self._default(model, name, field)) is not None:
+                child["default"] = default
+            if "description" not in child and (text := self._docstring(model, name)):
+                child["description"] = text
+        return result
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> Schema:
+        return self.generate_inner(schema["schema"])
+
+    def bytes_schema(self, schema: core_schema.BytesSchema) -> Schema:
+        return {"type": "string", "format": "byte"}
+
+    def list_schema(self, schema: core_schema.ListSchema) -> Schema:
+        result = super().list_schema(schema)
+        items: Any = schema.get("items_schema", {})
+        reference = items.get("schema_ref") or items.get("ref") or ""
+        if reference.startswith(f"{Condition.__module__}.{Condition.__name__}:"):
+            result |= {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
+        return result
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:
+        return {REFUSAL: "its type has no JSON Schema; give it one with pydantic's WithJsonSchema"}
+
+    def _default(self, model: type[BaseModel], name: str, field: FieldInfo) -> Any:
+        """What the server must fill in, since an untouched default is never sent. None if there is nothing."""
+        if field.is_required() or field.default_factory_takes_validated_data:
+            return None
+        value = field.get_default(call_default_factory=True)
+        # Any other factory, such as a clock, may give something else each time.
+        if field.default_factory is not None and not isinstance(value, list | dict | set | BaseModel):
+            return None
+        if isinstance(value, BaseModel):
+            note_edits(value)
+            if not value.model_fields_set:
+                return {}
+        elif value is None or (isinstance(value, list | dict | set | tuple) and not value):
+            return None
+        # Go leaves zero values out, and the owners of these schemas expect that.
+        if not value and (self._partial or _is_built_in(model)):
+            return None
+        holder = model.model_construct(_fields_set={name})
+        holder.__dict__[name] = sorted(value) if isinstance(value, set | frozenset) else value
+        wire = holder.model_dump(mode="json", by_alias=True, exclude_unset=True, include={name}, warnings=False)
+        return next(iter(wire.values()), None)
+
+    def _docstring(self, model: type[BaseModel], name: str) -> str | None:
+        owner = next(base for base in model.__mro__ if name in inspect.get_annotations(base))
+        if _is_built_in(owner):
+            return None
+        if owner.__module__ not in self._docstrings:
+            self._docstrings[owner.__module__] = _field_docstrings(owner.__module__)
+        return self._docstrings[owner.__module__].get((owner.__name__, name))
+
+
+def _is_built_in(model: type) -> bool:
+    return model.__module__.startswith("ctrlrt.")
+
+
+def _field_docstrings(module: str) -> dict[tuple[str, str], str]:
+    """The string after each annotated attribute, by class and attribute. Python keeps these only in the source."""
+    try:
+        tree = ast.parse(inspect.getsource(sys.modules[module]))
+    except (KeyError, OSError, TypeError):
+        return {}
+    found = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ClassDef):
+            for pair in itertools.pairwise(node.body):
+                match pair:
+                    case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                        found[node.name, name] = inspect.cleandoc(text)
+    return found

@@ -1,0 +1,149 @@
+"""The schema of each form of type, and the types that can have none."""
+
+import re
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+import pytest
+from pydantic import Field, JsonValue, create_model
+
+from ctrlrt.api.meta.v1 import Condition
+from ctrlrt.crds.definition import crd_for
+from ctrlrt.crds.markers import CelRule, ListType, crd
+from ctrlrt.errors import WiringError
+from ctrlrt.objects.model import Model
+from ctrlrt.objects.resource import Resource
+
+PRESERVE = {"x-kubernetes-preserve-unknown-fields": True}
+ANY = {**PRESERVE, "nullable": True}
+INT_OR_STRING = {"anyOf": [{"type": "integer"}, {"type": "string"}], "x-kubernetes-int-or-string": True}
+STRING, INTEGER = {"type": "string"}, {"type": "integer"}
+STRINGS = {"type": "array", "items": STRING}
+
+
+class Cat(Model):
+    kind: Literal["cat"]
+
+
+class Dog(Model):
+    kind: Literal["dog"]
+
+
+class Tree(Model):
+    children: "list[Tree]" = []
+
+
+class Size(Model):
+    low: int = 1
+    high: int = 3
+
+
+def kind_with(annotation, default=...):
+    spec = create_model("Spec", __base__=Model, value=(annotation, default))
+    return create_model("Thing", __base__=Resource, __cls_kwargs__={"api_version": "a.example/v1"}, spec=(spec, ...))
+
+
+def schema_for(annotation, default=...):
+    root = crd_for(kind_with(annotation, default))["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    return root["properties"]["spec"]["properties"]["value"]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "schema"),
+    [
+        (str | None, {**STRING, "nullable": True}),
+        (int | str, INT_OR_STRING),
+        (int | str | None, {**INT_OR_STRING, "nullable": True}),
+        (Literal[1, "a.b"], {**INT_OR_STRING, "pattern": r"^(a\.b)$"}),
+        (Literal["a", None], {**STRING, "enum": ["a"]}),
+        (Literal["a"] | Literal["b", "c"], {**STRING, "enum": ["a", "b", "c"]}),
+        (Literal["a"] | str, STRING),
+        (Annotated[float, Field(gt=0, le=1)], {"type": "number", "minimum": 0, "exclusiveMinimum": True, "maximum": 1}),
+        (Annotated[int | None, Field(multiple_of=2)], {**INTEGER, "multipleOf": 2, "nullable": True}),
+        (uuid.UUID, {**STRING, "format": "uuid"}),
+        (Any, ANY),
+        (JsonValue, ANY),
+        (dict, {"type": "object", **PRESERVE}),
+        (dict[str, Any] | None, {"type": "object", **ANY}),
+        (list[dict[str, Any]], {"type": "array", "items": {"type": "object", **PRESERVE}}),
+        (Mapping[str, Sequence[str]], {"type": "object", "additionalProperties": STRINGS}),
+        (dict[Annotated[str, Field(pattern="^a")], int], {"type": "object", "additionalProperties": INTEGER}),
+        (tuple[str, ...], STRINGS),
+        (tuple[str, str], {**STRINGS, "minItems": 2, "maxItems": 2}),
+        (Annotated[list[str] | None, ListType("set")], {**STRINGS, "x-kubernetes-list-type": "set", "nullable": True}),
+        (
+            Annotated[Annotated[str, CelRule("a")] | None, CelRule("b", message_expression="c")],
+            {
+                **STRING,
+                "nullable": True,
+                "x-kubernetes-validations": [{"rule": "a"}, {"rule": "b", "messageExpression": "c"}],
+            },
+        ),
+    ],
+    ids=str,
+)
+def test_the_schema_of_a_type(annotation, schema):
+    assert schema_for(annotation) == schema
+
+
+@pytest.mark.parametrize(
+    ("annotation", "default", "wire"),
+    [
+        (Size, Size(high=9), {"low": 1, "high": 9}),
+        (Size | None, Size(), {"low": 1, "high": 3}),
+        (Size | None, None, None),
+        (list[Size], [Size(low=2)], [{"low": 2}]),
+        (set[str], {"c", "a", "b"}, ["a", "b", "c"]),
+        (bytes, b"\xfb\xff", "+/8="),
+        (list[str], Field(default_factory=lambda: ["a"]), ["a"]),
+        (uuid.UUID, Field(default_factory=uuid.uuid4), None),
+    ],
+)
+def test_defaults_are_in_their_wire_form(annotation, default, wire):
+    assert schema_for(annotation, default).get("default") == wire
+
+
+def test_a_rule_stays_on_the_field_that_has_it():
+    pair = create_model("Pair", __base__=Model, a=(Annotated[Size, CelRule("true")], ...), b=(Size, ...))
+
+    fields = schema_for(pair)["properties"]
+
+    assert ["x-kubernetes-validations" in fields[name] for name in "ab"] == [True, False]
+
+
+def test_conditions_are_keyed_by_type_unless_told_otherwise():
+    assert schema_for(list[Condition])["x-kubernetes-list-map-keys"] == ["type"]
+    assert "x-kubernetes-list-map-keys" not in schema_for(Annotated[list[Condition], ListType("atomic")])
+
+
+@pytest.mark.parametrize(
+    ("annotation", "complaint"),
+    [
+        (Tree, "Thing.spec.value.children[*] cannot go in a CRD: it contains itself"),
+        (list[Cat | Dog], "Thing.spec.value[*] cannot go in a CRD: a union of object values"),
+        (Annotated[Cat | Dog, Field(discriminator="kind")], "Thing.spec.value cannot go in a CRD: a union"),
+        (dict[str, str | list[str]], "Thing.spec.value[*] cannot go in a CRD: a union of array and string values"),
+        (str | bool, "a union of boolean and string values"),
+        (tuple[str, int], "the items of a tuple must have one type"),
+        (Callable[[], None], "Thing.spec.value cannot go in a CRD: its type has no JSON Schema"),
+        (Callable[[], None] | None, "Thing.spec.value cannot go in a CRD: its type has no JSON Schema"),
+        (Annotated[list[Size], ListType("map", "name")], "key 'name' is not the wire name of a scalar field"),
+        (Annotated[str, ListType("set")], "ListType goes on a list"),
+        (Annotated[dict[str, str], ListType("set")], "ListType goes on a list"),
+        ("Missing", "Missing is not defined"),
+    ],
+    ids=str,
+)
+def test_a_type_with_no_structural_schema_is_refused_with_its_path(annotation, complaint):
+    with pytest.raises(WiringError, match=re.escape(complaint)):
+        crd_for(kind_with(annotation))
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [lambda: ListType("map"), lambda: ListType("set", "a"), lambda: crd(short_names="ab"), lambda: crd()(Cat)],
+)
+def test_a_misused_marker_is_refused(mistake):
+    with pytest.raises(WiringError):
+        mistake()
