@@ -1,6 +1,6 @@
 """policy.karmada.io: the policies that say which objects go to member clusters."""
 
-from ctrlrt import Model, Resource
+from ctrlrt import Model, Resource, crd
 from ctrlrt.api.meta.v1 import LabelSelector
 
 
@@ -19,10 +19,12 @@ class PropagationSpec(Model):
     priority: int = 0
 
 
+@crd(partial=True)
 class PropagationPolicy(Resource, api_version="policy.karmada.io/v1alpha1", plural="propagationpolicies"):
     spec: PropagationSpec
 
 
+@crd(partial=True)
 class ClusterPropagationPolicy(
     Resource, api_version="policy.karmada.io/v1alpha1", plural="clusterpropagationpolicies", namespaced=False
 ):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ctrlrt import GroupVersionKind, Model, Resource
+from ctrlrt import GroupVersionKind, Model, Resource, crd
 from ctrlrt.api.meta.v1 import Condition
 
 BINDING_ID_LABEL = "resourcebinding.karmada.io/permanent-id"
@@ -65,11 +65,13 @@ class BindingStatus(Model):
     conditions: list[Condition] = []
 
 
+@crd(partial=True)
 class ResourceBinding(Resource, api_version="work.karmada.io/v1alpha2"):
     spec: BindingSpec
     status: BindingStatus = BindingStatus()
 
 
+@crd(partial=True)
 class ClusterResourceBinding(Resource, api_version="work.karmada.io/v1alpha2", namespaced=False):
     spec: BindingSpec
     status: BindingStatus = BindingStatus()
@@ -104,6 +106,7 @@ class WorkStatus(Model):
     manifest_statuses: list[ManifestStatus] = []
 
 
+@crd(partial=True)
 class Work(Resource, api_version="work.karmada.io/v1alpha1"):
     spec: WorkSpec
     status: WorkStatus = WorkStatus()
