@@ -45,8 +45,7 @@ class ListType:
         self._type, self._keys = type, keys
 
     def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
-        keys = {"x-kubernetes-list-map-keys": list(self._keys)} if self._keys else {}
-        return {**handler(schema), "x-kubernetes-list-type": self._type, **keys}
+        return {**handler(schema), "x-kubernetes-list-type": self._type, "x-kubernetes-list-map-keys": list(self._keys)}
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ PRESERVE = "x-kubernetes-preserve-unknown-fields"
 
 _INT_OR_STRING = "x-kubernetes-int-or-string"
 _LIST_TYPE = "x-kubernetes-list-type"
+_LIST_KEYS = "x-kubernetes-list-map-keys"
 _KEPT = frozenset({
     "default", "description", "enum", "example", "nullable", "pattern", "type",
     "maximum", "minimum", "multipleOf", "maxItems", "minItems", "maxLength", "minLength", "maxProperties",
@@ -45,12 +46,12 @@ class Structural:
         if members := _members(schema):
             return self._union(schema, members, path)
         match schema.get("type"):
-            case "object":
-                return self._object(schema, path)
             case "array":
                 return self._array(schema, path)
             case _ if _LIST_TYPE in schema:
                 raise _refusal(path, "ListType goes on a list")
+            case "object":
+                return self._object(schema, path)
             case None | "null":
                 return _without(_keywords(schema), "type") | {PRESERVE: True, "nullable": True}
         return _scalar(schema)
@@ -103,7 +104,9 @@ class Structural:
             items["x-kubernetes-map-type"] = "atomic"
         if result.get(_LIST_TYPE) in ("set", "map"):
             items.pop("nullable", None)
-        for key in result.get("x-kubernetes-list-map-keys", ()):
+        if result.get(_LIST_TYPE) != "map":
+            return _without(result, _LIST_KEYS)
+        for key in result[_LIST_KEYS]:
             _make_key(items, key, path)
         return result
 
