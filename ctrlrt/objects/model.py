@@ -41,6 +41,7 @@ class Model(BaseModel, metaclass=_ModelType):
     """A pydantic model that round-trips through the API server.
 
     Fields that it does not know survive a read, a change and a write, yet a misspelt field in your own code is refused.
+    `del obj.field` takes a field off the wire, and it then reads as its default.
     """
 
     model_config = ConfigDict(
@@ -88,6 +89,12 @@ class Model(BaseModel, metaclass=_ModelType):
             else:
                 raise self._no_field(name)
 
+        def __delattr__(self, name):
+            if name in self.__pydantic_fields__ and not self.model_config.get("frozen"):
+                self._remove(name)
+            else:
+                super().__delattr__(name)
+
     @classmethod
     def _construct(cls, values: dict[str, Any]) -> Self:
         layout = layout_of(cls)
@@ -120,6 +127,13 @@ class Model(BaseModel, metaclass=_ModelType):
             self.__pydantic_fields_set__.discard(name)
         else:
             self.__pydantic_fields_set__.add(name)
+
+    def _remove(self, name: str) -> None:
+        field = self.__pydantic_fields__[name]
+        if field.is_required():
+            raise AttributeError(f"{type(self).__name__}.{name} is required, so it cannot be removed")
+        self.__dict__[name] = field.get_default(call_default_factory=True, validated_data=self.__dict__)
+        self.__pydantic_fields_set__.discard(name)
 
     @classmethod
     def _no_field(cls, name: str) -> AttributeError:

@@ -87,6 +87,29 @@ def test_assigning_none_removes_a_field():
     assert spec.to_dict() == {"clusterIP": "None", "from": "x"}
 
 
+def test_del_removes_a_field_and_leaves_a_fresh_default():
+    spec = {"replicas": 3, "parts": [{"name": "p"}], "modes": ["b"], "values": {"a": 1}, "other": 1}
+    policy = Policy.from_dict({**HEAD, "spec": spec, "status": {"count": 1}})
+
+    del policy.spec.replicas, policy.spec.parts, policy.spec.modes, policy.spec.values, policy.status
+
+    assert policy.to_dict() == {**HEAD, "spec": {"other": 1}}
+    assert (policy.spec.replicas, policy.spec.parts, policy.spec.modes, policy.status) == (1, [], ["a"], Status())
+    policy.spec.modes.append("c")
+    policy.status.notes.append("n")
+    assert policy.to_dict() == {**HEAD, "spec": {"modes": ["a", "c"], "other": 1}, "status": {"notes": ["n"]}}
+    assert Policy().to_dict() == HEAD
+
+
+def test_del_refuses_a_required_or_misspelt_field():
+    part = Part(name="p")
+    with pytest.raises(AttributeError, match=r"Part\.name is required"):
+        del part.name
+    with pytest.raises(AttributeError, match="arg"):
+        del part.arg
+    assert part.to_dict() == {"name": "p"}
+
+
 def test_unknown_fields_and_free_form_nulls_survive():
     document = {**HEAD, "new": None, "spec": {"cluster_ip": 1, "values": {"a": None, "b": {}}, "child": {"x": []}}}
     policy = Policy.from_dict(document)
