@@ -2,7 +2,6 @@
 
 import contextlib
 import http.client
-import json
 import platform
 import secrets
 import socket
@@ -11,9 +10,10 @@ import subprocess
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
-from ctrlrt.errors import ApiError, Error, NotFound
+from ctrlrt.errors import ApiError, Error
+from ctrlrt.testing.blocking import request_json
 from ctrlrt.testing.kubeconfig import embedded, write_kubeconfig
 from ctrlrt.testing.processes import ProcessGroup, tail
 from ctrlrt.testing.programs import program_path, require_extra
@@ -61,10 +61,8 @@ class ControlPlane:
 
         Raises `NotFound`, or `ApiError` for any other refusal.
         """
-        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": content_type}
         connection = http.client.HTTPSConnection(_HOST, self._port, context=self._tls, timeout=60)
-        return _exchange(connection, method, path, body, headers)
+        return request_json(connection, method, path, body, self.token)
 
     def install_crds(self, crds: Iterable[Mapping[str, Any]]) -> None:
         """Create those that are missing, and wait until all are served and listed by discovery."""
@@ -141,6 +139,12 @@ class ControlPlane:
             "--kube-api-burst=400",
         )
 
+    def wait(self) -> NoReturn:
+        """Block until interrupted. Raises if one of the programs exits."""
+        while True:
+            self._check_running()
+            time.sleep(1)
+
     def _write_credentials(self) -> None:
         import trustme
 
@@ -201,7 +205,7 @@ class ControlPlane:
         return self._group.folder / f"{name}.log"
 
     def _call_etcd(self, path: str, body: Any) -> Any:
-        return _exchange(http.client.HTTPConnection(_HOST, self._etcd_port, timeout=60), "POST", path, body, {})
+        return request_json(http.client.HTTPConnection(_HOST, self._etcd_port, timeout=60), "POST", path, body)
 
     def _wait_until_served(self, spec: Mapping[str, Any]) -> None:
         plural, group = spec["names"]["plural"], spec["group"]
@@ -217,33 +221,20 @@ class ControlPlane:
             path = f"/apis/{group}/{stored['name']}/{plural}?limit=1"
             self._wait_for(f"the CRD {plural}.{group}", lambda: self.request("GET", path))
 
+    def _check_running(self) -> None:
+        for name, process in self._running.items():
+            if process.poll() is not None:
+                raise Error(f"{name} exited with {process.returncode}:\n{tail(self._log(name))}")
+
     def _wait_for(self, subject: str, ready: Callable[[], object]) -> None:
         deadline = time.monotonic() + _PATIENCE
         while time.monotonic() < deadline:
-            for name, process in self._running.items():
-                if process.poll() is not None:
-                    raise Error(f"{name} exited with {process.returncode}:\n{tail(self._log(name))}")
+            self._check_running()
             with contextlib.suppress(ApiError, OSError, http.client.HTTPException):
                 if ready():
                     return
             time.sleep(0.1)
         raise Error(f"{subject} was not ready after {_PATIENCE:.0f} s:\n{tail(self._log('kube-apiserver'))}")
-
-
-def _exchange(
-    connection: http.client.HTTPConnection, method: str, path: str, body: Any, headers: Mapping[str, str]
-) -> Any:
-    with contextlib.closing(connection):
-        connection.request(method, path, None if body is None else json.dumps(body), headers)
-        reply = connection.getresponse()
-        text = reply.read().decode()
-    is_json = reply.getheader("Content-Type", "").startswith("application/json")
-    content = json.loads(text) if is_json else text
-    if reply.status >= 400:
-        status = content if isinstance(content, dict) else {}
-        error = NotFound if reply.status == 404 else ApiError
-        raise error(status.get("message", text), code=reply.status, reason=status.get("reason", ""))
-    return content
 
 
 def _free_ports(count: int) -> list[int]:

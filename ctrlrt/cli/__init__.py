@@ -1,0 +1,1 @@
+"""The commands `ctrlrt` and `ctrlrt-manager`."""
