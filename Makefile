@@ -1,0 +1,33 @@
+# Needs Python 3.11 or later, and nothing else: the first run makes .venv, and the control plane installs itself.
+# ARGS goes to pytest or to the demo, as in `make test ARGS='-k finalizer'`.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint e2e-kind venv
+
+demo: $(VENV)/.testing
+	@$(BIN)/python -m examples.demo $(if $(filter-out 0,$(KEEP)),--keep) $(ARGS)
+
+# A file's tests share servers, so they stay on one worker.
+test: venv
+	$(BIN)/python -m pytest -q --numprocesses=2 --dist=loadfile $(ARGS)
+
+lint: venv
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+e2e-kind: venv
+	$(BIN)/python -m e2e.kind $(ARGS)
+
+venv: $(VENV)/.dev
+
+# Each is a stamp, named after the extra that it installs. The demo does without the linters.
+$(VENV)/.testing $(VENV)/.dev: $(VENV)/.%: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("ctrlrt needs Python 3.11 or later: name one, as in `make PYTHON=python3.12`")'
+	@echo "Installing ctrlrt[$*] into $(VENV) ..."
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@
