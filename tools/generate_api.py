@@ -13,8 +13,8 @@ API_FOLDER = Path(__file__).parent.parent / "ctrlrt" / "api"
 EVERY_API = ["--runtime-config=api/all=true", "--feature-gates=AllAlpha=true,AllBeta=true"]
 
 
-def generated_files() -> dict[str, str]:
-    """What ctrlrt/api should hold, by relative path, according to a server with every API switched on."""
+def served_api() -> tuple[dict[str, Any], list[Any]]:
+    """The OpenAPI schemas and the resource lists of a server with every API switched on."""
     with ControlPlane(garbage_collector=False, api_server_flags=EVERY_API) as plane:
         groups = plane.request("GET", "/apis")["groups"]
         paths = ["api/v1", *(f"apis/{version['groupVersion']}" for group in groups for version in group["versions"])]
@@ -23,7 +23,7 @@ def generated_files() -> dict[str, str]:
         schemas: dict[str, Any] = {}
         for path in paths:
             schemas |= plane.request("GET", f"/openapi/v3/{path}")["components"]["schemas"]
-        return api_source(schemas, [plane.request("GET", f"/{path}") for path in paths])
+        return schemas, [plane.request("GET", f"/{path}") for path in paths]
 
 
 def present_files() -> dict[str, str]:
@@ -32,7 +32,7 @@ def present_files() -> dict[str, str]:
 
 
 def main() -> None:
-    files = generated_files()
+    files = api_source(*served_api())
     for stale in present_files().keys() - files.keys():
         (API_FOLDER / stale).unlink()
     for path, source in files.items():
