@@ -15,6 +15,7 @@ from ctrlrt.errors import Error
 
 _COMMANDS = {
     "env": "run a local control plane and print its kubeconfig's path",
+    "models": "print typed models for CRDs",
 }
 
 

@@ -77,7 +77,8 @@ class Structural:
     def _object(self, schema: Schema, path: str) -> Schema:
         result = _keywords(schema)
         if "properties" not in schema:
-            values = schema.get("additionalProperties") or next(iter(schema.get("patternProperties", {}).values()), {})
+            patterns = schema.get("patternProperties", {})
+            values = schema.get("additionalProperties") or next(iter(patterns.values()), None)
             if values is True or not values:
                 return result | {PRESERVE: True}
             return result | {"additionalProperties": self.rewrite(values, f"{path}[*]")}

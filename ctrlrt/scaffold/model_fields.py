@@ -1,7 +1,8 @@
 """An OpenAPI object schema as the fields of a model.
 
 No field is required, so that a partial object can be applied and whatever a server holds can be read. A field that
-the server always fills in has its default or its type's empty value; any other scalar or struct may be `None`.
+the server always fills in has its default or its type's empty value; any other scalar or struct may be `None`,
+as may whatever the schema calls nullable.
 """
 
 import itertools
@@ -65,9 +66,9 @@ def attributes_of(schema: Schema, resolve: Resolver, *, resource: bool = False) 
     properties: Mapping[str, Schema] = schema.get("properties") or {}
     always_there = {*(schema.get("required") or ()), *(("spec", "status") if resource else ())}
     inherited = {*dir(Resource), *Resource.model_fields, "gvk"} if resource else set(dir(Model))
-    taken = _RESERVED | inherited
+    taken = _RESERVED | inherited | set(dir(type(Model))) | {"mro"}
     attributes = []
-    for wire, child in properties.items():
+    for wire, child in sorted(properties.items()):
         if resource and wire in RESOURCE_FIELDS:
             continue
         name = _attribute_name(wire, taken, properties)
@@ -113,7 +114,10 @@ def _element(schema: object, wire: str, resolve: Resolver) -> str:
 def _declaration(python: PythonType, schema: Schema, *, always_there: bool) -> tuple[str, str]:
     """A field's annotation and default. The default is never sent, so it must be what the server makes of silence."""
     default: Any = schema.get("default")
-    if type(default) in _DEFAULT_TYPES.get(python.annotation, ()) and _finite(default):
+    plain = type(default) in _DEFAULT_TYPES.get(python.annotation, ()) and _finite(default)
+    if schema.get("nullable"):
+        return _optional(python), literal(default) if plain else "None"
+    if plain:
         return python.annotation, literal(default)
     collection = python.empty in ("[]", "{}")
     if python.empty and not default and (collection or always_there or default is not None):
