@@ -1,0 +1,1 @@
+"""The rules for Kubernetes' own kinds."""
