@@ -14,7 +14,7 @@ from ctrlrt.client.credentials import Credential, Credentials
 from ctrlrt.client.guard import write_guard
 from ctrlrt.client.http import HttpTransport
 from ctrlrt.client.redaction import redact_error, redact_text
-from ctrlrt.client.status import api_error
+from ctrlrt.client.status import api_error, with_advice
 from ctrlrt.client.transport import ConnectionLost, Headers, Pool, Request, Response, Stream, Transport
 from ctrlrt.errors import ApiError, TransportError
 from ctrlrt.telemetry.clock import Clock
@@ -95,7 +95,8 @@ class Rest:
                 await stack.aclose()
                 stream = await self._open(stack, request(renewed.headers + headers, tls=renewed.tls))
             if stream.status >= 300:
-                raise api_error(stream.status, await _error_body(stream), stream.headers.get("Retry-After"))
+                body = await _error_body(stream)
+                raise with_advice(api_error(stream.status, body, stream.headers.get("Retry-After")))
             # A watch is renewed every few seconds, and would repeat its warnings for ever.
             for warning in set(_warnings(stream.headers)) - self._stream_warnings:
                 self._stream_warnings.add(warning)
@@ -118,7 +119,7 @@ class Rest:
         if response.status < 300:
             return response
         error = api_error(response.status, response.body, response.headers.get("Retry-After"))
-        raise redact_error(error) if secret else error
+        raise with_advice(redact_error(error) if secret else error)
 
     async def _send(self, request: Request, headers: Headers, credential: Credential) -> Response:
         request.headers, request.tls = credential.headers + headers, credential.tls

@@ -36,6 +36,7 @@ _BY_CODE: dict[int, type[ApiError]] = {
     429: errors.TooManyRequests,
 }
 _EXCERPT = 200
+_DENIED = re.compile(r'cannot (\w+) resource "([\w-]+)(?:/([\w-]+))?" in API group "([\w.-]*)"')
 
 
 def api_error(code: int, body: bytes, retry_after: str | None = None) -> ApiError:
@@ -52,6 +53,17 @@ def api_error(code: int, body: bytes, retry_after: str | None = None) -> ApiErro
     delay = _seconds(retry_after or str(_field(details, "retryAfterSeconds", 0) or ""))
     message = _field(status, "message", "") or ": ".join(filter(None, [describe_code(code), _excerpt(body)]))
     return kind(message, code=code, reason=reason, causes=causes, retry_after=delay)
+
+
+def with_advice(error: ApiError) -> ApiError:
+    """If RBAC refused, have `str(error)` name the rule to add. Its `message` stays the server's."""
+    if isinstance(error, errors.Forbidden) and (denied := _DENIED.search(error.message)):
+        verb, plural, subresource, group = denied.groups()
+        arguments = [f'"{plural}.{group}"' if group else f'"{plural}"', f'verbs=["{verb}"]']
+        if subresource:
+            arguments.append(f'subresource="{subresource}"')
+        error.args = (f"{error.message}; its role needs the rule of manager.permissions({', '.join(arguments)})",)
+    return error
 
 
 def describe_code(code: int) -> str:

@@ -31,9 +31,12 @@ class _Loader(SafeLoader):
         mapping = super().construct_mapping(node, deep)
         return {key if isinstance(key, str) else json.dumps(key): value for key, value in mapping.items()}
 
+    def construct_text(self, node: yaml.ScalarNode) -> str:
+        return self.construct_scalar(node)
+
 
 for _tag in ("timestamp", "value", "binary"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: loader.construct_scalar(node))
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_text)
 
 
 def read_crds(file: BinaryIO) -> list[dict[str, Any]]:
