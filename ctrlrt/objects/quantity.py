@@ -72,12 +72,12 @@ class Quantity:
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Quantity):
             return self._nanos == other._nanos
-        return self.value == other if isinstance(other, _Number) else NotImplemented
+        return self.value == _as_written(other) if isinstance(other, _Number) else NotImplemented
 
     def __lt__(self, other: "Quantity | _Number") -> bool:
         if isinstance(other, Quantity):
             return self._nanos < other._nanos
-        return self.value < other if isinstance(other, _Number) else NotImplemented
+        return self.value < _as_written(other) if isinstance(other, _Number) else NotImplemented
 
     def __neg__(self) -> "Quantity":
         return _computed(-self._nanos, self._notation)
@@ -116,6 +116,11 @@ class Quantity:
             "pattern": _SCHEMA_PATTERN,
             "x-kubernetes-int-or-string": True,
         }
+
+
+def _as_written(number: _Number) -> int | Decimal:
+    """The float 0.1 is slightly more than a tenth, but whoever compares it with `100m` means a tenth."""
+    return Decimal(str(number)) if isinstance(number, float) else number
 
 
 def _serialize(value: Any) -> str:

@@ -56,7 +56,7 @@ class ReadyKeys(Generic[K]):
         else:
             return None
         key = oldest
-        if len(self._priorities) > 1 and self._passed_over < MAX_PASSED_OVER:
+        if self._passed_over < MAX_PASSED_OVER:
             key = next(k for priority in reversed(self._priorities) for k in self._levels[priority] if k not in held)
         self._passed_over = 0 if key == oldest else self._passed_over + 1
         priority, since = self._by_age.pop(key)
