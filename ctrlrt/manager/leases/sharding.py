@@ -1,0 +1,167 @@
+"""Sharding: each replica holds a Lease of its own, by which the others count it, and its share of the shards' Leases.
+
+Only the shards' Leases keep two replicas off one key. The plan merely says which of them to ask for or give up,
+so replicas that briefly see different things may balance badly, but never overlap.
+"""
+
+from contextlib import suppress
+
+import anyio
+import structlog
+from anyio.abc import TaskGroup
+
+from ctrlrt.errors import ConfigError, Conflict, Error, NotFound
+from ctrlrt.manager.leases.agreement import wait_for_agreement
+from ctrlrt.manager.leases.balance import assign
+from ctrlrt.manager.leases.coordinator import Coordinator, Duties
+from ctrlrt.manager.leases.lease import (
+    ACCEPTING_ANNOTATION,
+    GROUP_LABEL,
+    SHARDS_ANNOTATION,
+    is_replica,
+    is_shard,
+    replica_name,
+    shard_name,
+)
+from ctrlrt.manager.leases.lock import Lock
+from ctrlrt.manager.leases.observer import Observer
+from ctrlrt.manager.leases.store import Store
+from ctrlrt.manager.leases.tasks import background
+from ctrlrt.manager.leases.term import Term
+from ctrlrt.telemetry.metrics import Metrics
+
+log = structlog.get_logger()
+
+
+class Sharding(Coordinator):
+    def __init__(self, store: Store, metrics: Metrics, duties: Duties) -> None:
+        self._group, count = store.options.id, store.options.shards or 1
+        super().__init__(store, metrics, duties, [shard_name(self._group, shard) for shard in range(count)])
+        marks = {GROUP_LABEL: self._group}, {SHARDS_ANNOTATION: str(count)}
+        self._locks = [Lock(store, name, self._slow_path, *marks) for name in self._names]
+        self._membership = Lock(store, replica_name(self._group, store.uuid), self._slow_path, *marks)
+        self._observer = Observer(store, store.group, store.list_group)
+        #: The shards being taken, held or released, each with the event that asks for it to be handed over.
+        self._tended: dict[int, anyio.Event] = {}
+
+    async def run(self) -> None:
+        try:
+            async with background() as tasks:
+                tasks.start_soon(self._observer.run)
+                tasks.start_soon(self._sweep)
+                while True:
+                    await self._serve(await self._join())
+        except ConfigError:
+            await self.release()
+            raise
+
+    def stop_campaigning(self) -> None:
+        super().stop_campaigning()
+        self._announce(accepting=False)
+
+    async def release(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            for lock in self._locks:
+                tasks.start_soon(lock.release)
+            await self._membership.release(delete=True)
+
+    async def _join(self) -> Term:
+        self._announce(accepting=False)
+        while True:
+            try:
+                if term := await self._membership.acquire(await self._store.find(self._membership.name)):
+                    return term
+            except Error as error:
+                self._store.warn("Could not join the other replicas", error)
+            await self._store.clock.sleep(self._store.options.retry_period)
+
+    async def _serve(self, membership: Term) -> None:
+        """Shards end with the membership: a replica with another number of shards may start once that has expired."""
+        async with background() as tasks:
+            tasks.start_soon(self._balance, membership, tasks)
+            await self._membership.keep(membership)
+            for shard, term in list(self._terms.items()):
+                term.end(membership.ending)
+                self._cancel_work(shard)
+
+    async def _balance(self, membership: Term, tasks: TaskGroup) -> None:
+        await wait_for_agreement(self._store)
+        log.info("Joined the replicas", lease=membership.lease, shards=len(self._locks))
+        while True:
+            # A replica that cannot see which shards are free must not be left any.
+            accepting = self._campaigning and self._observer.current
+            self._announce(accepting=accepting)
+            for shard, replica in enumerate(self._plan() if accepting else ()):
+                if replica != self._store.identity:
+                    if shard in self._terms:
+                        self._tended[shard].set()
+                elif shard not in self._tended and self._observer.available(self._names[shard]):
+                    self._tended[shard] = anyio.Event()
+                    tasks.start_soon(self._tend, shard, membership)
+            await self._observer.wait()
+
+    def _announce(self, *, accepting: bool) -> None:
+        self._membership.annotate(ACCEPTING_ANNOTATION, str(accepting).lower())
+
+    def _plan(self) -> list[str]:
+        identity, holder = self._store.identity, self._observer.holder
+        holders = [identity if shard in self._terms else holder(name) for shard, name in enumerate(self._names)]
+        replicas = {
+            holder(lease.name)
+            for lease in self._observer.leases()
+            if lease.metadata.annotations.get(ACCEPTING_ANNOTATION) == "true"
+        }
+        return assign(holders, replicas - {""} | {identity})
+
+    async def _tend(self, shard: int, membership: Term) -> None:
+        """One attempt at a shard, and the term that it wins."""
+        lock = self._locks[shard]
+        try:
+            # The Lease may have been renewed since this task was started.
+            available = self._observer.available(lock.name)
+            if available and (term := await lock.acquire(self._observer.lease(lock.name), membership)):
+                await self._hold(shard, term)
+                self._observer.changed.set()
+            else:
+                await self._store.clock.sleep(self._store.options.retry_period / 2)
+        finally:
+            self._forget(shard)
+            del self._tended[shard]
+
+    async def _hold(self, shard: int, term: Term) -> None:
+        self._start_work(shard, term)
+        # The plan may have changed while the Lease was being taken.
+        self._observer.changed.set()
+        if shard in self._terms:
+            async with background() as tasks:
+                tasks.start_soon(self._drain_when_asked, shard, tasks.cancel_scope)
+                await self._locks[shard].keep(term)
+                self._cancel_work(shard)
+                return
+        await self._locks[shard].release()
+
+    async def _drain_when_asked(self, shard: int, renewals: anyio.CancelScope) -> None:
+        await self._tended[shard].wait()
+        log.info("Handing over a shard", lease=self._terms[shard].lease)
+        await self._duties.drain(shard)
+        self._forget(shard)
+        renewals.cancel()
+
+    async def _sweep(self) -> None:
+        """The holder of shard 0 deletes what killed replicas and an earlier, larger number of shards left behind."""
+        in_use = {*self._names, self._membership.name}
+        while True:
+            await self._store.clock.sleep(self._store.options.retry_period)
+            stale = [
+                lease
+                for lease in self._observer.leases()
+                if lease.name not in in_use
+                and (is_replica(self._group, lease.name) or is_shard(self._group, lease.name))
+                and not self._observer.holder(lease.name)
+            ]
+            try:
+                for lease in stale if 0 in self._terms else ():
+                    with suppress(Conflict, NotFound):
+                        await self._store.delete(lease)
+            except Error as error:
+                self._store.warn("Could not delete an expired Lease", error)

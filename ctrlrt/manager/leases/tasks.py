@@ -1,0 +1,42 @@
+"""Two small tools for loops that wait."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import anyio
+from anyio.abc import TaskGroup
+
+from ctrlrt.telemetry.clock import Clock
+
+#: Timers may fire early by their resolution. A loop that waits out the rest must not spin.
+MIN_WAIT = 0.001
+
+
+class Signal:
+    """Wakes the one task that waits for it. Set while that task is busy, it ends its next wait at once."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock, self._event = clock, anyio.Event()
+
+    def set(self) -> None:
+        self._event.set()
+
+    async def wait(self, at_most: float) -> None:
+        with self._clock.move_on_after(max(at_most, 0)):
+            await self._event.wait()
+        if self._event.is_set():
+            self._event = anyio.Event()
+
+
+@asynccontextmanager
+async def background() -> AsyncIterator[TaskGroup]:
+    """Tasks that are cancelled when the block ends. A single error comes out as itself, not in a group."""
+    try:
+        async with anyio.create_task_group() as tasks:
+            yield tasks
+            tasks.cancel_scope.cancel()
+    except ExceptionGroup as group:
+        error = group.exceptions[0] if len(group.exceptions) == 1 else group
+    else:
+        return
+    raise error
