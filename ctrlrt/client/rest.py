@@ -3,7 +3,7 @@
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
+from functools import cached_property, partial
 from urllib.parse import urlsplit
 
 import structlog
@@ -34,19 +34,36 @@ log = structlog.get_logger()
 
 
 class Rest:
-    """Constructing it does no I/O and needs no event loop."""
+    """Constructing it does no I/O and needs no event loop. A function in place of `config` is called on first use."""
 
     def __init__(
-        self, config: Config, *, clock: Clock, metrics: Metrics | None = None, transport: Transport | None = None
+        self,
+        config: Config | Callable[[], Config],
+        *,
+        clock: Clock,
+        metrics: Metrics | None = None,
+        transport: Transport | None = None,
     ) -> None:
-        self.config, self.clock = config, clock
-        self.credentials = Credentials(config, clock)
-        self._transport = transport or HttpTransport(config)
+        self._config, self.clock = config, clock
+        if transport is not None:
+            self._transport = transport
         self._requests_total = (metrics or Metrics()).counter(
             "rest_client_requests_total", "HTTP requests by status code, method and host.", ("code", "method", "host")
         )
         self._counters: dict[tuple[int | str, str], Counter] = {}
         self._stream_warnings: set[str] = set()
+
+    @cached_property
+    def config(self) -> Config:
+        return self._config() if callable(self._config) else self._config
+
+    @cached_property
+    def credentials(self) -> Credentials:
+        return Credentials(self.config, self.clock)
+
+    @cached_property
+    def _transport(self) -> Transport:
+        return HttpTransport(self.config)
 
     async def request(
         self,
@@ -104,7 +121,8 @@ class Rest:
             yield stream.chunks
 
     async def aclose(self) -> None:
-        await self._transport.aclose()
+        if "config" in vars(self) or not callable(self._config):
+            await self._transport.aclose()
 
     async def _attempt(self, request: Request, headers: Headers, secret: bool) -> Response:
         credential = self.credentials.fresh() or await self.credentials.load()
