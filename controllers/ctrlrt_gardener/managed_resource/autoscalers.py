@@ -1,0 +1,79 @@
+"""Which objects have their replicas or resources set by a HorizontalPodAutoscaler or an Hvpa."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import ctrlrt
+from ctrlrt_gardener.managed_resource.identity import Equivalences, Ref
+from ctrlrt_gardener.managed_resource.merge import Scaling
+from ctrlrt_gardener.managed_resource.trees import map_at, value_at
+
+HPA = ctrlrt.GroupVersionKind("autoscaling", "v1", "HorizontalPodAutoscaler")
+HVPA = ctrlrt.GroupVersionKind("autoscaling.k8s.io", "v1alpha1", "Hvpa")
+
+_BY_TARGET = "managed-resource.target"
+
+
+class Scaled(NamedTuple):
+    """What one autoscaler does, and to which object."""
+
+    target: Ref
+    scaling: Scaling
+
+
+class Autoscalers:
+    """Either kind may be missing from the cluster; any other failure to list one is raised."""
+
+    def __init__(self, cluster: ctrlrt.Cluster) -> None:
+        self._cluster = cluster
+
+    async def cached(self, refs: Sequence[Ref]) -> list[Scaled]:
+        """Those whose targets have the namespace and name of one of `refs`."""
+        found: list[ctrlrt.Unstructured] = []
+        places = dict.fromkeys(map(_place, refs))
+        for kind in (HPA, HVPA):
+            with suppress(ctrlrt.NoKindMatch):
+                await self._cluster.client.discovery.resource(kind)
+                self._cluster.cache.add_index(kind, _BY_TARGET, _target_places)
+                for place in places:
+                    found += await self._cluster.client.list(kind, index=(_BY_TARGET, place))
+        return [scaled for obj in found for scaled in _scaled(obj)]
+
+    async def live(self, namespace: str) -> list[Scaled]:
+        found: list[ctrlrt.Unstructured] = []
+        for kind in (HPA, HVPA):
+            with suppress(ctrlrt.NoKindMatch):
+                found += await self._cluster.api_reader.list(kind, namespace=namespace)
+        return [scaled for obj in found for scaled in _scaled(obj)]
+
+
+def scaling_by_key(autoscalers: Iterable[Scaled], equivalences: Equivalences) -> dict[str, Scaling]:
+    by_key: dict[str, Scaling] = {}
+    for target, scaling in autoscalers:
+        key = equivalences.key(target)
+        by_key[key] = by_key.get(key, Scaling.NONE) | scaling
+    return by_key
+
+
+def _place(ref: Ref) -> str:
+    return f"{ref.namespace}/{ref.name}"
+
+
+def _target_places(autoscaler: ctrlrt.Unstructured) -> list[str]:
+    return [_place(scaled.target) for scaled in _scaled(autoscaler)]
+
+
+def _scaled(autoscaler: ctrlrt.Unstructured) -> Iterator[Scaled]:
+    """Nothing, if its target is malformed."""
+    spec = autoscaler.get("spec")
+    if autoscaler.kind == HPA.kind:
+        target, scaling = map_at(spec, "scaleTargetRef"), Scaling.HORIZONTAL
+    else:
+        target, scaling = map_at(spec, "targetRef"), Scaling.NONE
+        for part, direction in (("hpa", Scaling.HORIZONTAL), ("vpa", Scaling.VERTICAL)):
+            if value_at(spec, part, "deploy") is True:
+                scaling |= direction
+    api_version, kind, name = (target.get(field, "") for field in ("apiVersion", "kind", "name"))
+    if all(isinstance(text, str) for text in (api_version, kind, name)):
+        yield Scaled(Ref(api_version, kind, autoscaler.metadata.namespace, name), scaling)

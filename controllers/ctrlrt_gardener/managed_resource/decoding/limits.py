@@ -1,0 +1,44 @@
+"""What one Secret may cost to decode. A megabyte of Brotli or of YAML aliases can stand for gigabytes."""
+
+MIB = 1 << 20
+
+MAX_DEPTH = 128
+MAX_MANIFEST_BYTES = 3 * MIB  # The API server refuses larger requests.
+MAX_KEY_BYTES = 16 * MIB
+MAX_SECRET_BYTES = 64 * MIB
+MAX_SECRET_DOCUMENTS = 10_000
+MAX_SECRET_VALUES = 1_000_000
+
+
+class Malformed(Exception):
+    """Something cannot be decoded. The text is the Secret's, so `reason` never quotes it."""
+
+    def __init__(self, reason: str, line: int | None = None) -> None:
+        super().__init__(reason)
+        self.reason, self.line = reason, line
+
+
+class OverBudget(Malformed):
+    """The Secret as a whole is too large, so there is no use in reading on."""
+
+
+class Budget:
+    """Counts the work spent on one Secret, whether or not it led to a manifest."""
+
+    def __init__(self) -> None:
+        self._documents = self._values = self._size = 0
+
+    def spend(self, *, documents: int = 0, values: int = 0, size: int = 0) -> None:
+        self._documents += documents
+        self._values += values
+        self._size += size
+        if self._documents > MAX_SECRET_DOCUMENTS:
+            raise OverBudget(f"the Secret holds more than {MAX_SECRET_DOCUMENTS} documents")
+        if self._values > MAX_SECRET_VALUES:
+            raise OverBudget(f"the Secret holds more than {MAX_SECRET_VALUES} values")
+        if self._size > MAX_SECRET_BYTES:
+            raise OverBudget(f"the Secret expands to more than {MAX_SECRET_BYTES // MIB} MiB")
+
+
+def too_deep() -> Malformed:
+    return Malformed(f"nested more than {MAX_DEPTH} levels deep")

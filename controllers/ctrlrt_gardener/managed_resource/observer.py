@@ -1,0 +1,159 @@
+"""Watches the kinds that health checks read, and wakes each check when something that it read has changed.
+
+A check names its interest before it reads, so no change can slip between the two. A kind is watched while some
+check needs it; until that watch has synced, or if it never does, reads go to the server.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import anyio
+
+import ctrlrt
+from ctrlrt_gardener.managed_resource import health, markers, target
+from ctrlrt_gardener.managed_resource.identity import Ref
+from ctrlrt_gardener.managed_resource.trees import Json, map_at, maps_at
+
+POD = ctrlrt.GroupVersionKind("", "v1", "Pod")
+
+_BY_LABEL = "managed-resource.label"
+
+
+class _Topic(NamedTuple):
+    """Some objects of a kind: one by its name, Pods by a label, or Events by their subject."""
+
+    kind: ctrlrt.GroupVersionKind
+    subject: str
+
+
+class Observer:
+    controller: "ctrlrt.Controller[ctrlrt.Request]"
+    """The one that runs the checks."""
+
+    def __init__(self, cluster: ctrlrt.Cluster) -> None:
+        self._cluster = cluster
+        self._interested: defaultdict[_Topic, set[ctrlrt.Request]] = defaultdict(set)
+        self._topics: defaultdict[ctrlrt.Request, set[_Topic]] = defaultdict(set)
+        self._users: defaultdict[ctrlrt.GroupVersionKind, set[ctrlrt.Request]] = defaultdict(set)
+        self._watches: dict[ctrlrt.GroupVersionKind, ctrlrt.WatchHandle] = {}
+        self._starting = anyio.Lock()
+        cluster.cache.configure(POD, transform=_trim_pod)
+        cluster.cache.configure(target.EVENT, fields={"type": "Warning", "involvedObject.kind": "Service"})
+
+    def forget(self, request: ctrlrt.Request) -> None:
+        """Drop its interests, as before a new check. The watches go on until `release`."""
+        for topic in self._topics.pop(request, ()):
+            self._interested[topic].discard(request)
+            if not self._interested[topic]:
+                del self._interested[topic]
+
+    def release(self, request: ctrlrt.Request) -> None:
+        """Stop the watches that only its earlier checks needed."""
+        needed = {topic.kind for topic in self._topics.get(request, ())}
+        for kind in [kind for kind, users in self._users.items() if request in users and kind not in needed]:
+            self._users[kind].remove(request)
+            if not self._users[kind]:
+                del self._users[kind]
+                if watch := self._watches.pop(kind, None):
+                    watch.stop()
+
+    async def read(self, request: ctrlrt.Request, ref: Ref) -> Json | None:
+        """As much of the object as its checks need. None if it, or its kind, is missing."""
+        try:
+            kind = target.gvk_of(ref)
+            namespaced = (await self._cluster.client.discovery.resource(kind)).namespaced
+            ref = ref._replace(namespace=(ref.namespace or "default") if namespaced else "")
+            await self._follow(request, _Topic(kind, f"{ref.namespace}/{ref.name}"))
+            # Calling an object missing starts a pass, so it takes the server's word.
+            obj = await self._cached(ref) or await _find(self._cluster.api_reader, ref)
+        except ctrlrt.NoKindMatch:
+            return None
+        return None if obj is None else obj.to_dict()
+
+    async def version_of(self, ref: Ref) -> str | None:
+        """The object's resourceVersion, if a running watch knows it."""
+        obj = await self._cached(ref)
+        return None if obj is None else obj.metadata.resource_version
+
+    async def pods_of(self, request: ctrlrt.Request, deployment: Json) -> list[Json]:
+        namespace, selector = deployment["metadata"]["namespace"], target.selector_of(deployment)
+        # Any one required label finds them all. That of the fewest other Deployments finds the fewest strangers.
+        labels = _labels(namespace, map_at(deployment, "spec", "selector", "matchLabels"))
+        label = min(labels[1:] or labels, key=lambda label: len(self._interested.get(_Topic(POD, label), ())))
+        await self._follow(request, _Topic(POD, label))
+        if self._is_synced(POD):
+            self._cluster.cache.add_index(POD, _BY_LABEL, _pod_labels)  # In `setup`, it would start the watch.
+            pods = await self._cluster.client.list(POD, index=(_BY_LABEL, label), labels=selector)
+        else:
+            pods = await self._cluster.api_reader.list(POD, namespace=namespace, labels=selector)
+        return [pod.to_dict() for pod in pods]
+
+    async def follow_warnings(self, request: ctrlrt.Request, service: Ref) -> None:
+        await self._follow(request, _Topic(target.EVENT, f"{service.namespace}/Service/{service.name}"))
+
+    async def _follow(self, request: ctrlrt.Request, topic: _Topic) -> None:
+        kind = topic.kind
+        self._interested[topic].add(request)
+        self._topics[request].add(topic)
+        self._users[kind].add(request)
+        if kind in self._watches:
+            return
+        async with self._starting:
+            if kind not in self._watches and "watch" in (await self._cluster.client.discovery.resource(kind)).verbs:
+                self._watches[kind] = await self.controller.watch(
+                    kind, partial(self._wake, kind), cluster=self._cluster, metadata_only=_is_bare(kind), optional=True
+                )
+
+    def _wake(self, kind: ctrlrt.GroupVersionKind, event: ctrlrt.Event[Any]) -> list[ctrlrt.Request]:
+        topics = [_Topic(kind, subject) for subject in _subjects(kind, event)]
+        return [request for topic in topics for request in self._interested.get(topic, ())]
+
+    def _is_synced(self, kind: ctrlrt.GroupVersionKind) -> bool:
+        return kind in self._watches and self._watches[kind].synced
+
+    async def _cached(self, ref: Ref) -> ctrlrt.Resource | None:
+        return await _find(self._cluster.client, ref) if self._is_synced(target.gvk_of(ref)) else None
+
+
+async def _find(reader: ctrlrt.Reader, ref: Ref) -> ctrlrt.Resource | None:
+    if _is_bare(kind := target.gvk_of(ref)):
+        return await reader.find(kind, ref.name, namespace=ref.namespace, metadata_only=True)
+    return await reader.find(kind, ref.name, namespace=ref.namespace)
+
+
+def _is_bare(kind: ctrlrt.GroupVersionKind) -> bool:
+    """Whether its metadata is enough, which keeps the data of Secrets and ConfigMaps out of memory."""
+    return kind != target.EVENT and not health.has_health_check((kind.group, kind.kind))
+
+
+def _subjects(kind: ctrlrt.GroupVersionKind, event: ctrlrt.Event[Any]) -> Iterator[str]:
+    namespace = event.metadata.namespace
+    yield f"{namespace}/{event.metadata.name}"
+    if kind == POD:
+        for metadata in filter(None, [event.metadata, event.old_metadata]):
+            yield from _labels(namespace, metadata.labels)
+    elif kind == target.EVENT:
+        yield f"{namespace}/Service/{event.object['involvedObject'].get('name')}"
+
+
+def _labels(namespace: str, labels: dict[str, str]) -> list[str]:
+    """The first stands for the whole namespace, for selectors without `matchLabels`."""
+    return [f"{namespace}/", *(f"{namespace}/{key}={value}" for key, value in sorted(labels.items()))]
+
+
+def _pod_labels(pod: ctrlrt.Unstructured) -> list[str]:
+    return _labels(pod.metadata.namespace, pod.metadata.labels)
+
+
+def _trim_pod(pod: Json) -> Json:
+    annotations = map_at(pod, "metadata", "annotations")
+    kept = {key: value for key, value in annotations.items() if key == markers.SKIP_HEALTH_CHECK}
+    status = {name: value for name, value in map_at(pod, "status").items() if name in ("phase", "reason")}
+    status["conditions"] = [
+        condition
+        for condition in maps_at(pod, "status", "conditions")
+        if condition.get("type") in ("Ready", "DisruptionTarget")
+    ]
+    return {**pod, "metadata": {**pod["metadata"], "annotations": kept}, "spec": {}, "status": status}

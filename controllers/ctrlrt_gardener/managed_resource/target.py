@@ -1,0 +1,94 @@
+"""Reading the target cluster straight from its server. Whatever leads to a write there is read this way."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from typing import TypeVar
+
+import anyio
+import structlog
+
+import ctrlrt
+from ctrlrt.api.meta.v1 import LabelSelector
+from ctrlrt_gardener.managed_resource import messages
+from ctrlrt_gardener.managed_resource.identity import GroupKind, Ref, is_api_version
+from ctrlrt_gardener.managed_resource.trees import Json, ShapeError, map_at
+
+T = TypeVar("T")
+
+EVENT = ctrlrt.GroupVersionKind("", "v1", "Event")
+
+# These fail one object and spare the next. A lost lease is not among them.
+FAILURES = (
+    ctrlrt.ApiError,
+    ctrlrt.ConfigError,
+    ctrlrt.DecodeError,
+    ctrlrt.NoKindMatch,
+    ctrlrt.TransportError,
+    ShapeError,
+)
+
+_REQUESTS_AT_ONCE = 8
+
+log = structlog.get_logger()
+
+
+def gvk_of(ref: Ref) -> ctrlrt.GroupVersionKind:
+    if not (is_api_version(ref.api_version) and ref.kind):
+        raise ctrlrt.NoKindMatch(f"{ref} names no kind")
+    return ctrlrt.GroupVersionKind.parse(ref.api_version, ref.kind)
+
+
+def selector_of(workload: Json) -> ctrlrt.Selector:
+    try:
+        return ctrlrt.Selector(LabelSelector.from_dict(map_at(workload, "spec", "selector")))
+    except ValueError as error:
+        raise ShapeError(f"spec.selector is invalid: {error}") from None
+
+
+async def for_each(items: Iterable[T], action: Callable[[T], Awaitable[None]]) -> None:
+    """A few at a time. The first error cancels the rest, and is raised as itself."""
+    remaining = iter(items)
+
+    async def work() -> None:
+        for item in remaining:
+            await action(item)
+
+    try:
+        async with anyio.create_task_group() as tasks:
+            for _ in range(_REQUESTS_AT_ONCE):
+                tasks.start_soon(work)
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+
+
+async def read(reader: ctrlrt.Reader, ref: Ref) -> ctrlrt.Unstructured | None:
+    return await reader.find(gvk_of(ref), ref.name, namespace=ref.namespace or "default")
+
+
+async def read_if_served(reader: ctrlrt.Reader, ref: Ref) -> ctrlrt.Unstructured | None:
+    """An object of an unknown kind counts as missing."""
+    try:
+        return await read(reader, ref)
+    except ctrlrt.NoKindMatch:
+        return None
+
+
+async def scopes(discovery: ctrlrt.Discovery, refs: Iterable[Ref]) -> dict[GroupKind, bool]:
+    """Whether each kind is namespaced. Those that cannot be discovered now are left out."""
+    namespaced: dict[GroupKind, bool] = {}
+    for ref in {(ref.api_version, ref.kind): ref for ref in refs}.values():
+        with suppress(*FAILURES):
+            namespaced[ref.group_kind] = (await discovery.resource(gvk_of(ref))).namespaced
+    return namespaced
+
+
+async def warnings_about(reader: ctrlrt.Reader, ref: Ref, clock: ctrlrt.Clock) -> str:
+    """A paragraph for a message. It only explains, so failing to read it fails nothing else."""
+    about = {"apiVersion": ref.api_version, "kind": ref.kind, "namespace": ref.namespace, "name": ref.name}
+    fields = {"type": "Warning"} | {f"involvedObject.{name}": value for name, value in about.items()}
+    try:
+        events = await reader.list(EVENT, namespace=ref.namespace, fields=fields)
+    except FAILURES as error:
+        log.warning("Cannot read the Events of an object", object=str(ref), error=str(error))
+        return ""
+    return messages.describe_events((event.to_dict() for event in events), clock.now())

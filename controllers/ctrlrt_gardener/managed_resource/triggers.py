@@ -1,0 +1,39 @@
+"""Which events of a ManagedResource wake a loop."""
+
+import ctrlrt
+from ctrlrt_gardener.api import ManagedResource
+from ctrlrt_gardener.managed_resource import conditions, markers
+from ctrlrt_gardener.managed_resource.classes import ResourceClass
+
+
+def needs_pass(event: ctrlrt.Event[ManagedResource], ours: ResourceClass) -> bool:
+    new = event.object
+    if not ours.may_write(new):
+        return False
+    old = event.old
+    if old is None or new.metadata.annotations.get(markers.OPERATION) in ("reconcile", "restore", "migrate"):
+        return True
+    was, now = (conditions.state_of(resource, conditions.HEALTHY).status for resource in (old, new))
+    fell_ill = was in ("", "True") and now == "False"
+    return fell_ill or not ours.may_write(old) or _orders(old) != _orders(new)
+
+
+def has_new_references(event: ctrlrt.Event[ManagedResource]) -> bool:
+    old, new = event.old_metadata, event.metadata
+    return old is None or (old.uid, old.generation) != (new.uid, new.generation)
+
+
+def is_ignored(resource: ManagedResource) -> bool:
+    """Deleting it still works."""
+    metadata = resource.metadata
+    return markers.is_truthy(metadata.annotations, markers.IGNORE) and metadata.deletion_timestamp is None
+
+
+def waits_for_state(resource: ManagedResource) -> bool:
+    return resource.metadata.annotations.get(markers.OPERATION) == "wait-for-state"
+
+
+def _orders(resource: ManagedResource) -> tuple[object, ...]:
+    metadata = resource.metadata
+    deleted = metadata.deletion_timestamp is not None
+    return metadata.uid, metadata.generation, deleted, is_ignored(resource), waits_for_state(resource)

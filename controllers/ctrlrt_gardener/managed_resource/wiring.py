@@ -1,0 +1,77 @@
+"""The three loops, and what they watch."""
+
+from collections.abc import Iterator
+
+import ctrlrt
+from ctrlrt import handlers
+from ctrlrt.api.core.v1 import ConfigMap, Secret
+from ctrlrt_gardener.api import ManagedResource
+from ctrlrt_gardener.managed_resource import secret_loop, triggers
+from ctrlrt_gardener.managed_resource.classes import ResourceClass
+from ctrlrt_gardener.managed_resource.health_loop import HealthLoop
+from ctrlrt_gardener.managed_resource.observer import Observer
+from ctrlrt_gardener.managed_resource.passes import TIME_LIMIT
+from ctrlrt_gardener.managed_resource.resource_loop import ResourceLoop
+from ctrlrt_gardener.managed_resource.secret_loop import SecretLoop
+from ctrlrt_gardener.managed_resource.settings import Settings
+
+
+def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
+    _declare(manager, settings)
+    ours = ResourceClass(settings.resource_class)
+    # A cache of its own even in the same cluster: it spans all namespaces, and holds only parts of Pods and Events.
+    kubeconfig = settings.target_kubeconfig
+    target = manager.add_cluster(lambda: ctrlrt.Config.load(kubeconfig) if kubeconfig else manager.config)
+    observer = Observer(target)
+    resources = ResourceLoop(manager, target, observer, ours, settings)
+    health = HealthLoop(manager, target, observer, ours, settings.health_sync_period)
+    secrets = SecretLoop(manager, ours)
+
+    def forget_deleted(event: ctrlrt.Event[ManagedResource]) -> Iterator[ctrlrt.Request]:
+        """Handlers run on every replica, so also on one that has lost the ManagedResource's shard."""
+        request = ctrlrt.Request(namespace=event.metadata.namespace, name=event.metadata.name)
+        if event.type == "delete":
+            resources.forget(request)
+            observer.forget(request)
+            yield request
+
+    manager.on_start(resources.start)
+    (
+        manager.controller(
+            ManagedResource,
+            name="managed-resource",
+            workers=settings.max_concurrent_workers,
+            timeout=TIME_LIMIT,
+            predicates=[lambda event: triggers.needs_pass(event, ours)],
+        )
+        .watches(Secret, handlers.map_metadata(secrets.users_of), metadata_only=True)
+        .complete(resources.reconcile)
+    )
+    observer.controller = (
+        manager.controller(
+            ManagedResource,
+            name="managed-resource-health",
+            workers=settings.health_max_concurrent_workers,
+            timeout=TIME_LIMIT,
+        )
+        .watches(ManagedResource, forget_deleted)
+        .complete(health.reconcile)
+    )
+    (
+        manager.controller(None, name="managed-resource-secret", workers=settings.secret_max_concurrent_workers)
+        .watches(ManagedResource, handlers.map_object(secrets.referenced_by), predicates=[triggers.has_new_references])
+        .watches(Secret, secrets.if_new_or_protected, metadata_only=True)
+        .watches(Secret, secrets.if_unprotected, metadata_only=True, delay=secret_loop.RETRY_AFTER)
+        .complete(secrets.reconcile)
+    )
+
+
+def _declare(manager: ctrlrt.Manager, settings: Settings) -> None:
+    manager.crds(ManagedResource)
+    manager.permissions(Secret, verbs=["patch"])
+    if settings.cluster_id in ("<cluster>", "<default>"):
+        manager.permissions(ConfigMap, verbs=["get"])
+    if settings.target_kubeconfig is None:
+        # A manifest may be of any kind, and a Role in it may grant anything.
+        verbs = ["get", "list", "watch", "create", "update", "patch", "delete", "bind", "escalate"]
+        manager.permissions("*.*", verbs=verbs)
