@@ -21,10 +21,11 @@ from ctrlrt import (
     json_patch,
     retry_on_conflict,
 )
-from ctrlrt_karmada.api.work import ObjectReference, Work
+from ctrlrt_karmada.api.work import ObjectReference
 from ctrlrt_karmada.interpreter import InterpreterBusy, interpreter_of
 from ctrlrt_karmada.status.kinds import Binding, BindingKind
 from ctrlrt_karmada.status.summary import summarize
+from ctrlrt_karmada.status.works import SlimWork
 
 _SUCCEEDED, _FAILED = "AggregateStatusSucceed", "AggregateStatusFailed"
 
@@ -44,7 +45,7 @@ class Reconciler:
         self._interpreter = interpreter_of(manager)
         # Bindings that were written by a reconcile which is still waiting for the interpreter.
         self._just_written: set[Request] = set()
-        manager.cache.add_index(Work, kind.id_label, self._binding_id)
+        manager.cache.add_index(SlimWork, kind.id_label, self._binding_id)
 
     async def reconcile(self, request: Request) -> Result | None:
         written = request in self._just_written
@@ -64,7 +65,7 @@ class Reconciler:
             return Result(requeue_after=busy.retry_after)
         return None
 
-    def _binding_id(self, work: Work) -> list[str]:
+    def _binding_id(self, work: SlimWork) -> list[str]:
         labels = work.metadata.labels
         return [labels[self._kind.id_label]] if self._kind.id_label in labels else []
 
@@ -75,7 +76,9 @@ class Reconciler:
         if binding is None or binding.metadata.deletion_timestamp:
             return None
         label = self._kind.id_label
-        works = await self._client.list(Work, index=(label, binding.metadata.labels.get(label, "")))
+        identity = binding.metadata.labels.get(label, "")
+        # The index finds them. The selector keeps a Work that cannot be decoded from failing other bindings.
+        works = await self._client.list(SlimWork, index=(label, identity), labels={label: identity})
         summarize(binding, works, self._clock.now())
         blame.obj, version = binding, binding.metadata.resource_version
         try:

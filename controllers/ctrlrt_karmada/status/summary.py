@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Any
 
 from ctrlrt import Error, find_condition, set_condition
 from ctrlrt_karmada.api.work import EXECUTION_NAMESPACE_PREFIX, AggregatedStatusItem, BindingSpec, ObjectReference, Work
 from ctrlrt_karmada.status.kinds import Binding
+from ctrlrt_karmada.status.works import identity_of
 
 _SUCCESS = "FullyAppliedSuccess", "All works have been successfully applied"
 _FAILURE = "FullyAppliedFailed", "Failed to apply all works, see status.aggregatedStatus for details"
@@ -56,16 +56,9 @@ def _item(work: Work, template: ObjectReference) -> AggregatedStatusItem:
 def _ordinal(work: Work, template: ObjectReference) -> int:
     wanted = template.api_version, template.kind, template.namespace, template.name
     for ordinal, manifest in enumerate(work.spec.workload.manifests):
-        if _identity(manifest) == wanted:
+        if identity_of(manifest) == wanted:
             return ordinal
     raise StrayWork(work, f"has no manifest of {template.kind} {template.name}")
-
-
-def _identity(manifest: dict[str, Any]) -> tuple[object, ...]:
-    """The API server does not look into manifests, so any field may be of any type."""
-    metadata = manifest.get("metadata")
-    names = metadata if isinstance(metadata, dict) else {}
-    return manifest.get("apiVersion"), manifest.get("kind"), names.get("namespace") or "", names.get("name")
 
 
 def _fully_applied(spec: BindingSpec, items: Sequence[AggregatedStatusItem]) -> bool:

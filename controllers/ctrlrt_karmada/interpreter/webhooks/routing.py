@@ -57,10 +57,10 @@ def service_endpoint(reference: ServiceReference, service: Service | None) -> En
     name = f"{reference.name}.{reference.namespace}.svc"
     host = name if service is None else _address(service, reference.port)
     try:
-        url = URL.build(scheme="https", host=host, port=reference.port, path=f"/{reference.path.lstrip('/')}")
+        url = URL.build(scheme="https", host=host, path=f"/{reference.path.lstrip('/')}")
+        return Endpoint(url.with_port(reference.port), name)
     except ValueError:
         raise InterpreterError("clientConfig.service has an invalid name, namespace or port") from None
-    return Endpoint(url, name)
 
 
 def _address(service: Service, port: int) -> str:
