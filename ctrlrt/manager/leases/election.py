@@ -44,7 +44,7 @@ class Election(Coordinator):
 
     async def _read(self) -> tuple[list[Lease], str]:
         lease = await self._store.find(self._lock.name)
-        return [lease] if lease else [], ""
+        return ([lease], lease.metadata.resource_version) if lease else ([], "")
 
     async def _campaign(self) -> Term:
         name = self._lock.name

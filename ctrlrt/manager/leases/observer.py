@@ -14,6 +14,7 @@ from ctrlrt.manager.leases.store import Store, decode
 from ctrlrt.manager.leases.tasks import MIN_WAIT, Signal, background
 
 Read = Callable[[], Awaitable[tuple[list[Lease], str]]]
+"""Gives the Leases as they are now, and the resourceVersion to watch from, if there is one."""
 
 _WATCH_SECONDS = 300
 
@@ -71,7 +72,8 @@ class Observer:
         while True:
             began = self._clock.monotonic()
             try:
-                await self._watch(await self._refresh())
+                if version := await self._refresh():
+                    await self._watch(version)
             except Error as error:
                 self._store.warn("Could not watch the Leases", error)
             await self._clock.sleep(max(began + self._store.options.retry_period - self._clock.monotonic(), 0))

@@ -121,12 +121,12 @@ class Sharding(Coordinator):
             available = self._observer.available(lock.name)
             if available and (term := await lock.acquire(self._observer.lease(lock.name), membership)):
                 await self._hold(shard, term)
-                self._observer.changed.set()
             else:
                 await self._store.clock.sleep(self._store.options.retry_period / 2)
         finally:
             self._forget(shard)
             del self._tended[shard]
+            self._observer.changed.set()
 
     async def _hold(self, shard: int, term: Term) -> None:
         self._start_work(shard, term)
@@ -134,18 +134,19 @@ class Sharding(Coordinator):
         self._observer.changed.set()
         if shard in self._terms:
             async with background() as tasks:
-                tasks.start_soon(self._drain_when_asked, shard, tasks.cancel_scope)
+                tasks.start_soon(self._drain_when_asked, shard, term, tasks.cancel_scope)
                 await self._locks[shard].keep(term)
                 self._cancel_work(shard)
                 return
         await self._locks[shard].release()
 
-    async def _drain_when_asked(self, shard: int, renewals: anyio.CancelScope) -> None:
+    async def _drain_when_asked(self, shard: int, term: Term, renewals: anyio.CancelScope) -> None:
         await self._tended[shard].wait()
-        log.info("Handing over a shard", lease=self._terms[shard].lease)
-        await self._duties.drain(shard)
-        self._forget(shard)
-        renewals.cancel()
+        if term.holds():
+            log.info("Handing over a shard", lease=term.lease)
+            await self._duties.drain(shard)
+            self._forget(shard)
+            renewals.cancel()
 
     async def _sweep(self) -> None:
         """The holder of shard 0 deletes what killed replicas and an earlier, larger number of shards left behind."""
