@@ -18,7 +18,7 @@ from ctrlrt.client.listing import Collection
 from ctrlrt.client.paths import namespace_for
 from ctrlrt.client.reader import query_of
 from ctrlrt.client.rest import Rest
-from ctrlrt.client.sending import APPLY_PATCH, Target, WriteOptions, reply_for
+from ctrlrt.client.sending import APPLY_PATCH, Target, WriteOptions, checked, reply_for
 from ctrlrt.client.subresources import Subresources
 from ctrlrt.client.watching import Changes, follow
 from ctrlrt.errors import Invalid
@@ -45,7 +45,7 @@ class Client(Deleter, Subresources):
     def __init__(self, config: "Config | Configuration | None" = None, **defaults: Unpack[WriteOptions]) -> None:
         rest = Rest(Config.load() if config is None else as_config(config), clock=Clock())
         self._attach(rest, Discovery(rest))
-        self._defaults = defaults
+        self._defaults = checked(defaults)
 
     def _attach(self, rest: Rest, discovery: Discovery) -> None:
         super().__init__(rest, discovery)
@@ -62,7 +62,7 @@ class Client(Deleter, Subresources):
     def with_options(self, **defaults: Unpack[WriteOptions]) -> Self:
         """The same client, with other defaults for its writes."""
         twin = copy.copy(self)
-        twin._defaults = {**self._defaults, **defaults}
+        twin._defaults = {**self._defaults, **checked(defaults)}
         return twin
 
     def api_client(self) -> "ApiClient":

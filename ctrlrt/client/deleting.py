@@ -24,13 +24,9 @@ class DeleteOptions(TypedDict, total=False):
     dry_run: bool
 
 
-class _Details(msgspec.Struct):
-    uid: str = ""
-
-
 class _Reply(msgspec.Struct):
     kind: str = ""
-    details: _Details | msgspec.UnsetType = msgspec.UNSET
+    details: Any = None  # A custom kind may have a field of this name too.
 
 
 class Deleter(Writer):
@@ -70,6 +66,8 @@ class Deleter(Writer):
             target, metadata = await self._target(subject), subject.metadata
             wanted = {"uid": metadata.uid, "resourceVersion": metadata.resource_version if guarded else ""}
             body["preconditions"] = {key: value for key, value in wanted.items() if value}
+        elif guarded:
+            raise TypeError("a guarded delete needs the object that was read, not its name")
         else:
             resource = await self._resource(form_of(subject).gvk)
             key = Request(namespace=namespace, name=name) if isinstance(name, str) else name
@@ -154,7 +152,7 @@ class Deleter(Writer):
                 self._deleted(target, metadata.uid)
             else:
                 self._wrote(target, raw)
-        elif reply.details and reply.details.uid:
-            self._deleted(target, reply.details.uid)
+        elif isinstance(reply.details, dict) and reply.details.get("uid"):
+            self._deleted(target, reply.details["uid"])
         else:
             self._doubt(target)

@@ -1,5 +1,6 @@
 """What every write has in common: its options, its request, and telling the cache how it ended."""
 
+import re
 from typing import Any, Literal, NamedTuple, TypedDict
 
 import msgspec
@@ -18,6 +19,9 @@ MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
+
+# The server reads an apply as YAML, which refuses or folds these: DEL, C1 controls, U+2028/9, U+FEFF and U+FFFE/F.
+_NOT_YAML = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]|\xef\xbb\xbf|\xef\xbf[\xbe\xbf]")
 
 
 class WriteOptions(TypedDict, total=False):
@@ -55,8 +59,7 @@ class Sender(Reader):
         return options.get("dry_run", self._defaults.get("dry_run", False))
 
     def _query(self, options: WriteOptions, **more: str) -> dict[str, str]:
-        if unknown := options.keys() - WriteOptions.__optional_keys__:
-            raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+        checked(options)
         return {
             "fieldManager": self._field_manager(options),
             "fieldValidation": options.get("field_validation") or self._defaults.get("field_validation", ""),
@@ -68,6 +71,8 @@ class Sender(Reader):
         resource = target.resource
         secret = resource.plural == "secrets" and not resource.gvk.group
         encoded = msgspec.json.encode(body)
+        if content_type == APPLY_PATCH and (not encoded.isascii() or b"\x7f" in encoded):
+            encoded = _NOT_YAML.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), encoded)
         try:
             with self._served(resource):
                 reply = await self._rest.request(method, path, encoded, content_type=content_type, secret=secret)
@@ -105,6 +110,13 @@ class Sender(Reader):
 
     def _doubt(self, target: Target) -> None:
         """Only the server can say what the target is now."""
+
+
+def checked(options: WriteOptions) -> WriteOptions:
+    """A misspelt `dry_run` must not become a real write."""
+    if unknown := options.keys() - WriteOptions.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+    return options
 
 
 def in_form_of(obj: R, raw: bytes) -> bytes:
