@@ -102,6 +102,9 @@ class Writer(Sender):
         if patch is None:
             before, after = edits.of(saved)
             if (patch := merge_patch(before, after)) is None:
+                # A JSON patch replaces whatever it thinks it is adding, so it needs to know all that is there.
+                if (origin := origin_of(obj)) is None or origin.transformed:
+                    raise ValueError(f"to set a null, patch a {obj.kind} that was read whole, or pass a JSON patch")
                 patch = json_patch(before, after)
             if not patch:
                 return obj
