@@ -32,7 +32,9 @@ class Wanted:
         metadata = self.body.setdefault("metadata", {})
         if not namespaced:
             metadata.pop("namespace", None)
-        self._owner = None if owner is None else _own(metadata, owner, namespaced)
+        if owner is not None:
+            _own(metadata, owner, namespaced)
+        self._owner = next((each for each in metadata.get("ownerReferences", ()) if each.get("controller")), None)
         self._secret = obj.kind == "Secret" and obj.api_version == "v1"
         if self._secret:
             _fold_string_data(self.body)
@@ -60,7 +62,7 @@ class Wanted:
         return _holds(live, self.body) and (not self._secret or live.get("data", {}) == self.body.get("data", {}))
 
 
-def _own(metadata: Json, owner: Resource, namespaced: bool) -> Json:
+def _own(metadata: Json, owner: Resource, namespaced: bool) -> None:
     if not owner.metadata.uid:
         raise ValueError(f"the owner, a {owner.kind}, has no UID: pass an object that was read from the server")
     if home := owner.metadata.namespace:
@@ -78,7 +80,6 @@ def _own(metadata: Json, owner: Resource, namespaced: bool) -> Json:
     }
     others = [other for other in metadata.get("ownerReferences", ()) if _identity(other) != _identity(reference)]
     metadata["ownerReferences"] = [*others, reference]
-    return reference
 
 
 def _identity(reference: Json) -> tuple[str, str, str]:
