@@ -6,19 +6,25 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ctrlrt.testing.clock import ManualClock as ManualClock
     from ctrlrt.testing.controlplane import ControlPlane as ControlPlane
-    from ctrlrt.testing.exchange import ProxiedRequest as ProxiedRequest
+    from ctrlrt.testing.crashes import crash_after_each_write as crash_after_each_write
+    from ctrlrt.testing.fake.client import FakeClient as FakeClient
+    from ctrlrt.testing.fake.refusals import NotImitated as NotImitated
     from ctrlrt.testing.faults import Fault as Fault
     from ctrlrt.testing.programs import program_path as program_path
     from ctrlrt.testing.proxy import FaultProxy as FaultProxy
+    from ctrlrt.testing.traffic import ProxiedRequest as ProxiedRequest
     from ctrlrt.testing.waiting import eventually as eventually
 
 # Loaded on first use, since pytest imports this package in every project that has ctrlrt installed.
 _MODULES = {
     "ControlPlane": "controlplane",
+    "FakeClient": "fake.client",
     "Fault": "faults",
     "FaultProxy": "proxy",
     "ManualClock": "clock",
-    "ProxiedRequest": "exchange",
+    "NotImitated": "fake.refusals",
+    "ProxiedRequest": "traffic",
+    "crash_after_each_write": "crashes",
     "eventually": "waiting",
     "program_path": "programs",
 }

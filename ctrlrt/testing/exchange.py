@@ -2,44 +2,15 @@
 
 import asyncio
 import contextlib
-import json
 import socket
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import anyio
 from aiohttp import web
 
-
-@dataclass
-class ProxiedRequest:
-    """A request that the proxy saw."""
-
-    method: str
-    path: str
-    query: Mapping[str, str]
-    content_type: str
-    headers: Mapping[str, str] = field(repr=False)
-    body: bytes = field(repr=False)
-    status: int | None = None
-    """The status that the server or a fault gave, if any has yet."""
-
-    @property
-    def watch(self) -> bool:
-        return self.query.get("watch", "").lower() in ("1", "true")
-
-    def json(self) -> Any:
-        return json.loads(self.body)
-
-    def matches(self, method: str | None, path: str, watch: bool | None) -> bool:
-        return (
-            (method is None or method.upper() == self.method)
-            and watch in (None, self.watch)
-            and fnmatchcase(self.path, path)
-        )
+from ctrlrt.testing.traffic import ProxiedRequest
 
 
 class Finished(Exception):

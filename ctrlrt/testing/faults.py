@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import anyio
 
-from ctrlrt.testing.exchange import Exchange, ProxiedRequest
+from ctrlrt.testing.exchange import Exchange
+from ctrlrt.testing.traffic import ProxiedRequest
 
 _JSON = {"Content-Type": "application/json"}
 _REASONS = {

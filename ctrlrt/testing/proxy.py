@@ -14,16 +14,17 @@ from aiohttp import web
 from yarl import URL
 
 from ctrlrt.testing.controlplane import ControlPlane
-from ctrlrt.testing.exchange import Exchange, Finished, ProxiedRequest, reset_connection
+from ctrlrt.testing.exchange import Exchange, Finished, reset_connection
 from ctrlrt.testing.faults import Fault, Selection, Stage
 from ctrlrt.testing.kubeconfig import write_kubeconfig
+from ctrlrt.testing.traffic import ProxiedRequest, Traffic
 
 _HOST = "127.0.0.1"
 # These describe one connection or one encoding of the body, and each side of the proxy has its own.
 _NOT_RELAYED = {"accept-encoding", "connection", "content-encoding", "content-length", "host", "transfer-encoding"}
 
 
-class FaultProxy:
+class FaultProxy(Traffic):
     """`async with FaultProxy(control_plane) as proxy:`, then give `proxy.kubeconfig` to the code under test.
 
     It relays JSON requests and watches with the caller's own token; not client certificates, exec or followed logs.
@@ -33,8 +34,7 @@ class FaultProxy:
     server: str
 
     def __init__(self, control_plane: ControlPlane) -> None:
-        self.requests: list[ProxiedRequest] = []
-        """Every request so far, in order of arrival. Clear it to count afresh."""
+        self.requests = []
         self._plane = control_plane
         self._faults: list[Fault] = []
         self._silent: set[web.RequestHandler] = set()
@@ -78,14 +78,6 @@ class FaultProxy:
         `path` is a shell-style pattern for the whole path, without the query. Older faults strike first.
         """
         return Selection(lambda request: request.matches(method, path, watch), times, self._add)
-
-    def seen(self, method: str | None = None, path: str = "*", *, watch: bool | None = None) -> list[ProxiedRequest]:
-        """The `requests` that `when` would choose with the same arguments."""
-        return [request for request in self.requests if request.matches(method, path, watch)]
-
-    def writes(self, path: str = "*") -> list[ProxiedRequest]:
-        """The `requests` that asked for a change."""
-        return [request for request in self.seen(path=path) if request.method in ("POST", "PUT", "PATCH", "DELETE")]
 
     def reset_connections(self) -> None:
         """Reset every open connection, idle ones too. New ones work."""
