@@ -19,6 +19,7 @@ from e2e.matching import MISSING, mismatch
 PATIENCE = 15.0
 
 _VARIABLE = re.compile(r"\$\((\w+)\)")
+_STEP_KEYS = ("about", "fields", "for", "from", "has", "namespace", "path", "policy", "selector", "with", "within")
 _POLL_INTERVAL = 0.15
 
 
@@ -49,6 +50,9 @@ class Scenario:
             try:
                 if not hasattr(self, f"_do_{verb}"):
                     raise StepFailed("there is no such step")
+                # A misspelt `has` would otherwise expect nothing.
+                if unknown := step.keys() - {verb, *_STEP_KEYS}:
+                    raise StepFailed(f"a step has no key {unknown.pop()}")
                 getattr(self, f"_do_{verb}")(step[verb], step)
             except (StepFailed, ApiError) as error:
                 raise StepFailed(f"step {number} ({verb} {step[verb]!r:.90}) in {self.namespace}: {error}") from None
