@@ -1,0 +1,34 @@
+"""Deletes Bundles and ImageScans whose GitRepo is gone."""
+
+import structlog
+
+import ctrlrt
+from ctrlrt.workqueue import RateLimiter
+from ctrlrt_fleet.api import GitRepo, ImageScan
+
+log = structlog.get_logger()
+
+
+async def purge_if_orphaned(manager: ctrlrt.Manager, obj: ctrlrt.Resource, repo: str) -> bool:
+    """The cache may not have seen a new GitRepo yet, so the server has the last word."""
+    for reader in (manager.client, manager.api_reader):
+        if repo and await reader.find(GitRepo, repo, namespace=obj.metadata.namespace, metadata_only=True):
+            return False
+    await manager.client.delete(obj, guarded=True, missing_ok=True)
+    log.info("Deleted an orphan", kind=obj.kind, gitRepo=repo)
+    return True
+
+
+def setup_image_scans(manager: ctrlrt.Manager, rate_limiter: RateLimiter[ctrlrt.Request]) -> None:
+    async def reconcile(scan: ImageScan) -> None:
+        await purge_if_orphaned(manager, scan, scan.spec.gitrepo_name)
+
+    async def scans_of(event: ctrlrt.Event[ctrlrt.PartialObjectMetadata]) -> list[ctrlrt.Request]:
+        if event.type != "delete":
+            return []
+        namespace = event.metadata.namespace
+        scans = await manager.client.list(ImageScan, namespace=namespace, metadata_only=True)
+        return [ctrlrt.Request(namespace=namespace, name=scan.metadata.name) for scan in scans]
+
+    controller = manager.controller(ImageScan, name="imagescan-orphan", rate_limiter=rate_limiter)
+    controller.watches(GitRepo, scans_of, metadata_only=True).complete_with_object(reconcile)
