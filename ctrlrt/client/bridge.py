@@ -45,7 +45,7 @@ class _Session:
 
     async def request(self, headers: Mapping[str, str], **options: Any) -> aiohttp.ClientResponse:
         async def send(credential: Credential) -> aiohttp.ClientResponse:
-            return await self._session.request(allow_redirects=False, **options, **self._options(credential, headers))
+            return await self._session.request(allow_redirects=False, **options | self._options(credential, headers))
 
         credential = self._credentials.fresh() or await self._credentials.load()
         response = await send(credential)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 from ctrlrt.client.files import FilePath, read_file
 from ctrlrt.client.plugins import ConfigurationToken, Plugin
-from ctrlrt.client.urls import proxy_for, server_url
+from ctrlrt.client.urls import is_host_name, proxy_for, server_url
 from ctrlrt.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -52,6 +52,8 @@ class Config:
         server = server_url(self.server)
         object.__setattr__(self, "server", str(server).rstrip("/"))
         proxy_for(server, self.proxy_url or "")
+        if self.tls_server_name and not is_host_name(self.tls_server_name):
+            raise ConfigError("tls-server-name is not a host name; give a name that the server's certificate holds")
         if self.insecure_skip_tls_verify and (self.ca_file or self.ca_data):
             raise ConfigError("a certificate authority is given with insecure-skip-tls-verify; remove one of them")
         if bool(self.cert_file or self.cert_data) != bool(self.key_file or self.key_data):
@@ -90,7 +92,7 @@ class Config:
         # A pod never needs the YAML parser.
         from ctrlrt.client.kubeconfig import load_kubeconfig
 
-        return cls(**load_kubeconfig(paths, context))
+        return load_kubeconfig(paths, context, cls)
 
     @classmethod
     def in_cluster(cls) -> Self:

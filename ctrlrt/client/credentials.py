@@ -35,7 +35,7 @@ class Credentials:
         self._config, self._clock = config, clock
         self._current: Credential | None = None
         self._due = -math.inf
-        self._rejected = False
+        self._rejected: Credential | None = None
         self._issued: Issued | None = None
         self._tls: tuple[Pems, SSLContext] | None = None
         self._loading = SingleFlight[Credential]()
@@ -51,9 +51,11 @@ class Credentials:
 
     async def replace(self, rejected: Credential) -> Credential | None:
         """Another credential to try after a 401, if there is one. All who were refused the same one share a load."""
-        if rejected is self._current and not self._loading.under_way:
-            self._rejected = True
+        # A load that is already under way may know nothing of the rejection, so it can take two.
+        while rejected is self._current:
+            self._rejected = rejected
             self.expire()
+            await self.load()
         credential = self.fresh() or await self.load()
         return None if credential == rejected else credential
 
@@ -63,8 +65,9 @@ class Credentials:
 
     async def _load(self) -> Credential:
         plugin, issued = self._config.plugin, self._issued
-        if plugin and (issued is None or self._rejected or self._lifetime() <= 0):
-            self._issued = await plugin.issue(self._clock, rejected=self._rejected)
+        rejected = self._current is not None and self._rejected is self._current
+        if plugin and (issued is None or rejected or self._lifetime() <= 0):
+            self._issued = await plugin.issue(self._clock, rejected=rejected)
         try:
             credential = await anyio.to_thread.run_sync(self._read, limiter=self._thread)
         except ConfigError as error:
@@ -74,9 +77,8 @@ class Credentials:
             log.warning("Keeping the previous credentials", error=str(error))
             credential = Credential(self._current.headers, self._current.tls)
         # A new object tells `replace` that a rejection has been dealt with, even if nothing changed.
-        if self._current is None or self._rejected or credential != self._current:
+        if self._current is None or rejected or credential != self._current:
             self._current = credential
-        self._rejected = False
         self._due = self._clock.monotonic() + min(RELOAD_PERIOD, self._lifetime())
         return self._current
 

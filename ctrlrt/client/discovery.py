@@ -1,8 +1,8 @@
 """Which kinds the server has, and under which paths."""
 
 import re
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypeVar
@@ -10,11 +10,10 @@ from weakref import WeakValueDictionary
 
 import anyio
 import msgspec
-import structlog
 
 from ctrlrt.client.rest import Rest
 from ctrlrt.client.single_flight import SingleFlight
-from ctrlrt.errors import Error, NoKindMatch, NotFound, ServerError
+from ctrlrt.errors import ApiError, Error, NoKindMatch, NotFound, ServerError
 from ctrlrt.objects.gvk import GroupVersionKind
 
 MISS_INTERVAL = 1.0
@@ -24,7 +23,7 @@ _AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryL
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}")
 
 T = TypeVar("T")
-log = structlog.get_logger()
+OnFailure = Callable[[str, Error], object]
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +35,10 @@ class APIResource:
     namespaced: bool
     verbs: frozenset[str] = frozenset()
     subresources: frozenset[str] = frozenset()
+
+
+_Outcomes = dict[tuple[str, str], list[APIResource] | Error]
+"""For each group and version, most preferred first, its kinds or why they cannot be told."""
 
 
 class _Wire(msgspec.Struct, rename="camel"):
@@ -151,12 +154,23 @@ class Discovery:
             self._note_miss(any_version)
         raise _no_match(kind, f"the group {group}" if group else "the core group")
 
-    async def resources(self) -> list[APIResource]:
-        """Each kind once, in its preferred version, as served now. A group that is failing is logged and left out."""
+    async def resources(self, *, on_failure: OnFailure | None = None) -> list[APIResource]:
+        """Each kind once, in its preferred version, as served now.
+
+        A failing group raises, unless `on_failure(api_version, error)` is given to hear of it. Its kinds are then left
+        out, and whoever prunes must not take that for their absence.
+        """
         by_kind: dict[tuple[str, str], APIResource] = {}
         for path in ("/api", "/apis"):
-            for resource in await self._everything_under(path):
-                by_kind.setdefault((resource.gvk.group, resource.gvk.kind), resource)
+            for (group, version), outcome in (await self._everything_under(path)).items():
+                if isinstance(outcome, Error):
+                    api_version = GroupVersionKind(group, version, "").api_version
+                    if on_failure is None:
+                        raise ServerError(f"cannot tell which kinds {api_version} has: {outcome}") from outcome
+                    on_failure(api_version, outcome)
+                    continue
+                for resource in outcome:
+                    by_kind.setdefault((group, resource.gvk.kind), resource)
         return list(by_kind.values())
 
     async def server_version(self) -> str:
@@ -186,7 +200,7 @@ class Discovery:
         if not group:
             return ["v1"]
         if _NAME.fullmatch(group):
-            with suppress(NotFound):
+            with _unless_absent():
                 flight = self._flights.setdefault(group, SingleFlight())
                 found: _Group = await flight.run(partial(self._get, f"/apis/{group}", _Group))
                 return found.by_preference()
@@ -196,7 +210,7 @@ class Discovery:
         listed: list[_Resource] = []
         # The names come from users' manifests, and must not be able to lead to another path.
         if _NAME.fullmatch(version) and _NAME.fullmatch(group or "core"):
-            with suppress(NotFound):
+            with _unless_absent():
                 path = f"/apis/{group}/{version}" if group else f"/api/{version}"
                 listed = (await self._get(path, _ResourceList)).resources or []
         resources = _from_list(group, version, listed)
@@ -206,35 +220,35 @@ class Discovery:
             self._known.setdefault(resource.gvk, resource)
         return resources
 
-    async def _everything_under(self, path: str) -> list[APIResource]:
+    async def _everything_under(self, path: str) -> _Outcomes:
         root = await self._get(path, _Root, _AGGREGATED)
         if root.kind != "APIGroupDiscoveryList":
             versions = [("", version) for version in root.versions or ()]
             versions += [(group.name, version) for group in root.groups or () for version in group.by_preference()]
             return await self._load_all(versions)
-        resources = []
-        for group in root.items or ():
-            for version in group.versions or ():
-                name = group.metadata.name
-                if version.freshness == "Stale":
-                    _log_failing(name, version.version, "the server cannot reach it")
-                else:
-                    resources += _from_aggregated(name, version.version, version.resources or ())
-        return resources
+        return {
+            (group.metadata.name, version.version): (
+                ServerError("the API server cannot reach the service behind it", code=503)
+                if version.freshness == "Stale"
+                else _from_aggregated(group.metadata.name, version.version, version.resources or ())
+            )
+            for group in root.items or ()
+            for version in group.versions or ()
+        }
 
-    async def _load_all(self, versions: Sequence[tuple[str, str]]) -> list[APIResource]:
-        loaded: dict[tuple[str, str], list[APIResource]] = {}
+    async def _load_all(self, versions: Sequence[tuple[str, str]]) -> _Outcomes:
+        outcomes: _Outcomes = {}
 
         async def load(group: str, version: str) -> None:
             try:
-                loaded[group, version] = await self._load(group, version)
+                outcomes[group, version] = await self._load(group, version)
             except Error as error:
-                _log_failing(group, version, str(error))
+                outcomes[group, version] = error
 
         async with anyio.create_task_group() as tasks:
             for group, version in versions:
                 tasks.start_soon(load, group, version)
-        return [resource for key in versions for resource in loaded.get(key, ())]
+        return {key: outcomes[key] for key in versions}
 
     async def _get(self, path: str, shape: type[T], accept: str = "application/json") -> T:
         response = await self._rest.request("GET", path, accept=accept, timeout=TIMEOUT)
@@ -285,5 +299,11 @@ def _no_match(kind: str, where: str) -> NoKindMatch:
     return NoKindMatch(f"the server has no kind {kind} in {where}; install its CRD, or check the kind and apiVersion")
 
 
-def _log_failing(group: str, version: str, error: str) -> None:
-    log.warning("Leaving out the kinds of an API group that is failing", group=group, version=version, error=error)
+@contextmanager
+def _unless_absent() -> Iterator[None]:
+    """Swallows the API server's 404 but not a gateway's, since a kind that is not served counts as empty."""
+    try:
+        yield
+    except NotFound as error:
+        if error.reason != "NotFound" and "404 page not found" not in error.message:
+            raise ApiError(f"a 404 that is not the API server's: {error.message}", code=404) from None

@@ -3,7 +3,7 @@
 import base64
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 import msgspec
 import yaml
 
+from ctrlrt.client.auth_providers import AuthProvider
 from ctrlrt.client.files import read_file
-from ctrlrt.client.plugins import AuthProvider, ExecPlugin, Plugin
+from ctrlrt.client.plugins import ExecPlugin, Plugin
 from ctrlrt.client.urls import is_loopback, server_url
 from ctrlrt.errors import ConfigError
 
@@ -104,13 +105,14 @@ class _File(_Section):
 
 
 Entry = TypeVar("Entry", bound=_Named)
+T = TypeVar("T")
 
 
-def load_kubeconfig(paths: Sequence[Path], context_name: str | None) -> dict[str, Any]:
-    """The keywords of the `Config` that a context describes. The first file to define a name wins."""
+def load_kubeconfig(paths: Sequence[Path], context_name: str | None, make: Callable[..., T]) -> T:
+    """Calls `make` with the keywords of the `Config` that a context describes. The first file to define a name wins."""
     files = [(path.absolute().parent, _read(path)) for path in paths]
     try:
-        return _resolve(files, context_name)
+        return make(**_resolve(files, context_name))
     except ConfigError as error:
         raise ConfigError(f"kubeconfig {os.pathsep.join(map(str, paths))}: {error}") from None
 
@@ -208,8 +210,8 @@ def _plugin(user: _User, folder: Path, cluster: _Cluster, ca_file: Path | None) 
     if user.token or user.token_file or user.username:
         return None
     if user.auth_provider and user.auth_provider.name:
-        settings = user.auth_provider.config or {}
-        return AuthProvider(user.auth_provider.name, {key: value for key, value in settings.items() if value})
+        settings = {key: value for key, value in (user.auth_provider.config or {}).items() if value}
+        return AuthProvider(user.auth_provider.name, settings, folder)
     if user.exec in (None, _Exec()) or user.client_certificate or user.client_certificate_data:
         return None
     assert user.exec
@@ -261,10 +263,18 @@ def _locate(path: str | None, folder: Path, field: str) -> Path | None:
     return folder / path
 
 
-class _Loader(yaml.SafeLoader):
-    """Reads as text what Go's parser does. The C loader would crash the process on deep nesting."""
+class _Loader(yaml.composer.Composer, yaml.constructor.SafeConstructor, yaml.resolver.Resolver):
+    """libyaml parses, since like Go it allows tabs. Python composes, since C would crash on deep nesting."""
+
+    def __init__(self, text: str) -> None:
+        yaml.composer.Composer.__init__(self)
+        yaml.constructor.SafeConstructor.__init__(self)
+        yaml.resolver.Resolver.__init__(self)
+        parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)(text)
+        self.check_event, self.peek_event, self.get_event = parser.check_event, parser.peek_event, parser.get_event
 
 
+# Go reads these as text.
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 _Loader.add_constructor("tag:yaml.org,2002:value", lambda _, node: node.value)
 

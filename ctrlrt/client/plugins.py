@@ -1,14 +1,13 @@
-"""Credentials that something else issues: an exec plugin, an auth provider, or kubernetes-asyncio's hook."""
+"""Credentials that something else issues: an exec plugin, or kubernetes-asyncio's hook."""
 
 import base64
-import importlib
 import json
 import os
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
 import anyio
@@ -81,12 +80,16 @@ class ExecPlugin:
         output = bytearray()
         async with process:
             assert process.stdout
-            async for chunk in process.stdout:
-                output += chunk
-                if len(output) > MAX_OUTPUT_MIB << 20:
-                    with suppress(ProcessLookupError):
-                        process.kill()
-                    raise self._error(f"printed more than {MAX_OUTPUT_MIB} MiB; it must print one ExecCredential")
+            try:
+                async for chunk in process.stdout:
+                    output += chunk
+                    if len(output) > MAX_OUTPUT_MIB << 20:
+                        raise self._error(f"printed more than {MAX_OUTPUT_MIB} MiB; it must print one ExecCredential")
+            except BaseException:
+                # Leaving the block waits for the process, also after `Task.cancel` or `asyncio.timeout`.
+                with suppress(ProcessLookupError):
+                    process.kill()
+                raise
         if process.returncode:
             raise self._error(f"failed with exit code {process.returncode}; run it by hand, and log in if it asks")
         return bytes(output)
@@ -121,64 +124,6 @@ class ExecPlugin:
 
     def _error(self, problem: str) -> ConfigError:
         return ConfigError(f"the credential plugin {self.command} {problem}")
-
-
-class AuthProvider:
-    """A kubeconfig's `auth-provider`. kubernetes-asyncio renews its token, which is then kept in memory only."""
-
-    # For each provider, the setting that holds its token, and the one without which it cannot renew it.
-    SETTINGS = {"oidc": ("id-token", "refresh-token"), "gcp": ("access-token", "cmd-path")}
-
-    def __init__(self, name: str, settings: Mapping[str, str]) -> None:
-        if name not in self.SETTINGS:
-            raise ConfigError(f"the auth-provider {name!r} is not supported; use its exec plugin instead")
-        self._name = name
-        self._settings = {"client-secret": "", "cmd-args": "", **settings}
-        self._token_key, self._renewal_key = self.SETTINGS[name]
-
-    async def issue(self, clock: Clock, *, rejected: bool) -> Issued:
-        if self._settings.get(self._renewal_key):
-            expires = self._expiry()
-            if rejected or not self._settings.get(self._token_key) or (expires and expires <= clock.now()):
-                await self._renew(clock)
-        if not (token := self._settings.get(self._token_key)):
-            raise self._error(f"has no {self._token_key} and no {self._renewal_key}")
-        return Issued(f"Bearer {token}", expires=self._expiry())
-
-    def _expiry(self) -> datetime | None:
-        """None if it cannot be told, which leaves it to a 401."""
-        with suppress(ValueError, LookupError, TypeError, OverflowError, OSError):
-            if self._name == "gcp":
-                return datetime.fromisoformat(self._settings["expiry"]).astimezone(UTC)
-            claims = base64.urlsafe_b64decode(self._settings["id-token"].split(".")[1] + "==")
-            return datetime.fromtimestamp(json.loads(claims)["exp"], UTC)
-        return None
-
-    async def _renew(self, clock: Clock) -> None:
-        # The import takes long enough to hold up other work.
-        await anyio.to_thread.run_sync(importlib.import_module, "kubernetes_asyncio")
-        from kubernetes_asyncio.client import Configuration
-        from kubernetes_asyncio.config.kube_config import KubeConfigLoader
-
-        # The loader renews a token that is missing, and writes the new one into these settings.
-        settings = {key: value for key, value in self._settings.items() if key != self._token_key}
-        kubeconfig = {
-            "clusters": [{"name": "only", "cluster": {}}],
-            "users": [{"name": "only", "user": {"auth-provider": {"name": self._name, "config": settings}}}],
-            "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
-        }
-        with clock.move_on_after(PLUGIN_TIMEOUT):
-            try:
-                await KubeConfigLoader(kubeconfig, "only").load_and_set(Configuration())
-            except Exception as error:
-                # Its messages can quote the whole user entry.
-                raise self._error(f"could not renew its token ({type(error).__name__})") from None
-            self._settings = settings
-            return
-        raise self._error(f"did not renew its token within {PLUGIN_TIMEOUT:g} s")
-
-    def _error(self, problem: str) -> ConfigError:
-        return ConfigError(f"the auth-provider {self._name} {problem}; log in again, or use an exec plugin")
 
 
 @dataclass(frozen=True, repr=False)

@@ -36,14 +36,21 @@ def is_loopback(url: URL) -> bool:
     return url.host == "localhost"
 
 
+def is_host_name(text: str) -> bool:
+    """The resolver and `ssl` encode a name like this, and refuse empty or overlong labels."""
+    try:
+        return text.isprintable() and 0 < len(text.encode("idna")) <= 255
+    except UnicodeError:
+        return False
+
+
 def _parse(text: str, default_scheme: str) -> URL | None:
     text = text.strip()
     if not text.isprintable() or " " in text:
         return None
     try:
         url = URL(text if "://" in text else f"{default_scheme}://{text}")
-        # The resolver encodes the host like this, and refuses empty or overlong labels.
-        return url if url.host and url.host.encode("idna") else None
+        return url if is_host_name(url.host or "") else None
     except (ValueError, IndexError):
         return None
 

@@ -170,7 +170,8 @@ async def test_no_answer_gets_twelve_tries_about_ten_seconds_apart(sink, running
     sink.recorder("web").normal(obj, "Lost", "")
     sink.recorder("web").normal(obj, "Next", "")
     for _ in range(11):
-        assert 7.5 <= (pause := await clock.wait_for_timer()) <= 12.5
+        pause = await clock.wait_for_timer()
+        assert 7.5 <= pause <= 12.5
         await clock.advance(pause)
     assert [event["reason"] for event in await eventually(stored)] == ["Next"]
     assert len(proxy.writes()) == 13

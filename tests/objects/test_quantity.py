@@ -12,7 +12,9 @@ from ctrlrt import Model, Quantity
 FACTORS = {
     **{suffix: Fraction(1000) ** power for power, suffix in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)},
     **{f"{letter}i": 1024**power for power, letter in enumerate("KMGTP", 1)},
-    **{"e3": 1000, "E-2": Fraction(1, 100), "e+6": 10**6},
+    "e3": 1000,
+    "E-2": Fraction(1, 100),
+    "e+6": 10**6,
 }
 numbers = st.from_regex(r"[+-]?([0-9]{1,3}(\.[0-9]{0,12})?|\.[0-9]{1,12})", fullmatch=True)
 quantities = st.builds(lambda number, suffix: Quantity(number + suffix), numbers, st.sampled_from(list(FACTORS)))
