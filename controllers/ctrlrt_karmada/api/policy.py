@@ -1,7 +1,10 @@
 """policy.karmada.io: the policies that say which objects go to member clusters."""
 
-from ctrlrt import Model, Resource, crd
+from ctrlrt import GroupVersionKind, Model, Resource, crd
 from ctrlrt.api.meta.v1 import LabelSelector
+
+OVERRIDE_POLICY = GroupVersionKind("policy.karmada.io", "v1alpha1", "OverridePolicy")
+CLUSTER_OVERRIDE_POLICY = GroupVersionKind("policy.karmada.io", "v1alpha1", "ClusterOverridePolicy")
 
 
 class ResourceSelector(Model):

@@ -1,0 +1,43 @@
+"""dependencies-distributor: makes the objects that a workload needs follow it to its member clusters."""
+
+from pydantic import Field
+
+from ctrlrt import Channel, Controller, Manager, PartialObjectMetadata, Request
+from ctrlrt_karmada.api.work import ResourceBinding
+from ctrlrt_karmada.dependencies.bindings import AttachedBindings
+from ctrlrt_karmada.dependencies.names import COMPONENT
+from ctrlrt_karmada.dependencies.objects import DependencyObjects
+from ctrlrt_karmada.dependencies.reconciler import Distributor
+from ctrlrt_karmada.dependencies.triggers import ParentWaker, needs_sync
+from ctrlrt_karmada.settings import RateLimiterSettings
+
+__all__ = ["Settings", "setup"]
+
+
+class Settings(RateLimiterSettings):
+    concurrent_dependent_resource_syncs: int = Field(
+        default=2, ge=1, description="How many bindings have their dependencies synced at once."
+    )
+
+
+def setup(manager: Manager, settings: Settings) -> None:
+    manager.crds(ResourceBinding)
+    manager.permissions(ResourceBinding, verbs=["create", "patch"])
+    # A workload, and what it needs, can be of any kind.
+    manager.permissions("*.*", verbs=["get", "list", "watch"])
+
+    woken = Channel[PartialObjectMetadata]()
+    waker = ParentWaker(manager, woken)
+    objects = DependencyObjects(manager, watch=lambda gvk: controller.watch(gvk, waker.wake, optional=True))
+    distributor = Distributor(manager, objects, AttachedBindings(manager))
+    controller: Controller[Request] = (
+        manager.controller(
+            ResourceBinding,
+            name=COMPONENT,
+            workers=settings.concurrent_dependent_resource_syncs,
+            rate_limiter=settings.rate_limiter(manager.clock),
+            predicates=[needs_sync],
+        )
+        .watches(woken)
+        .complete(distributor.reconcile)
+    )

@@ -1,0 +1,85 @@
+"""Finds the objects that dependencies stand for, and watches each kind from its first appearance on."""
+
+from collections.abc import Awaitable, Callable
+
+import structlog
+
+from ctrlrt import APIResource, Error, GroupVersionKind, Manager, Resource, Watch
+from ctrlrt_karmada.api.work import ObjectReference
+from ctrlrt_karmada.dependencies.matching import Candidate, in_scope, selector_of
+from ctrlrt_karmada.interpreter import Dependency
+
+log = structlog.get_logger()
+
+
+class BadDependency(Error):
+    """The dependency cannot be attached as it is written."""
+
+
+class DependencyObjects:
+    """Never waits for a watch: until one has synced, its kind is read from the server."""
+
+    def __init__(self, manager: Manager, watch: Callable[[GroupVersionKind], Awaitable[Watch]]) -> None:
+        self._cached, self._live, self._start_watch = manager.client, manager.api_reader, watch
+        self._watches: dict[GroupVersionKind, Watch] = {}
+
+    async def of(self, dependency: Dependency, namespace: str) -> list[Resource]:
+        """Those that exist, and that a parent in `namespace` can attach."""
+        resource = await self._watched(dependency)
+        if resource.namespaced and not dependency.namespace and not dependency.name:
+            raise BadDependency(f"the labelSelector for {resource.gvk} needs a namespace")
+        if resource.namespaced != bool(dependency.namespace):
+            log.warning(
+                "No object can be this dependency: its kind has another scope", dependency=dependency.describe()
+            )
+            return []
+        foreign = dependency.namespace not in ("", namespace)
+        # With --namespace, the cache may not reach another namespace.
+        found = await self._read(resource.gvk, dependency, live=foreign)
+        if foreign and found:
+            raise BadDependency(
+                f"cannot attach {dependency.kind} {dependency.namespace}/{found[0].metadata.name} from another "
+                f"namespace: the garbage collector would delete its binding in {namespace}. Give it a policy of its own"
+            )
+        return found
+
+    async def include(self, dependencies: list[Dependency], reference: ObjectReference) -> bool:
+        """Whether one of the dependencies stands for this object."""
+        candidate = Candidate(reference.api_version, reference.kind, reference.namespace, reference.name, {})
+        relevant = [each for each in dependencies if in_scope(each, candidate)]
+        if any(each.name == reference.name for each in relevant):
+            return True
+        selectors = [selector_of(each) for each in relevant if not each.name]
+        if not selectors:
+            return False
+        named = Dependency(reference.api_version, reference.kind, reference.namespace, reference.name)
+        # A release takes the object out of member clusters, so the cache's word is not enough for a no.
+        for live in (False, True):
+            for obj in await self._read(reference.gvk, named, live=live):
+                if any(selector.matches(obj.metadata.labels) for selector in selectors):
+                    return True
+        return False
+
+    def could_miss_changes(self, dependencies: list[Dependency]) -> bool:
+        """A new watch reports all that exists, but not that an object has left a selector since it was read live."""
+        kinds = {(each.api_version, each.kind) for each in dependencies if not each.name}
+        synced = {(gvk.api_version, gvk.kind) for gvk, watch in self._watches.items() if watch.synced}
+        return not kinds <= synced
+
+    async def _watched(self, dependency: Dependency) -> APIResource:
+        try:
+            gvk = GroupVersionKind.parse(dependency.api_version, dependency.kind)
+        except ValueError as error:
+            raise BadDependency(str(error)) from None
+        resource = await self._cached.discovery.resource(gvk)
+        if gvk not in self._watches and {"list", "watch"} <= resource.verbs:
+            self._watches[gvk] = await self._start_watch(gvk)
+        return resource
+
+    async def _read(self, gvk: GroupVersionKind, dependency: Dependency, *, live: bool) -> list[Resource]:
+        # Whole objects, as they are watched: bare metadata may come from another controller's watch, which may lag.
+        reader = self._cached if not live and gvk in self._watches and self._watches[gvk].synced else self._live
+        if dependency.name:
+            obj = await reader.find(gvk, dependency.name, namespace=dependency.namespace)
+            return [obj] if obj else []
+        return [*await reader.list(gvk, namespace=dependency.namespace, labels=selector_of(dependency))]

@@ -1,0 +1,69 @@
+"""policy-preemption: decides which propagation policy holds the claim on each template."""
+
+from ctrlrt import Controller, Event, GroupVersionKind, Manager, PartialObjectMetadata, Watch
+from ctrlrt.sources import Function
+from ctrlrt_karmada.api.policy import (
+    CLUSTER_OVERRIDE_POLICY,
+    OVERRIDE_POLICY,
+    ClusterPropagationPolicy,
+    PropagationPolicy,
+)
+from ctrlrt_karmada.preemption.finalizer import PolicyFinalizer, is_held_up
+from ctrlrt_karmada.preemption.kinds import TemplateKinds
+from ctrlrt_karmada.preemption.marks import Policy, PolicyName
+from ctrlrt_karmada.preemption.matching import named_kinds
+from ctrlrt_karmada.preemption.policies import Policies
+from ctrlrt_karmada.preemption.reconciler import Claimer
+from ctrlrt_karmada.preemption.settings import Settings
+from ctrlrt_karmada.preemption.sweep import Sweep
+from ctrlrt_karmada.preemption.templates import TemplateKey, Templates
+
+__all__ = ["Settings", "setup"]
+
+_WORKERS = 5
+# A first claim is sticky, and each kind has its own watch. This lets objects that were applied together all arrive.
+_GATHER = 0.05
+
+
+def setup(manager: Manager, settings: Settings) -> None:
+    rules = settings.rules()
+    manager.crds(PropagationPolicy, ClusterPropagationPolicy)
+    # A template can be of any kind. This covers the policies' finalizers too.
+    manager.permissions("*.*", verbs=["get", "list", "watch", "patch"])
+
+    async def watch(gvk: GroupVersionKind) -> Watch:
+        return await controller.watch(gvk, templates.observe, metadata_only=True, optional=True, delay=_GATHER)
+
+    def affected_by_policy(event: Event[Policy]) -> set[TemplateKey]:
+        policy, old = event.object, event.old
+        for kind in named_kinds(policy):
+            kinds.follow(kind)
+        keys = templates.claimed_by(PolicyName.of(policy)) | templates.selected_by(policy)
+        # A template that it no longer selects may have been waiting for its overrides.
+        return keys | templates.selected_by(old) if old else keys
+
+    async def affected_by_override(event: Event[PartialObjectMetadata]) -> set[TemplateKey]:
+        waiting = await policies.depending_on(event.metadata.namespace, event.metadata.name)
+        return {key for policy in waiting for key in templates.selected_by(policy)}
+
+    policies = Policies(manager)
+    templates = Templates(manager, settings.skipped_propagating_namespaces)
+    kinds = TemplateKinds(manager, policies, templates, watch)
+    manager.add(kinds.run, needs_lease=False)
+    claims = (
+        manager.controller(None, name="policy-preemption", key=TemplateKey, workers=_WORKERS)
+        .watches(PropagationPolicy, affected_by_policy, delay=_GATHER)
+        .watches(ClusterPropagationPolicy, affected_by_policy, delay=_GATHER)
+    )
+    if rules.claiming:
+        sweep = Sweep(manager, kinds, templates)
+        claims.watches(Function(sweep.run))
+        for override in (OVERRIDE_POLICY, CLUSTER_OVERRIDE_POLICY):
+            claims.watches(override, affected_by_override, metadata_only=True, optional=True)
+        (
+            manager.controller(None, name="policy-finalizer", workers=_WORKERS)
+            .watches(PropagationPolicy, predicates=[is_held_up])
+            .watches(ClusterPropagationPolicy, predicates=[is_held_up])
+            .complete(PolicyFinalizer(manager, kinds, templates, sweep).reconcile)
+        )
+    controller: Controller[TemplateKey] = claims.complete(Claimer(manager, kinds, policies, rules).reconcile)

@@ -1,0 +1,103 @@
+"""Keeps a watch on each kind that policies name, in the version that discovery prefers."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+import anyio
+import structlog
+
+from ctrlrt import APIResource, Error, GroupVersionKind, Manager, NoKindMatch, PartialObjectMetadata, Watch
+from ctrlrt_karmada.preemption.matching import GroupKind
+from ctrlrt_karmada.preemption.policies import Policies
+from ctrlrt_karmada.preemption.skipping import is_template_kind
+from ctrlrt_karmada.preemption.templates import TemplateKey, Templates
+
+#: How long a kind that does not answer may hold up the deletion of policies that do not name it.
+PATIENCE = 10.0
+_WHILE_MISSING = 2.0
+_WHILE_SERVED = 30.0
+
+log = structlog.get_logger()
+
+
+@dataclass
+class _Followed:
+    since: float
+    gvk: GroupVersionKind | None = None
+    watch: Watch | None = None
+    looked_up: bool = False
+
+
+class TemplateKinds:
+    """Each kind has a task of its own, so one that fails holds up no other. It runs on every replica."""
+
+    def __init__(
+        self,
+        manager: Manager,
+        policies: Policies,
+        templates: Templates,
+        watch: Callable[[GroupVersionKind], Awaitable[Watch]],
+    ) -> None:
+        self._client, self._clock = manager.client, manager.clock
+        self._policies, self._templates, self._start_watch = policies, templates, watch
+        self._followed: dict[GroupKind, _Followed] = {}
+        self._new = asyncio.Queue[GroupKind]()
+
+    def follow(self, kind: GroupKind) -> None:
+        """Returns at once. When the watch has synced, it reports every object of the kind."""
+        if kind not in self._followed:
+            self._followed[kind] = _Followed(since=self._clock.monotonic())
+            self._new.put_nowait(kind)
+
+    def follows(self, kind: GroupKind) -> bool:
+        return kind in self._followed
+
+    async def find(self, key: TemplateKey) -> PartialObjectMetadata | None:
+        gvk = self._followed[key.kind].gvk
+        assert gvk, "keys come from watches"
+        return await self._client.find(gvk, key.name, namespace=key.namespace, metadata_only=True)
+
+    def loading(self) -> bool:
+        """Whether a kind that is new to us may yet turn out to hold claims."""
+        recently = self._clock.monotonic() - PATIENCE
+        return any(
+            each.since > recently and not (each.watch.synced if each.watch else each.looked_up)
+            for each in self._followed.values()
+        )
+
+    async def look_up(self, kind: GroupKind) -> APIResource | None:
+        """None unless it is served, and its objects can be templates."""
+        try:
+            resource = await self._client.discovery.preferred(*kind)
+        except NoKindMatch:
+            return None
+        return resource if is_template_kind(resource) else None
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            while True:
+                tasks.start_soon(self._keep_watching, await self._new.get())
+
+    async def _keep_watching(self, kind: GroupKind) -> None:
+        followed = self._followed[kind]
+        # A misspelt kind is given up once its policy is corrected.
+        while followed.watch or not followed.looked_up or await self._policies.any_names(kind):
+            try:
+                await self._update(kind, followed)
+            except Error as error:
+                log.warning("Cannot look up a kind of template", group=kind.group, kind=kind.kind, error=str(error))
+            await self._clock.sleep(_WHILE_SERVED if followed.watch else _WHILE_MISSING)
+            if followed.gvk:
+                self._client.discovery.forget(followed.gvk)
+        del self._followed[kind]
+
+    async def _update(self, kind: GroupKind, followed: _Followed) -> None:
+        resource = await self.look_up(kind)
+        if resource and resource.gvk != followed.gvk:
+            if followed.watch:
+                followed.watch.stop()
+                self._templates.forget(kind)
+            followed.gvk, followed.since = resource.gvk, self._clock.monotonic()
+            followed.watch = await self._start_watch(resource.gvk)
+        followed.looked_up = True

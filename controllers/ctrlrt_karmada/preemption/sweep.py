@@ -1,0 +1,70 @@
+"""Looks for claims on the kinds that no policy names: their policy may have gone or changed during an outage."""
+
+import anyio
+import structlog
+
+from ctrlrt import APIResource, Error, GroupVersionKind, Manager
+from ctrlrt_karmada.preemption.kinds import PATIENCE, TemplateKinds
+from ctrlrt_karmada.preemption.marks import CLAIM_LABELS
+from ctrlrt_karmada.preemption.matching import GroupKind
+from ctrlrt_karmada.preemption.skipping import is_template_kind
+from ctrlrt_karmada.preemption.templates import Templates
+
+_KINDS_AT_ONCE = 8
+_FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 1000.0
+
+log = structlog.get_logger()
+
+
+class Sweep:
+    def __init__(self, manager: Manager, kinds: TemplateKinds, templates: Templates) -> None:
+        self._manager, self._kinds, self._templates = manager, kinds, templates
+        self.done = False
+        """Whether every kind has been tried once."""
+
+    async def run(self, _enqueue: object) -> None:
+        """A source, so it starts afresh with each lease. It queues nothing itself: the watches that it starts do."""
+        self.done = False
+        swept: set[GroupVersionKind] = set()
+        pause = _FIRST_PAUSE
+        while True:
+            # Later rounds pick up the kinds that failed, or whose group was down and so left out of discovery.
+            try:
+                await self._round(swept)
+                self.done = True
+            except Error as error:
+                _note_failure("discovery", error)
+            await self._manager.clock.sleep(pause)
+            pause = min(pause * 2, _LONGEST_PAUSE)
+
+    async def _round(self, swept: set[GroupVersionKind]) -> None:
+        resources = await self._manager.client.discovery.resources(on_failure=_note_failure)
+        waiting = iter([each for each in resources if is_template_kind(each) and each.gvk not in swept])
+
+        async def work() -> None:
+            for resource in waiting:
+                problem: object = f"no answer in {PATIENCE:g} s"
+                try:
+                    with self._manager.clock.move_on_after(PATIENCE):
+                        await self._follow_if_claimed(resource)
+                        swept.add(resource.gvk)
+                        continue
+                except Error as error:
+                    problem = error
+                _note_failure(str(resource.gvk), problem)
+
+        async with anyio.create_task_group() as tasks:
+            for _ in range(_KINDS_AT_ONCE):
+                tasks.start_soon(work)
+
+    async def _follow_if_claimed(self, resource: APIResource) -> None:
+        kind = GroupKind(resource.gvk.group, resource.gvk.kind)
+        for label in CLAIM_LABELS:
+            if self._kinds.follows(kind):
+                return
+            if await self._templates.read_live(resource, label):
+                self._kinds.follow(kind)
+
+
+def _note_failure(where: str, error: object) -> None:
+    log.warning("Cannot look for claims, and will try again", where=where, error=str(error))
