@@ -7,11 +7,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ctrlrt.cache.cache import Cache
+    from ctrlrt.cache.cluster import Cluster
     from ctrlrt.client.client import Client
     from ctrlrt.client.config import Config
     from ctrlrt.client.conflicts import retry_on_conflict
     from ctrlrt.client.discovery import APIResource, Discovery
     from ctrlrt.client.reader import Reader
+    from ctrlrt.controller.builder import Builder
+    from ctrlrt.controller.channel import Channel
+    from ctrlrt.controller.controller import Controller
+    from ctrlrt.controller.event import Event
+    from ctrlrt.controller.finalizer import Finalizer
+    from ctrlrt.controller.result import Result
+    from ctrlrt.controller.watch import Watch
     from ctrlrt.crds.definition import crd_for
     from ctrlrt.crds.markers import CelRule, ListType, PrinterColumn, ScaleSubresource, crd
     from ctrlrt.errors import (
@@ -37,6 +46,9 @@ if TYPE_CHECKING:
         WiringError,
     )
     from ctrlrt.events.recorder import Recorder
+    from ctrlrt.manager.leases.options import LeaderElection
+    from ctrlrt.manager.manager import Manager
+    from ctrlrt.manager.running import run
     from ctrlrt.objects.conditions import find_condition, remove_condition, set_condition
     from ctrlrt.objects.durations import Duration, format_duration, parse_duration
     from ctrlrt.objects.envelope import Metadata
@@ -56,6 +68,7 @@ if TYPE_CHECKING:
     from ctrlrt.objects.selectors import FieldSelector, Selector
     from ctrlrt.objects.times import MicroTime, Time
     from ctrlrt.telemetry.clock import Clock
+    from ctrlrt.telemetry.logs import add_reconcile_fields
     from ctrlrt.telemetry.metrics import Metrics
 
 __all__ = [
@@ -64,23 +77,32 @@ __all__ = [
     "AlreadyOwned",
     "ApiError",
     "BadRequest",
+    "Builder",
+    "Cache",
     "CelRule",
+    "Channel",
     "Client",
     "Clock",
+    "Cluster",
     "Config",
     "ConfigError",
     "Conflict",
+    "Controller",
     "DecodeError",
     "Discovery",
     "Duration",
     "Error",
+    "Event",
     "FieldSelector",
+    "Finalizer",
     "Forbidden",
     "Gone",
     "GroupVersionKind",
     "Invalid",
+    "LeaderElection",
     "LeaseLost",
     "ListType",
+    "Manager",
     "Metadata",
     "Metrics",
     "MicroTime",
@@ -94,6 +116,7 @@ __all__ = [
     "Recorder",
     "Request",
     "Resource",
+    "Result",
     "ScaleSubresource",
     "Selector",
     "ServerError",
@@ -103,8 +126,10 @@ __all__ = [
     "TransportError",
     "Unauthorized",
     "Unstructured",
+    "Watch",
     "Wire",
     "WiringError",
+    "add_reconcile_fields",
     "apply_json_patch",
     "apply_merge_patch",
     "controller_of",
@@ -119,20 +144,33 @@ __all__ = [
     "remove_condition",
     "remove_owner_reference",
     "retry_on_conflict",
+    "run",
     "set_condition",
     "set_controller_reference",
     "set_owner_reference",
 ]
 
 _MODULES = {
+    "cache.cache": ("Cache",),
+    "cache.cluster": ("Cluster",),
     "client.client": ("Client",),
     "client.config": ("Config",),
     "client.conflicts": ("retry_on_conflict",),
     "client.discovery": ("APIResource", "Discovery"),
     "client.reader": ("Reader",),
+    "controller.builder": ("Builder",),
+    "controller.channel": ("Channel",),
+    "controller.controller": ("Controller",),
+    "controller.event": ("Event",),
+    "controller.finalizer": ("Finalizer",),
+    "controller.result": ("Result",),
+    "controller.watch": ("Watch",),
     "crds.definition": ("crd_for",),
     "crds.markers": ("CelRule", "ListType", "PrinterColumn", "ScaleSubresource", "crd"),
     "events.recorder": ("Recorder",),
+    "manager.leases.options": ("LeaderElection",),
+    "manager.manager": ("Manager",),
+    "manager.running": ("run",),
     "objects.conditions": ("find_condition", "remove_condition", "set_condition"),
     "objects.durations": ("Duration", "format_duration", "parse_duration"),
     "objects.envelope": ("Metadata",),
@@ -152,6 +190,7 @@ _MODULES = {
     "objects.selectors": ("FieldSelector", "Selector"),
     "objects.times": ("MicroTime", "Time"),
     "telemetry.clock": ("Clock",),
+    "telemetry.logs": ("add_reconcile_fields",),
     "telemetry.metrics": ("Metrics",),
 }
 

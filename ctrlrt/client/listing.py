@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import anyio.lowlevel
 import msgspec
@@ -39,7 +39,7 @@ class _Page(msgspec.Struct):
 
 
 class WatchEvent(msgspec.Struct, gc=False):
-    type: str
+    type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR"]
     object: Parts
 
 
@@ -64,8 +64,11 @@ class Collection:
     metadata_only: bool = False
 
     def only(self, namespace: str, name: str) -> "Collection":
-        by_name = str(FieldSelector({"metadata.name": name}))
-        return replace(self, namespace=namespace, fields=",".join(filter(None, (self.fields, by_name))))
+        """The part with this namespace and name. An empty one narrows nothing."""
+        by_name = str(FieldSelector({"metadata.name": name})) if name else ""
+        return replace(
+            self, namespace=namespace or self.namespace, fields=",".join(filter(None, (self.fields, by_name)))
+        )
 
     def path(self, **query: str) -> str:
         selectors = {"labelSelector": self.labels, "fieldSelector": self.fields}

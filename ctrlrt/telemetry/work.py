@@ -1,7 +1,7 @@
 """The reconcile that the current task is running, for logs and for the client."""
 
 import uuid
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -17,10 +17,10 @@ class Change(NamedTuple):
 class Work:
     """One run of a reconciler on one key."""
 
-    __slots__ = ("_id", "changes", "controller", "key", "labels")
+    __slots__ = ("_id", "causes", "changes", "controller", "key", "labels")
 
-    def __init__(self, controller: str, labels: dict[str, str], key: Hashable) -> None:
-        self.controller, self.labels, self.key = controller, labels, key
+    def __init__(self, controller: str, labels: dict[str, str], key: Hashable, causes: Sequence[object]) -> None:
+        self.controller, self.labels, self.key, self.causes = controller, labels, key, causes
         #: Guarded writes made so far, by which their echoes can be told from other writers' events.
         self.changes: list[Change] = []
         self._id = ""

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ctrlrt.testing.programs import program_path as program_path
     from ctrlrt.testing.proxy import FaultProxy as FaultProxy
     from ctrlrt.testing.traffic import ProxiedRequest as ProxiedRequest
+    from ctrlrt.testing.settling import settled as settled
     from ctrlrt.testing.waiting import eventually as eventually
 
 # Loaded on first use, since pytest imports this package in every project that has ctrlrt installed.
@@ -27,6 +28,7 @@ _MODULES = {
     "crash_after_each_write": "crashes",
     "eventually": "waiting",
     "program_path": "programs",
+    "settled": "settling",
 }
 
 __all__ = list(_MODULES)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import importlib.util
+from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING
 
 import pytest
 
 if TYPE_CHECKING:
+    from ctrlrt import Client, Config, Manager
     from ctrlrt.testing.controlplane import ControlPlane
+    from ctrlrt.testing.starting import Starter
 
 
 @pytest.fixture(scope="session")
@@ -25,3 +28,40 @@ def namespace(control_plane: ControlPlane) -> str:
     """The name of a new namespace. It stays until the run ends, since deleting one takes seconds."""
     created = control_plane.request("POST", "/api/v1/namespaces", {"metadata": {"generateName": "test-"}})
     return str(created["metadata"]["name"])
+
+
+@pytest.fixture
+def config(control_plane: ControlPlane) -> Config:
+    """An administrator's access to the control plane."""
+    from ctrlrt import Config
+
+    return Config.load(control_plane.kubeconfig)
+
+
+@pytest.fixture
+def manager(config: Config, namespace: str) -> Manager:
+    """A manager to wire and then run with `async with`. It is limited to `namespace`, and installs declared CRDs."""
+    from ctrlrt import Manager
+
+    return Manager(config, namespaces=[namespace], install_crds=True)
+
+
+if importlib.util.find_spec("pytest_asyncio"):
+    import pytest_asyncio
+
+    @pytest_asyncio.fixture
+    async def client(config: Config) -> AsyncIterator[Client]:
+        """An administrator's client, which reads from the server."""
+        from ctrlrt import Client
+
+        async with Client(config, field_manager="test") as client:
+            yield client
+
+    @pytest_asyncio.fixture
+    async def start(config: Config, namespace: str) -> AsyncIterator[Starter]:
+        """`await start(setup)` gives a manager like the `manager` fixture's, wired and running until the test ends."""
+        from ctrlrt.testing.starting import Starter
+
+        starter = Starter(config, namespace)
+        yield starter
+        await starter.aclose()

@@ -1,0 +1,1 @@
+"""Informers, and the client that reads from them."""

@@ -1,0 +1,110 @@
+"""What users may tell the cache."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, overload
+
+from ctrlrt.cache.informers import Informers
+from ctrlrt.cache.scope import DEFAULT_RESYNC, Scope, Transform, namespace_set
+from ctrlrt.errors import WiringError
+from ctrlrt.objects.form import Form, Kind, form_of
+from ctrlrt.objects.gvk import GroupVersionKind
+from ctrlrt.objects.resource import PartialObjectMetadata, R, Unstructured
+from ctrlrt.objects.selectors import Fields, FieldSelector, Labels, Selector
+
+
+class Cache:
+    """Settings and indexes belong to the very model or `GroupVersionKind` that they were given for.
+
+    So a model of your own, even a bare subclass, gives you a view of a kind that no other plug-in can narrow.
+    """
+
+    def __init__(self, informers: Informers, plugin: Callable[[], str]) -> None:
+        self._informers, self._plugin = informers, plugin
+        self._configured_by: defaultdict[Form, set[str]] = defaultdict(set)
+        self._used_by: defaultdict[Form, set[str]] = defaultdict(set)
+
+    def configure(
+        self,
+        kind: Kind,
+        *,
+        namespaces: Iterable[str] | None = None,
+        all_namespaces: bool = False,
+        labels: Labels = "",
+        fields: Fields = "",
+        transform: Transform | None = None,
+        managed_fields: bool = False,
+        resync: float = DEFAULT_RESYNC,
+        optional: bool = False,
+        metadata_only: bool = False,
+    ) -> None:
+        """Say which objects of a kind to hold, and how much of each. Any other object then counts as missing.
+
+        `transform` edits or replaces an object's JSON before it is stored. Every `resync` seconds (0: never) all
+        objects are announced again, from memory. An `optional` kind counts as empty while it is not served.
+        """
+        form, informers = form_of(kind, metadata_only), self._informers
+        chosen = frozenset[str]() if all_namespaces else informers.default.namespaces
+        if namespaces is not None:
+            chosen = namespace_set(namespaces)
+            if all_namespaces or not chosen:
+                raise WiringError("give either namespaces, with at least one name, or all_namespaces=True")
+        if not resync >= 0:
+            raise WiringError(f"resync is a number of seconds, or 0 for never, not {resync}")
+        scope = Scope(chosen, Selector(labels), FieldSelector(fields), transform, managed_fields, resync)
+        if scope != informers.scope_of(form):
+            if form in informers.scopes:
+                raise WiringError(f"the cache has been given two different settings for {form.gvk}; {_OWN_MODEL}")
+            if informers.existing(form):
+                raise WiringError(f"{form.gvk} is cached already: configure it in setup, before its first use")
+        informers.scopes[form] = scope
+        self._configured_by[form].add(self._plugin())
+        if optional:
+            informers.optional.add(form)
+
+    @overload
+    def add_index(self, kind: type[R], name: str, function: Callable[[R], Iterable[str]]) -> None: ...
+    @overload
+    def add_index(
+        self, kind: GroupVersionKind, name: str, function: Callable[[Unstructured], Iterable[str]]
+    ) -> None: ...
+    @overload
+    def add_index(
+        self,
+        kind: Kind,
+        name: str,
+        function: Callable[[PartialObjectMetadata], Iterable[str]],
+        *,
+        metadata_only: Literal[True],
+    ) -> None: ...
+    def add_index(
+        self, kind: Kind, name: str, function: Callable[[Any], Iterable[str]], *, metadata_only: bool = False
+    ) -> None:
+        """Let `client.list(kind, index=(name, value))` find the objects for which `function` gives that value."""
+        form = form_of(kind, metadata_only)
+        if self._informers.indexes[form].setdefault(name, function) != function:
+            raise WiringError(f"{form.gvk} already has an index named {name!r}: choose another name")
+        self._note_use(form)
+
+    def remove(self, kind: Kind, *, metadata_only: bool = False) -> None:
+        """Stop caching a kind and free its memory, until it is next read."""
+        form = form_of(kind, metadata_only)
+        if informer := self._informers.existing(form):
+            if informer.subscribers:
+                raise WiringError(f"a controller is watching {form.gvk}: stop that watch first")
+            self._informers.remove(informer)
+
+    def _note_use(self, form: Form) -> None:
+        self._used_by[form].add(self._plugin())
+
+    def _check_plugins(self) -> None:
+        """One plug-in's selector must never shorten another's lists."""
+        for form, scope in self._informers.scopes.items():
+            narrowing, others = self._configured_by[form], self._used_by[form] - self._configured_by[form]
+            if others and scope.hides_part_of(self._informers.default):
+                raise WiringError(
+                    f"{min(narrowing)} narrows the cache of {form.gvk}, which {min(others)} uses whole; {_OWN_MODEL}"
+                )
+
+
+_OWN_MODEL = "to have a view of your own, use a model of your own, such as a subclass"

@@ -1,0 +1,143 @@
+"""The client that reads from the cache, and keeps it up to date with its own writes."""
+
+import builtins
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+import anyio.lowlevel
+import msgspec
+import structlog
+
+from ctrlrt.cache.entry import Entry, labels_of
+from ctrlrt.cache.index import Indexer
+from ctrlrt.cache.informer import Informer, Stopped
+from ctrlrt.cache.informers import IndexFunction, Informers
+from ctrlrt.client.client import Client
+from ctrlrt.client.discovery import Discovery
+from ctrlrt.client.listing import BATCH
+from ctrlrt.client.reader import Query, decode_all
+from ctrlrt.client.rest import Rest
+from ctrlrt.client.sending import Target
+from ctrlrt.errors import DecodeError, NoKindMatch, WiringError
+from ctrlrt.objects.form import Form
+
+log = structlog.get_logger()
+
+
+class CachedClient(Client):
+    def __init__(self, rest: Rest, discovery: Discovery, informers: Informers) -> None:
+        self._attach(rest, discovery)
+        self._informers = informers
+        informers.dropped = self._forget_ensured
+
+    async def __aexit__(self, *_: object) -> None:
+        """The connections are the manager's to close."""
+
+    async def _find(self, form: Form, namespace: str, name: str) -> Any:
+        informer, entry = await self._entry(form, namespace, name)
+        return None if entry is None else informer.decode(form.model, entry)
+
+    async def _entry(self, form: Form, namespace: str, name: str) -> tuple[Informer, Entry | None]:
+        while True:
+            informer = self._informers.get(form)
+            try:
+                return informer, await informer.get(namespace, name)
+            except Stopped:
+                continue
+            except NoKindMatch:
+                if not self._counts_as_empty(form, informer):
+                    raise
+                return informer, None
+
+    async def _list(self, form: Form, query: Query) -> builtins.list[Any]:
+        while True:
+            informer = self._informers.get(form)
+            try:
+                entries, unplaced = await informer.select(query.namespace, self._index(form, informer, query))
+                break
+            except Stopped:
+                continue
+            except NoKindMatch:
+                if not self._counts_as_empty(form, informer):
+                    raise
+                return []
+        for entry, error in unplaced:
+            if _matches(query, entry):
+                if query.on_invalid is None:
+                    raise error
+                query.on_invalid(error)
+        if not (query.labels.empty and query.fields.empty):
+            entries = await _matching(query, entries)
+        entries.sort(key=attrgetter("namespace", "name"))
+        return await decode_all(entries, partial(informer.decode, form.model), query.on_invalid)
+
+    async def _current(self, form: Form, target: Target) -> bytes | None:
+        """A cache that holds less than everything cannot say that an object is missing, or what is in it."""
+        scope = self._informers.scope_of(form)
+        covered = not (scope.namespaces and target.namespace) or target.namespace in scope.namespaces
+        if covered and scope.transform is None:
+            _, entry = await self._entry(form, target.namespace, target.name)
+            if entry is not None or not scope.selective:
+                return entry.raw if entry else None
+        return await super()._current(form, target)
+
+    def _wrote(self, target: Target, raw: bytes) -> None:
+        self._informers.wrote(target, raw)
+
+    def _deleted(self, target: Target, uid: str) -> None:
+        self._informers.deleted(target, uid)
+
+    def _doubt(self, target: Target) -> None:
+        self._informers.doubt(target)
+
+    def _counts_as_empty(self, form: Form, informer: Informer) -> bool:
+        if form in self._informers.optional:
+            return True
+        # Kinds can be named by users' data, so a read of a missing one leaves nothing behind that waits for it.
+        if not informer.subscribers:
+            self._informers.remove(informer)
+        return False
+
+    def _index(self, form: Form, informer: Informer, query: Query) -> tuple[object, Indexer, str] | None:
+        if query.lookup is None:
+            return None
+        name, value = query.lookup
+        functions = self._informers.indexes.get(form, {})
+        if name not in functions:
+            raise WiringError(
+                f"{form.gvk} has no index {name!r}: add it with cache.add_index, for the same model and metadata_only"
+            )
+        return (form, name), partial(_index_values, informer, form, name, functions[name]), value
+
+    def _forget_ensured(self, uid: str) -> None:
+        for ensured in self._ensured.values():
+            ensured.pop(uid, None)
+
+
+def _index_values(informer: Informer, form: Form, name: str, function: IndexFunction, entry: Entry) -> tuple[str, ...]:
+    obj = informer.decode(form.model, entry)
+    try:
+        values = function(obj)
+        return (values,) if isinstance(values, str) else tuple(set(values or ()))
+    except Exception as error:
+        log.exception("An index function failed", index=name, object=f"{entry.namespace}/{entry.name}")
+        problem = f"the index {name} raised {type(error).__name__}"
+    failure = DecodeError(form.gvk.kind, entry.namespace, entry.name, [problem])
+    informer.report(entry, failure)
+    raise failure
+
+
+def _matches(query: Query, entry: Entry) -> bool:
+    return (query.labels.empty or query.labels.matches(labels_of(entry.raw))) and (
+        query.fields.empty or query.fields.matches(msgspec.json.decode(entry.raw))
+    )
+
+
+async def _matching(query: Query, entries: list[Entry]) -> list[Entry]:
+    matching: list[Entry] = []
+    for start in range(0, len(entries), 4 * BATCH):
+        if start:
+            await anyio.lowlevel.checkpoint()
+        matching += (entry for entry in entries[start : start + 4 * BATCH] if _matches(query, entry))
+    return matching

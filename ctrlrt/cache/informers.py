@@ -1,0 +1,168 @@
+"""One cluster's informers: which exist, who shares them, and telling them of writes."""
+
+import contextvars
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+import msgspec
+import structlog
+
+from ctrlrt.cache.entry import Entry, identity_of
+from ctrlrt.cache.informer import Informer, Subscriber
+from ctrlrt.cache.partition import Partition
+from ctrlrt.cache.scope import Scope
+from ctrlrt.client.discovery import Discovery
+from ctrlrt.client.rest import Rest
+from ctrlrt.client.sending import Target
+from ctrlrt.errors import DecodeError, Error, WiringError
+from ctrlrt.events.sink import EventSink
+from ctrlrt.objects.envelope import Parts, metadata_of, parts_of
+from ctrlrt.objects.form import Form
+from ctrlrt.objects.gvk import GroupVersionKind
+
+IndexFunction = Callable[[Any], Iterable[str]]
+
+log = structlog.get_logger()
+
+
+class Informers:
+    def __init__(self, rest: Rest, discovery: Discovery, events: EventSink, default: Scope) -> None:
+        self.default = default
+        self.scopes: dict[Form, Scope] = {}
+        self.optional: set[Form] = set()
+        self.indexes: defaultdict[Form, dict[str, IndexFunction]] = defaultdict(dict)
+        #: Forms that will be watched from the start, which metadata-only watches can then share.
+        self.wired: set[Form] = set()
+        #: Told the UID of each object that leaves the cache.
+        self.dropped: Callable[[str], None] = lambda uid: None
+        self._rest, self._discovery, self._events = rest, discovery, events
+        self._by_form: dict[Form, Informer] = {}
+        self._by_kind: dict[tuple[str, str], list[Informer]] = {}
+        self._start: Callable[[Callable[[], Coroutine[Any, Any, None]]], object] | None = None
+
+    def __iter__(self) -> Iterator[Informer]:
+        return iter([informer for informers in self._by_kind.values() for informer in informers])
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        # An informer that a reconcile starts must not inherit that reconcile's log fields or guard.
+        context = contextvars.copy_context()
+        async with anyio.create_task_group() as tasks:
+            self._start = lambda run: context.run(tasks.start_soon, run)
+            try:
+                for form in sorted(self.wired | self.indexes.keys(), key=lambda form: form.metadata_only):
+                    self.get(form)
+                yield
+            finally:
+                self._start = None
+                for informer in self:
+                    self.remove(informer)
+
+    def scope_of(self, form: Form) -> Scope:
+        return self.scopes.get(form, self.default)
+
+    def existing(self, form: Form) -> Informer | None:
+        return self._by_form.get(form)
+
+    def get(self, form: Form) -> Informer:
+        """The informer for a form, started if need be."""
+        if (informer := self._by_form.get(form)) is None:
+            informer = self._by_form[form] = self._shared(form) or self._create(form)
+        return informer
+
+    def unsubscribe(self, informer: Informer, subscriber: Subscriber) -> None:
+        informer.subscribers.remove(subscriber)
+        if not informer.subscribers:
+            self.remove(informer)
+
+    def remove(self, informer: Informer) -> None:
+        informer.stop()
+        self._by_form = {form: other for form, other in self._by_form.items() if other is not informer}
+        kind = informer.gvk.group, informer.gvk.kind
+        if others := [other for other in self._by_kind.pop(kind, ()) if other is not informer]:
+            self._by_kind[kind] = others
+
+    def is_optional(self, informer: Informer) -> bool:
+        return all(form in self.optional for form, other in self._by_form.items() if other is informer)
+
+    def wrote(self, target: Target, raw: bytes) -> None:
+        if not (partitions := self._partitions(target)):
+            return
+        parts = parts_of(raw)
+        identity = identity_of(parts)
+        gone = b'"deletionTimestamp"' in raw and _is_gone(target.resource.gvk, parts, raw)
+        for partition in partitions:
+            if gone:
+                partition.deleted((identity.namespace, identity.name), identity.uid)
+            else:
+                partition.wrote(parts, identity, fits=partition.collection.resource.gvk == target.resource.gvk)
+
+    def deleted(self, target: Target, uid: str) -> None:
+        for partition in self._partitions(target):
+            partition.deleted((target.namespace, target.name), uid)
+
+    def doubt(self, target: Target) -> None:
+        for partition in self._partitions(target):
+            partition.doubt((target.namespace, target.name))
+
+    async def catch_up(self) -> None:
+        """From now on no read is older than this moment. Where the server cannot be asked now, readers will ask it."""
+
+        async def settle(partition: Partition) -> None:
+            with suppress(Error):
+                await partition.settle()
+
+        async with anyio.create_task_group() as tasks:
+            for informer in self:
+                for partition in informer.partitions:
+                    partition.doubt()
+                    if informer.synced:
+                        tasks.start_soon(settle, partition)
+
+    def _partitions(self, target: Target) -> list[Partition]:
+        gvk, partitions = target.resource.gvk, []
+        for informer in self._by_kind.get((gvk.group, gvk.kind), ()):
+            if partition := informer.partition(target.namespace):
+                partitions.append(partition)
+            elif not informer.served and informer.gvk == gvk:
+                informer.look_again()
+        return partitions
+
+    def _shared(self, form: Form) -> Informer | None:
+        scope = self.scope_of(form)
+        for informer in self._by_kind.get((form.gvk.group, form.gvk.kind), ()):
+            holds_enough = form.metadata_only or not informer.metadata_only
+            if informer.gvk == form.gvk and informer.scope == scope and holds_enough:
+                return informer
+        return None
+
+    def _create(self, form: Form) -> Informer:
+        if self._start is None:
+            raise WiringError(
+                f"the cache is not running, so it cannot read {form.gvk.kind}: "
+                "read inside `async with manager`, in a reconciler, or in manager.on_start"
+            )
+        scope = self.scope_of(form)
+        informer = Informer(
+            form.gvk, form.metadata_only, scope, self._rest, self._discovery, self._report, self.dropped
+        )
+        self._by_kind.setdefault((form.gvk.group, form.gvk.kind), []).append(informer)
+        self._start(informer.run)
+        return informer
+
+    def _report(self, gvk: GroupVersionKind, entry: Entry, error: DecodeError) -> None:
+        log.warning("An object does not fit its model", error=str(error))
+        reference = {"namespace": entry.namespace, "name": entry.name, "uid": entry.uid}
+        self._events.warn({"apiVersion": gvk.api_version, "kind": gvk.kind, **reference}, "DecodeFailed", str(error))
+
+
+def _is_gone(gvk: GroupVersionKind, parts: Parts, raw: bytes) -> bool:
+    """The reply to removing a last finalizer looks like any other, and even has the old resourceVersion."""
+    metadata = metadata_of(raw)
+    if metadata.deletion_timestamp is None or metadata.finalizers or metadata.deletion_grace_period_seconds:
+        return False
+    is_namespace = gvk.kind == "Namespace" and not gvk.group
+    return not (is_namespace and msgspec.json.decode(parts.get("spec", b"{}")).get("finalizers"))

@@ -1,0 +1,197 @@
+"""An informer's share in one namespace, or in all: its store, and the three sources that it is kept right from.
+
+Those are the watch, the replies to our own writes, and, where no reply fits, a consistent read from the server.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import anyio
+import anyio.lowlevel
+import msgspec
+
+from ctrlrt.cache.entry import Entry, Identity, Key, Packer, as_number, identity_of, labels_of, same_version
+from ctrlrt.cache.scope import Scope
+from ctrlrt.cache.store import Mask, Store
+from ctrlrt.client.listing import BATCH, Collection
+from ctrlrt.objects.envelope import Parts
+
+#: Hears the old entry (None for a new object), the new one (None for a deletion), and whether a list revealed it.
+Listener = Callable[[Entry | None, Entry | None, bool], None]
+
+# Past this, doubts that nobody has read are merged into one about everything.
+_MAX_DOUBTS = 1024
+_EVERYTHING: Key = ("", "")
+
+
+@dataclass(slots=True, eq=False)
+class Doubt:
+    """Ends when the watch reaches `version`, or with a read from the server."""
+
+    version: float
+
+
+Known = tuple[dict[Key, Mask], dict[Key, Doubt]]
+
+
+class Partition:
+    def __init__(self, collection: Collection, scope: Scope, listener: Listener) -> None:
+        self.collection, self.store = collection, Store()
+        #: Under a key without a name, a whole namespace is in doubt.
+        self.doubts: dict[Key, Doubt] = {}
+        self._scope, self._listener = scope, listener
+        self._pack = Packer(collection.resource.gvk, collection.metadata_only, scope)
+        self._reading_all = anyio.Lock()
+
+    def entry_for(self, parts: Parts, identity: Identity | None = None) -> Entry:
+        """An entry that is held already is used again: a relist or an echo then costs no memory and little time."""
+        identity = identity or identity_of(parts)
+        held = self.store.get(identity.namespace, identity.name)
+        if held is not None and held.version == identity.resource_version != "" and held.uid == identity.uid:
+            return held
+        return self._pack(parts, identity)
+
+    def apply(self, kind: str, parts: Parts, identity: Identity) -> None:
+        """Take in one event of the watch."""
+        if kind == "BOOKMARK":
+            self.store.advance(identity.resource_version)
+            return
+        entry = self.entry_for(parts, identity)
+        old = self.store.follow((entry.namespace, entry.name), None if kind == "DELETED" else entry)
+        self.store.advance(identity.resource_version)
+        if kind == "DELETED":
+            self._listener(entry, None, False)
+        else:
+            self._announce(old, entry, False)
+
+    def known_so_far(self) -> Known:
+        """Taken before a list is asked for. Being consistent, that list overrules all of it."""
+        return self.store.masks.copy(), self.doubts.copy()
+
+    async def replace(self, entries: list[Entry], version: str, overruled: Known) -> None:
+        """Take in a whole list. It gives way to other tasks, which must not read the store meanwhile."""
+        store = self.store
+        store.lift_floors()
+        for number, entry in enumerate(await _missing(store.all_watched(), entries), 1):
+            store.follow((entry.namespace, entry.name), None)
+            self._listener(entry, None, True)
+            if number % BATCH == 0:
+                await anyio.lowlevel.checkpoint()
+        for number, entry in enumerate(entries, 1):
+            old = store.follow((entry.namespace, entry.name), entry)
+            if not same_version(old, entry):
+                self._announce(old, entry, True)
+            if number % BATCH == 0:
+                await anyio.lowlevel.checkpoint()
+        masks, doubts = overruled
+        for key, mask in masks.items():
+            if store.masks.get(key) is mask:
+                store.lift(key)
+        for key, doubt in doubts.items():
+            self._end_doubt(key, doubt)
+        store.advance(version)
+
+    def wrote(self, parts: Parts, identity: Identity, *, fits: bool) -> None:
+        """Take in the reply to a write. It `fits` if it is in this informer's API version."""
+        key, version = (identity.namespace, identity.name), as_number(identity.resource_version)
+        if version is None:
+            self.doubt(key)
+        elif self.store.is_news(key, version) and not self.store.is_gone(key, identity.uid):
+            if fits and (selected := self._selects(parts)) is not None:
+                self.store.show(key, self._pack(parts, identity) if selected else None, version)
+            else:
+                self.doubt(key, version)
+
+    def deleted(self, key: Key, uid: str) -> None:
+        if not self.store.hide(key, uid):
+            self.doubt(key)
+
+    def doubt(self, key: Key = _EVERYTHING, version: float = math.inf) -> None:
+        if len(self.doubts) >= _MAX_DOUBTS:
+            position = self.store.position
+            self.doubts = {each: doubt for each, doubt in self.doubts.items() if doubt.version > position}
+            if len(self.doubts) >= _MAX_DOUBTS // 2:
+                self.doubts = {_EVERYTHING: Doubt(math.inf)}
+        self.doubts[key] = Doubt(max(version, self.doubts[key].version if key in self.doubts else 0))
+
+    async def settle(self, namespace: str = "", name: str = "") -> None:
+        """End the doubts that bear on one object or, without a name, on a namespace or on everything."""
+        if name:
+            keys = [key for key in (_EVERYTHING, (namespace, ""), (namespace, name)) if key in self.doubts]
+        else:
+            keys = sorted(key for key in self.doubts if not namespace or key[0] in ("", namespace))
+        for key in keys:
+            if key[1]:
+                await self._ask(key)
+            else:
+                async with self._reading_all:
+                    await self._ask(key)
+
+    async def _ask(self, key: Key) -> None:
+        if (doubt := self.doubts.get(key)) is None:
+            return
+        if doubt.version <= self.store.position:
+            self._end_doubt(key, doubt)
+            return
+        namespace, name = key
+        covered = {key: doubt} if name else {k: d for k, d in self.doubts.items() if namespace in ("", k[0])}
+        entries, listed_at = await self.collection.only(namespace, name).fetch(self.entry_for)
+        found: dict[Key, Entry | None] = {(entry.namespace, entry.name): entry for entry in entries}
+        held = [key] if name else [(entry.namespace, entry.name) for entry in self.store.entries(namespace)]
+        for each in held:
+            found.setdefault(each, None)
+        if self._show(found, as_number(listed_at), None if name else namespace):
+            for each, ended in covered.items():
+                self._end_doubt(each, ended)
+
+    def _show(self, found: dict[Key, Entry | None], version: int | None, whole_namespace: str | None) -> bool:
+        """False if the doubt must last: without comparable versions, it does until the watch says the same."""
+        store = self.store
+        if version is None:
+            behind = {key: entry for key, entry in found.items() if not same_version(store.watched(key), entry)}
+            for key in found.keys() & store.masks.keys():
+                store.lift(key)
+            for key, entry in behind.items():
+                store.show(key, entry, math.inf)
+            return not behind
+        for key, entry in found.items():
+            covered_by_floor = whole_namespace is not None and key not in store.masks
+            if not (covered_by_floor and same_version(store.get(*key), entry)) and store.is_news(key, version):
+                store.show(key, entry, version)
+        if whole_namespace is not None:
+            for key in [key for key in store.masks if key not in found and whole_namespace in ("", key[0])]:
+                if store.is_news(key, version):
+                    store.show(key, None, version)
+            store.hold(whole_namespace, version)
+        return True
+
+    def _end_doubt(self, key: Key, doubt: Doubt) -> None:
+        """A doubt that arose while the server was being asked is another one, and stays."""
+        if self.doubts.get(key) is doubt:
+            del self.doubts[key]
+
+    def _selects(self, parts: Parts) -> bool | None:
+        """None where only the server can tell: each kind has its own rules for fields."""
+        if not self._scope.selective:
+            return True
+        if not self._scope.labels.matches(labels_of(msgspec.json.encode({"metadata": parts["metadata"]}))):
+            return False
+        return True if self._scope.fields.empty else None
+
+    def _announce(self, old: Entry | None, new: Entry, listed: bool) -> None:
+        if old is not None and old.uid != new.uid:
+            self._listener(old, None, True)
+            old = None
+        self._listener(old, new, listed)
+
+
+async def _missing(held: list[Entry], listed: list[Entry]) -> list[Entry]:
+    if not held:
+        return []
+    names: dict[str, set[str]] = {}
+    for number, entry in enumerate(listed, 1):
+        names.setdefault(entry.namespace, set()).add(entry.name)
+        if number % (40 * BATCH) == 0:
+            await anyio.lowlevel.checkpoint()
+    return [entry for entry in held if entry.name not in names.get(entry.namespace, ())]

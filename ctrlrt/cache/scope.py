@@ -1,0 +1,44 @@
+"""Which objects of a kind an informer holds, and how much of each."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ctrlrt.errors import WiringError
+from ctrlrt.objects.selectors import FieldSelector, Selector
+
+Transform = Callable[[dict[str, Any]], dict[str, Any] | None]
+
+DEFAULT_RESYNC = 10 * 3600.0
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Readers of one kind share an informer if their scopes are equal. No namespaces means all of them."""
+
+    namespaces: frozenset[str] = frozenset()
+    labels: Selector = field(default_factory=lambda: Selector(""))
+    fields: FieldSelector = field(default_factory=lambda: FieldSelector(""))
+    transform: Transform | None = None
+    managed_fields: bool = False
+    resync: float = DEFAULT_RESYNC
+
+    @property
+    def selective(self) -> bool:
+        return not (self.labels.empty and self.fields.empty)
+
+    def hides_part_of(self, other: "Scope") -> bool:
+        fewer_namespaces = bool(self.namespaces) and not (other.namespaces and self.namespaces >= other.namespaces)
+        return fewer_namespaces or self.selective or self.transform is not None
+
+
+def namespace_set(names: Iterable[str]) -> frozenset[str]:
+    """An empty name would mean every namespace, so a variable that was not set must not get that far."""
+    if isinstance(names, str):
+        raise WiringError(f"namespaces is a list of names: write [{names!r}]")
+    chosen = frozenset(names)
+    for name in chosen:
+        if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
+            raise WiringError(f"{name[:80]!r} is not a namespace's name: use lower-case letters, digits and dashes")
+    return chosen

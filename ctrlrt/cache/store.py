@@ -1,0 +1,148 @@
+"""The objects of one watch, with what is known ahead of it laid over them.
+
+Readers see the newest that is known. The watch's own entry for a masked key waits in the mask, so that events stay
+in the watch's order, and returns once the watch has caught up.
+"""
+
+import heapq
+import math
+from collections import OrderedDict
+from dataclasses import dataclass
+
+from ctrlrt.cache.entry import Entry, Key, as_number, same_version
+from ctrlrt.cache.index import Index
+
+# A deletion's event often arrives before the reply to the request that caused it.
+_REMEMBERED_DELETIONS = 256
+_NONE: dict[str, Entry] = {}
+
+
+@dataclass(slots=True, eq=False)
+class Mask:
+    """Holds until the watch has reached `version`, and has dropped the UID `gone` if there is one."""
+
+    watched: Entry | None
+    version: float
+    gone: str = ""
+
+
+class Store:
+    def __init__(self) -> None:
+        self.size = 0
+        self.indexes: dict[object, Index] = {}
+        self.masks: dict[Key, Mask] = {}
+        self._namespaces: dict[str, dict[str, Entry]] = {}
+        self._version = ""
+        self._due: list[tuple[float, Key]] = []
+        # For a namespace, or under "" for all, the version of a list that readers have been shown whole.
+        self._floors: dict[str, int] = {}
+        self._dropped: OrderedDict[str, None] = OrderedDict()
+
+    @property
+    def position(self) -> int:
+        """How far the watch has come."""
+        return as_number(self._version) or 0
+
+    def get(self, namespace: str, name: str) -> Entry | None:
+        return self._namespaces.get(namespace, _NONE).get(name)
+
+    def entries(self, namespace: str = "") -> list[Entry]:
+        if namespace:
+            return list(self._namespaces.get(namespace, _NONE).values())
+        return [entry for names in self._namespaces.values() for entry in names.values()]
+
+    def watched(self, key: Key) -> Entry | None:
+        return self.masks[key].watched if key in self.masks else self.get(*key)
+
+    def all_watched(self) -> list[Entry]:
+        if not self.masks:
+            return self.entries()
+        plain = [entry for entry in self.entries() if (entry.namespace, entry.name) not in self.masks]
+        return plain + [mask.watched for mask in self.masks.values() if mask.watched is not None]
+
+    def follow(self, key: Key, entry: Entry | None) -> Entry | None:
+        """Take in the watch's word on a key, and give its previous word."""
+        if self._floors and key not in self.masks and (floor := self._floor(key[0])):
+            self.show(key, self.get(*key), floor)
+        if (mask := self.masks.get(key)) is None:
+            old = self._set(key, entry)
+        else:
+            old, mask.watched = mask.watched, entry
+            if mask.gone:
+                self._lift_if_passed(key, self.position)
+        if old is not None and (entry is None or entry.uid != old.uid):
+            self._dropped[old.uid] = None
+            if len(self._dropped) > _REMEMBERED_DELETIONS:
+                self._dropped.popitem(last=False)
+        return old
+
+    def advance(self, version: str) -> None:
+        """The watch has told all that happened up to `version`."""
+        self._version = version
+        if self._due or self._floors:
+            position = self.position
+            while self._due and self._due[0][0] <= position:
+                self._lift_if_passed(heapq.heappop(self._due)[1], position)
+            self._floors = {namespace: floor for namespace, floor in self._floors.items() if floor > position}
+
+    def is_news(self, key: Key, version: int) -> bool:
+        """Whether readers may be seeing something older than the key's state at `version`."""
+        mask = self.masks.get(key)
+        return version > max(self.position, self._floor(key[0]), mask.version if mask else 0)
+
+    def is_gone(self, key: Key, uid: str) -> bool:
+        return uid in self._dropped or (key in self.masks and self.masks[key].gone == uid != "")
+
+    def show(self, key: Key, entry: Entry | None, version: float, gone: str = "") -> None:
+        """Show readers `entry` until the watch reaches `version`."""
+        self.masks[key] = Mask(self.watched(key), version, gone)
+        self._set(key, entry)
+        if version < math.inf:
+            heapq.heappush(self._due, (version, key))
+
+    def hide(self, key: Key, uid: str) -> bool:
+        """Lay a tombstone over an object that is gone. False if readers see another, whose age is then unknown."""
+        shown = self.get(*key)
+        if shown is None or shown.uid != uid:
+            return self.is_gone(key, uid)
+        self.show(key, None, self.masks[key].version if key in self.masks else 0, gone=uid)
+        return True
+
+    def hold(self, namespace: str, version: int) -> None:
+        """Readers now see a whole namespace as of `version`, so older events must not show."""
+        if version > self.position:
+            self._floors[namespace] = max(version, self._floors.get(namespace, 0))
+
+    def lift(self, key: Key) -> None:
+        if (mask := self.masks.pop(key, None)) is not None:
+            self._set(key, mask.watched)
+
+    def lift_floors(self) -> None:
+        self._floors.clear()
+
+    def _floor(self, namespace: str) -> int:
+        return max(self._floors.get(namespace, 0), self._floors.get("", 0)) if self._floors else 0
+
+    def _lift_if_passed(self, key: Key, position: int) -> None:
+        mask = self.masks.get(key)
+        if mask and mask.version <= position and not (mask.watched and mask.watched.uid == mask.gone != ""):
+            self.lift(key)
+
+    def _set(self, key: Key, entry: Entry | None) -> Entry | None:
+        namespace, name = key
+        names = self._namespaces.get(namespace, _NONE)
+        old = names.get(name)
+        if entry is not None:
+            if names is _NONE:
+                names = self._namespaces[namespace] = {}
+            # The entry's own string, so that the name is held once.
+            names[entry.name] = entry
+        elif old is not None:
+            del names[name]
+            if not names:
+                del self._namespaces[namespace]
+        self.size += (entry is not None) - (old is not None)
+        if self.indexes and not same_version(old, entry):
+            for index in self.indexes.values():
+                index.note(key, entry)
+        return old

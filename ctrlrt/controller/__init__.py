@@ -1,0 +1,1 @@
+"""Controllers: from events, through a queue, to a reconciler."""

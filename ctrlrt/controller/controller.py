@@ -1,0 +1,135 @@
+"""A controller, once it is wired."""
+
+import contextvars
+from collections.abc import Callable, Coroutine, Hashable, Iterable
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import anyio
+
+from ctrlrt.cache.cluster import Cluster
+from ctrlrt.controller.channel import Channel
+from ctrlrt.controller.event import Event, Handler, Predicate, is_resync
+from ctrlrt.controller.feeds import ChannelFeed, Feed, Function, FunctionFeed, KindFeed
+from ctrlrt.controller.owners import for_object
+from ctrlrt.controller.pipeline import Pipeline
+from ctrlrt.controller.scheduler import Scheduler
+from ctrlrt.controller.watch import Watch
+from ctrlrt.controller.wiring import READ, Host, Permission, WatchSpec, checked_predicates
+from ctrlrt.controller.workers import Workers
+from ctrlrt.errors import WiringError
+from ctrlrt.objects.form import Form, Kind, form_of
+from ctrlrt.objects.request import Request
+from ctrlrt.workqueue import LOW_PRIORITY
+
+K = TypeVar("K", bound=Hashable)
+Source = Kind | Channel[Any] | Function[Any]
+
+
+class Controller(Generic[K]):
+    """Returned by `complete` and `complete_with_object`."""
+
+    def __init__(self, name: str, key: type[K], host: Host, scheduler: Scheduler[K], workers: Workers[K]) -> None:
+        self.name = name
+        self._key, self._host, self._scheduler, self._workers = key, host, scheduler, workers
+        self._watches: list[Watch] = []
+        self._start: Callable[[Callable[[], Coroutine[Any, Any, None]]], object] | None = None
+
+    def enqueue(self, key: K, *, after: float = 0) -> None:
+        """Have the key reconciled, now or in `after` seconds. Call it on the event loop."""
+        self._check(key)
+        self._scheduler.wake(key, "enqueue", 0, after)
+
+    async def watch(
+        self,
+        source: Source,
+        handler: Handler[Any, K] | None = None,
+        *,
+        predicates: Iterable[Predicate[Any]] = (),
+        cluster: Cluster | None = None,
+        metadata_only: bool = False,
+        optional: bool = False,
+        delay: float = 0,
+    ) -> Watch:
+        """As the builder's `watches`, but while running. It does not wait for the source to sync."""
+        return self._add(
+            specify(self._host, self._key, source, handler, predicates, cluster, metadata_only, optional, delay)
+        )
+
+    def _add(self, spec: WatchSpec) -> Watch:
+        watch = Watch(self._feed(spec), self._watches.remove)
+        self._watches.append(watch)
+        if self._start is not None:
+            self._start(watch._run)
+        return watch
+
+    def _feed(self, spec: WatchSpec) -> Feed:
+        if isinstance(spec.source, Function):
+            return FunctionFeed(spec.source, partial(self.enqueue, after=spec.delay))
+        deliver = partial(self._deliver, spec.delay)
+        pipeline = Pipeline(self.name, spec.predicates, spec.handler, deliver, self._host.clock)
+        if isinstance(spec.source, Channel):
+            return ChannelFeed(spec.source, pipeline)
+        informers = spec.cluster._informers
+        informers.wired.add(spec.source)
+        if spec.optional:
+            informers.optional.add(spec.source)
+        return KindFeed(informers, spec.source, pipeline)
+
+    def _deliver(self, delay: float, key: K, event: Event[Any]) -> None:
+        if type(key) is not self._key:
+            self._check(key)
+        self._scheduler.wake(key, event, LOW_PRIORITY if event.initial or is_resync(event) else 0, delay)
+
+    def _check(self, key: object) -> None:
+        if not isinstance(key, self._key):
+            raise TypeError(f"the keys of {self.name} are of type {self._key.__name__}, not {type(key).__name__}")
+
+    async def _run_watches(self) -> None:
+        # A watch that a reconcile adds must not inherit that reconcile's log fields or guard.
+        context = contextvars.copy_context()
+        async with anyio.create_task_group() as tasks:
+            self._start = lambda run: context.run(tasks.start_soon, run)
+            try:
+                for watch in self._watches:
+                    tasks.start_soon(watch._run)
+                await anyio.sleep_forever()
+            finally:
+                self._start = None
+
+    def _replay(self) -> None:
+        for watch in self._watches:
+            watch._feed.replay()
+        self._scheduler.unpark()
+
+
+def specify(
+    host: Host,
+    key: type[Any],
+    source: Source,
+    handler: Handler[Any, Any] | None,
+    predicates: Iterable[Predicate[Any]],
+    cluster: Cluster | None,
+    metadata_only: bool,
+    optional: bool,
+    delay: float,
+) -> WatchSpec:
+    """Check the arguments of `watches`, and note what they need."""
+    checked = checked_predicates(predicates)
+    if isinstance(source, Function):
+        if handler is not None or checked:
+            raise WiringError("a function source gives keys itself, so it takes no handler and no predicates")
+    elif handler is None and not issubclass(Request, key):
+        raise WiringError(f"with keys of type {key.__name__}, each watch needs a handler that makes them")
+    if handler is not None and not callable(handler):
+        raise WiringError(f"a handler is a function of an Event, not a {type(handler).__name__}")
+    if not delay >= 0:
+        raise WiringError(f"delay is a number of seconds, not {delay}")
+    cluster = cluster or host.cluster
+    if isinstance(source, Channel | Function):
+        return WatchSpec(source, handler or for_object, checked, cluster, optional, delay)
+    form: Form = form_of(source, metadata_only)
+    cluster.cache._note_use(form)
+    if (needed := Permission(source, READ, "", cluster)) not in host.permissions:
+        host.permissions.append(needed)
+    return WatchSpec(form, handler or for_object, checked, cluster, optional, delay)

@@ -1,0 +1,148 @@
+"""The three things that a controller can watch: a kind, a channel and a function."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import anyio
+
+from ctrlrt.cache.entry import Entry
+from ctrlrt.cache.informer import Informer
+from ctrlrt.cache.informers import Informers
+from ctrlrt.controller.channel import Channel
+from ctrlrt.controller.event import Event
+from ctrlrt.controller.pipeline import Pipeline
+from ctrlrt.objects.form import Form
+
+K = TypeVar("K")
+
+
+@dataclass(frozen=True)
+class Function(Generic[K]):
+    """A source of keys: `produce(enqueue)` runs in every replica, and afresh whenever one gains a Lease.
+
+    If it raises, the manager stops.
+    """
+
+    produce: Callable[[Callable[[K], None]], Awaitable[None]]
+
+
+class Feed(ABC):
+    """A source, attached to one controller."""
+
+    def __init__(self) -> None:
+        self.synced = asyncio.Event()
+
+    @property
+    def idle(self) -> bool:
+        return True
+
+    def obstacle(self) -> str:
+        """The error that keeps it from syncing, if any."""
+        return ""
+
+    @abstractmethod
+    async def run(self) -> None: ...
+
+    def replay(self) -> None:  # noqa: B027
+        """Announce again all that is there, as at the start."""
+
+    def detach(self) -> None:  # noqa: B027
+        """Called once it is stopped, whether or not it ever ran."""
+
+
+class KindFeed(Feed):
+    def __init__(self, informers: Informers, form: Form, pipeline: Pipeline) -> None:
+        super().__init__()
+        self._informers, self._form, self._pipeline = informers, form, pipeline
+        self._informer: Informer | None = None
+
+    @property
+    def idle(self) -> bool:
+        return self._pipeline.idle
+
+    def obstacle(self) -> str:
+        informer = self._informer
+        if informer is None or informer.failure is None or self._counts_as_empty(informer):
+            return ""
+        return f"{self._form.gvk}: {informer.failure}"
+
+    async def run(self) -> None:
+        informer = self._informer = self._informers.get(self._form)
+        self._decode = partial(informer.decode, self._form.model)
+        for partition in informer.partitions:
+            self._announce(partition.store.all_watched())
+        informer.subscribers.append(self._hear)
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._pipeline.run)
+                while not (informer.synced or self._counts_as_empty(informer)):
+                    await informer.changed()
+                await self._pipeline.drained()
+                self.synced.set()
+        finally:
+            self._informer = None
+            self._informers.unsubscribe(informer, self._hear)
+
+    def replay(self) -> None:
+        for partition in self._informer.partitions if self._informer else ():
+            self._announce(partition.store.entries())
+
+    def _counts_as_empty(self, informer: Informer) -> bool:
+        return not informer.served and self._form in self._informers.optional
+
+    def _announce(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            self._pipeline.offer(Event("create", self._form.gvk, self._decode, entry, None, True))
+
+    def _hear(self, old: Entry | None, new: Entry | None, listed: bool) -> None:
+        gvk = self._form.gvk
+        if new is None:
+            assert old is not None
+            event = Event("delete", gvk, self._decode, old, None, False, listed)
+        elif old is None:
+            initial = listed and self._informer is not None and not self._informer.synced
+            event = Event("create", gvk, self._decode, new, None, initial)
+        else:
+            event = Event("update", gvk, self._decode, new, old)
+        self._pipeline.offer(event)
+
+
+class ChannelFeed(Feed):
+    """It listens from the moment that it is wired, so nothing that is sent before the start is lost."""
+
+    def __init__(self, channel: Channel[Any], pipeline: Pipeline) -> None:
+        super().__init__()
+        self._channel, self._pipeline = channel, pipeline
+        channel._pipelines.append(pipeline)
+
+    @property
+    def idle(self) -> bool:
+        return self._pipeline.idle
+
+    async def run(self) -> None:
+        self.synced.set()
+        await self._pipeline.run()
+
+    def detach(self) -> None:
+        self._channel._pipelines.remove(self._pipeline)
+
+
+class FunctionFeed(Feed):
+    def __init__(self, source: Function[Any], enqueue: Callable[[Any], None]) -> None:
+        super().__init__()
+        self._source, self._enqueue = source, enqueue
+        self._attempt = anyio.CancelScope()
+
+    async def run(self) -> None:
+        self.synced.set()
+        while True:
+            with anyio.CancelScope() as self._attempt:
+                await self._source.produce(self._enqueue)
+                await anyio.sleep_forever()
+
+    def replay(self) -> None:
+        self._attempt.cancel()

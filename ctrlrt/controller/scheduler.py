@@ -1,0 +1,112 @@
+"""A controller's queue, with the rules on which keys enter it and when."""
+
+from collections import deque
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+from ctrlrt.controller.shards import Shards, shard_of
+from ctrlrt.controller.triggers import MAX_CAUSES, Cause, change_in
+from ctrlrt.telemetry.work import Change
+from ctrlrt.workqueue import WorkQueue
+
+K = TypeVar("K", bound=Hashable)
+
+# Of keys that no replay would bring back, how many wait for this replica to gain their shard.
+_MAX_PARKED = 10_000
+# Of a failing key's own writes, how many echoes are waited for.
+_MAX_ECHOES = 64
+
+_Wake = tuple[Cause, int, float]
+
+
+class Scheduler(Generic[K]):
+    def __init__(self, queue: WorkQueue[K], shards: Shards | None, shard_key: Callable[[K], str] | None) -> None:
+        self.queue, self.shards = queue, shards
+        #: Why each queued key is queued.
+        self.causes: dict[K, list[Cause]] = {}
+        self._shard_key = shard_key
+        # What wakes a running key is judged when the run ends: only then is it known which events were its echoes.
+        self._running: dict[K, list[_Wake]] = {}
+        self._echoes: dict[K, deque[Change]] = {}
+        self._parked: dict[K, None] = {}
+
+    def shard(self, key: K) -> int:
+        """Without a shard key, all work belongs to shard 0."""
+        if self.shards is None or self.shards.count == 1 or self._shard_key is None:
+            return 0
+        return shard_of(self._shard_key(key), self.shards.count)
+
+    def wake(self, key: K, cause: Cause, priority: int = 0, delay: float = 0) -> None:
+        if self.shards is not None and self.shard(key) not in self.shards.guards:
+            self._park(key, cause)
+        elif (wakes := self._running.get(key)) is not None:
+            self._defer(wakes, (cause, priority, delay))
+        elif not (self._echoes and self._is_echo(key, cause)):
+            self._enqueue(key, cause, priority, delay)
+
+    def start(self, key: K) -> list[Cause]:
+        self._running[key] = []
+        return self.causes.pop(key, [])
+
+    def succeeded(self, key: K, requeue_after: float | None, priority: int) -> None:
+        self.queue.forget(key)
+        if self._echoes:
+            self._echoes.pop(key, None)
+        if requeue_after is not None:
+            self._enqueue(key, "timer", priority, requeue_after)
+
+    def failed(self, key: K, changes: list[Change], priority: int, *, retry: bool) -> float | None:
+        """Gives the wait before the retry, which the echoes of `changes` will not cut short."""
+        if made := [change for change in changes if change.old_version != change.new_version]:
+            self._echoes.setdefault(key, deque(maxlen=_MAX_ECHOES)).extend(made)
+        if not retry:
+            return None
+        self.causes[key] = ["retry"]
+        return self.queue.add_rate_limited(key, priority=priority)
+
+    def abandon(self, key: K) -> None:
+        """The key belongs to another replica now."""
+        self.queue.forget(key)
+        self._echoes.pop(key, None)
+
+    def finish(self, key: K) -> None:
+        for wake in self._running.pop(key):
+            self.wake(key, *wake)
+        self.queue.done(key)
+
+    def unpark(self) -> None:
+        parked, self._parked = self._parked, {}
+        for key in parked:
+            self.wake(key, "enqueue")
+
+    def _enqueue(self, key: K, cause: Cause, priority: int, delay: float) -> None:
+        if (causes := self.causes.get(key)) is None:
+            self.causes[key] = [cause]
+        else:
+            # An add ends the wait, so the timer or the retry is no longer why the key runs.
+            if delay <= 0 and causes[0] in ("timer", "retry") and self.queue.due(key):
+                del causes[0]
+            causes[MAX_CAUSES - 1 :] = [cause]
+        if delay > 0:
+            self.queue.add_after(key, delay, priority=priority)
+        else:
+            self.queue.add(key, priority=priority)
+
+    def _defer(self, wakes: list[_Wake], wake: _Wake) -> None:
+        """Past the limit they are merged into one that passes for no echo, which is the safe side."""
+        if len(wakes) < _MAX_ECHOES:
+            wakes.append(wake)
+        else:
+            _, priority, delay = wakes[-1]
+            wakes[-1] = "enqueue", max(priority, wake[1]), min(delay, wake[2])
+
+    def _is_echo(self, key: K, cause: Cause) -> bool:
+        # A match stays, as several watches or a mapper's old and new keys may bring the same echo.
+        return change_in(cause) in self._echoes.get(key, ())
+
+    def _park(self, key: K, cause: Cause) -> None:
+        if cause == "enqueue" or (not isinstance(cause, str) and cause.type == "generic"):
+            self._parked.pop(key, None)
+            self._parked[key] = None
+            if len(self._parked) > _MAX_PARKED:
+                del self._parked[next(iter(self._parked))]

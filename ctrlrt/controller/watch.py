@@ -1,0 +1,40 @@
+"""A controller's hold on one source."""
+
+from collections.abc import Callable
+
+import anyio
+
+from ctrlrt.controller.feeds import Feed
+
+
+class Watch:
+    """Returned by `controller.watch`."""
+
+    def __init__(self, feed: Feed, stopped: Callable[["Watch"], None]) -> None:
+        self._feed, self._stopped = feed, stopped
+        self._scope = anyio.CancelScope()
+
+    @property
+    def synced(self) -> bool:
+        """Whether the handler has been given every object that was there when the watch began."""
+        return self._feed.synced.is_set() and not self._scope.cancel_called
+
+    async def wait_synced(self) -> None:
+        """Wait until it is `synced`, or has been stopped."""
+        await self._feed.synced.wait()
+
+    def stop(self) -> None:
+        """End the watch. A kind's informer ends with its last watch, and starts again if the kind is read."""
+        if not self._scope.cancel_called:
+            self._scope.cancel()
+            self._feed.synced.set()
+            self._feed.detach()
+            self._stopped(self)
+
+    async def _run(self) -> None:
+        if not self._scope.cancel_called:
+            try:
+                with self._scope:
+                    await self._feed.run()
+            finally:
+                self.stop()

@@ -1,0 +1,67 @@
+"""What a controller needs of its manager, and what a manager learns from being wired."""
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ctrlrt.cache.cluster import Cluster
+from ctrlrt.controller.event import Handler, Predicate
+from ctrlrt.controller.shards import Shards
+from ctrlrt.errors import WiringError
+from ctrlrt.objects.form import Kind
+from ctrlrt.telemetry.clock import Clock
+from ctrlrt.telemetry.metrics import Metrics
+
+READ = ("get", "list", "watch")
+
+
+class Permission(NamedTuple):
+    """`kind` may also be a resource's name, such as `deployments.apps`."""
+
+    kind: Kind | str
+    verbs: tuple[str, ...]
+    subresource: str
+    cluster: Cluster
+
+
+@dataclass
+class Host:
+    cluster: Cluster
+    clock: Clock
+    metrics: Metrics
+    shards: Shards | None
+    permissions: list[Permission] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class WatchSpec:
+    """One call of `watches`, checked. `source` is a `Form`, a `Channel` or a `Function`."""
+
+    source: Any
+    handler: Handler[Any, Any]
+    predicates: Sequence[Predicate[Any]]
+    cluster: Cluster
+    optional: bool
+    delay: float
+
+
+def checked_predicates(predicates: Iterable[Predicate[Any]]) -> tuple[Predicate[Any], ...]:
+    if callable(predicates):
+        raise WiringError("predicates is a list: write predicates=[...]")
+    checked = tuple(predicates)
+    for predicate in checked:
+        # A coroutine is always true, so an async predicate would pass everything.
+        if not callable(predicate) or inspect.iscoroutinefunction(predicate):
+            raise WiringError(f"a predicate is a plain function of an Event, not {predicate!r}; a handler may be async")
+    return checked
+
+
+def check_async(function: Callable[..., object], role: str) -> None:
+    """A lambda or a callable object may return an awaitable, so only a plain `def` is surely a slip."""
+    plain = inspect.isfunction(function) or inspect.ismethod(function)
+    if not callable(function):
+        raise WiringError(f"{role} must be an async function, not a {type(function).__name__}")
+    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inspect.unwrap(function))
+    if plain and function.__name__ != "<lambda>" and not is_async:
+        raise WiringError(f"{role} must be async: write `async def {function.__name__}`")

@@ -1,0 +1,186 @@
+"""The loop that takes keys and runs the reconciler on them."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Generic, TypeVar
+
+import anyio
+import structlog
+
+from ctrlrt.client.guard import write_guard
+from ctrlrt.controller.metrics import ControllerMetrics
+from ctrlrt.controller.result import Result
+from ctrlrt.controller.scheduler import Scheduler
+from ctrlrt.errors import AlreadyExists, Conflict, Error, LeaseLost, TerminalError
+from ctrlrt.telemetry.clock import Clock
+from ctrlrt.telemetry.metrics import Metrics
+from ctrlrt.telemetry.work import Work, current_work
+from ctrlrt.workqueue import ShutDown
+
+K = TypeVar("K", bound=Hashable)
+Reconciler = Callable[[K], Awaitable[Result | None]]
+
+# Python's nearest to Go's panics.
+_BUGS = (ArithmeticError, AssertionError, AttributeError, LookupError, NameError, RecursionError, TypeError)
+
+log = structlog.get_logger()
+
+
+class TimedOut(Error):
+    pass
+
+
+class Workers(Generic[K]):
+    def __init__(
+        self,
+        name: str,
+        labels: dict[str, str],
+        count: int,
+        timeout: float | None,
+        reconcile: Reconciler[K],
+        scheduler: Scheduler[K],
+        clock: Clock,
+        metrics: Metrics,
+    ) -> None:
+        self._name, self._labels, self._count, self._timeout = name, labels, count, timeout
+        self._reconcile, self._scheduler, self._clock = reconcile, scheduler, clock
+        #: The shard of each running key, and the scope that cancels its run.
+        self.running: dict[K, tuple[int, anyio.CancelScope]] = {}
+        #: The last error of each key that is waiting for a retry.
+        self.failing: dict[K, str] = {}
+        self._metrics = ControllerMetrics(metrics, name, count, self.running.__len__)
+        #: How many keys have been taken and let go.
+        self.finished = 0
+        self._one_ended = asyncio.Event()
+
+    async def run(self) -> None:
+        """Returns once the queue is shut down and every running reconcile has ended."""
+        async with anyio.create_task_group() as tasks:
+            for _ in range(self._count):
+                tasks.start_soon(self._work)
+
+    def cancel(self, shard: int) -> None:
+        for its_shard, scope in self.running.values():
+            if its_shard == shard:
+                scope.cancel()
+
+    async def drained(self, shard: int | None = None) -> None:
+        while any(shard in (None, its_shard) for its_shard, _ in self.running.values()):
+            await self._one_ended.wait()
+
+    async def _work(self) -> None:
+        """One scope serves until it is cancelled, since one for each reconcile would cost more than many reconciles."""
+        queue = self._scheduler.queue
+        while True:
+            with anyio.CancelScope() as scope:
+                while not scope.cancel_called:
+                    try:
+                        key, priority = await queue.get()
+                    except ShutDown:
+                        return
+                    await self._take(key, priority, scope)
+
+    async def _take(self, key: K, priority: int, scope: anyio.CancelScope) -> None:
+        scheduler = self._scheduler
+        work = Work(self._name, self._labels, key, scheduler.start(key))
+        try:
+            shard = 0
+            if scheduler.shards is not None and not self._admit(shard := scheduler.shard(key)):
+                self._abandon(key)
+                return
+            self.running[key] = shard, scope
+            current_work.set(work)
+            await self._run(key, priority, work)
+        finally:
+            current_work.set(None)
+            self.running.pop(key, None)
+            scheduler.finish(key)
+            self.finished += 1
+            self._one_ended.set()
+            self._one_ended.clear()
+
+    def _admit(self, shard: int) -> bool:
+        assert self._scheduler.shards is not None
+        if (guard := self._scheduler.shards.guards.get(shard)) is None:
+            return False
+        write_guard.set(guard)
+        try:
+            guard()
+        except LeaseLost:
+            return False
+        return True
+
+    def _abandon(self, key: K) -> None:
+        self._scheduler.abandon(key)
+        self.failing.pop(key, None)
+
+    async def _run(self, key: K, priority: int, work: Work) -> None:
+        started = self._clock.monotonic()
+        try:
+            result = await (self._reconcile(key) if self._timeout is None else self._within(self._timeout, key))
+            if result is not None and not isinstance(result, Result):
+                raise TypeError(f"a reconciler returns a Result or None, not a {type(result).__name__}")
+        except asyncio.CancelledError:
+            if _is_cancelled():
+                self._abandon(key)
+                raise
+            self._fail(key, priority, work, Error("the reconciler awaited something that had been cancelled"))
+        except Exception as error:
+            self._fail(key, priority, work, error)
+        else:
+            self._succeed(key, priority, result)
+        self._metrics.seconds.observe(self._clock.monotonic() - started)
+
+    async def _within(self, seconds: float, key: K) -> Result | None:
+        with self._clock.move_on_after(seconds):
+            return await self._reconcile(key)
+        self._metrics.timeouts.inc()
+        raise TimedOut(f"the reconcile was cancelled after its timeout of {seconds:g} s")
+
+    def _succeed(self, key: K, priority: int, result: Result | None) -> None:
+        if self.failing:
+            self.failing.pop(key, None)
+        if result is None or result.requeue_after is None:
+            self._scheduler.succeeded(key, None, priority)
+            self._metrics.results["success"].inc()
+        else:
+            self._scheduler.succeeded(
+                key, result.requeue_after, priority if result.priority is None else result.priority
+            )
+            self._metrics.results["requeue_after"].inc()
+
+    def _fail(self, key: K, priority: int, work: Work, error: Exception) -> None:
+        metrics, terminal = self._metrics, _is_terminal(error)
+        metrics.results["error"].inc()
+        metrics.errors.inc()
+        if terminal:
+            metrics.terminal_errors.inc()
+        elif isinstance(error, _BUGS):
+            metrics.panics.inc()
+        delay = self._scheduler.failed(key, work.changes, priority, retry=not terminal)
+        text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        trace = None if isinstance(error, Error) else error
+        if delay is None:
+            self.failing.pop(key, None)
+            log.error("Reconcile failed, and is not retried", error=text, exc_info=trace)
+        else:
+            self.failing[key] = text
+            # Losing a race is routine, unless it keeps happening.
+            routine = isinstance(error, Conflict | AlreadyExists) and self._scheduler.queue.failures(key) <= 3
+            report = log.info if routine else log.error
+            report("Reconcile failed", error=text, retry_in=round(delay, 3), exc_info=trace)
+
+
+def _is_cancelled() -> bool:
+    task = asyncio.current_task()
+    return anyio.current_effective_deadline() == -math.inf or (task is not None and task.cancelling() > 0)
+
+
+def _is_terminal(error: BaseException | None, depth: int = 0) -> bool:
+    """Also when it was raised `from` one. A group is, only if all its errors are: the others deserve their retry."""
+    if error is None or depth > 20:
+        return False
+    if isinstance(error, BaseExceptionGroup):
+        return all(_is_terminal(each, depth + 1) for each in error.exceptions)
+    return isinstance(error, TerminalError) or _is_terminal(error.__cause__, depth + 1)

@@ -1,0 +1,55 @@
+"""From events to keys. A handler is any function, plain or async, from an `Event` to a list of keys.
+
+One that raises is tried again, with backoff. Handlers run on every replica, so they may read but must not write.
+"""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from ctrlrt.controller.event import Event, Handler
+from ctrlrt.controller.owners import for_object, for_owner
+from ctrlrt.errors import DecodeError
+from ctrlrt.objects.envelope import Metadata
+
+__all__ = ["for_object", "for_owner", "map_metadata", "map_object"]
+
+T = TypeVar("T")
+K = TypeVar("K")
+
+
+def map_object(function: Callable[[T], Iterable[K] | Awaitable[Iterable[K]]]) -> Handler[T, K]:
+    """Enqueue what `function` makes of the object; on an update, of its old state too.
+
+    A state that does not fit the model is reported and left out.
+    """
+
+    async def map_object(event: Event[T]) -> Iterable[K]:
+        states = []
+        with suppress(DecodeError):
+            states.append(event.object)
+        with suppress(DecodeError):
+            if (old := event.old) is not None:
+                states.append(old)
+        return await _map(function, states)
+
+    return map_object
+
+
+def map_metadata(function: Callable[[Metadata], Iterable[K] | Awaitable[Iterable[K]]]) -> Handler[Any, K]:
+    """As `map_object`, without the cost of decoding."""
+
+    async def map_metadata(event: Event[Any]) -> Iterable[K]:
+        old = event.old_metadata
+        return await _map(function, [event.metadata] if old is None else [event.metadata, old])
+
+    return map_metadata
+
+
+async def _map(function: Callable[[T], Iterable[K] | Awaitable[Iterable[K]]], states: list[T]) -> list[K]:
+    keys: dict[K, None] = {}
+    for state in states:
+        found = function(state)
+        keys.update(dict.fromkeys(await found if inspect.isawaitable(found) else found))
+    return list(keys)

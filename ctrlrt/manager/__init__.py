@@ -1,0 +1,1 @@
+"""The manager, and the program that is built around it."""

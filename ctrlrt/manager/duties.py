@@ -1,0 +1,108 @@
+"""What a replica does when it gains, gives up or loses a shard."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import anyio
+
+from ctrlrt.cache.cluster import Cluster
+from ctrlrt.client.guard import write_guard
+from ctrlrt.controller.controller import Controller
+from ctrlrt.controller.shards import Shards
+from ctrlrt.errors import LeaseLost
+
+Runnable = Callable[[], Awaitable[object]]
+Guard = Callable[[], None]
+
+
+class Duties:
+    """Runnables that need a Lease, and controllers that are not sharded, go with shard 0."""
+
+    def __init__(
+        self,
+        shards: Shards | None,
+        clusters: Sequence[Cluster],
+        controllers: Sequence[Controller[Any]],
+        fail: Callable[[Exception], None],
+    ) -> None:
+        self._guards = shards.guards if shards else {}
+        self._clusters, self._controllers, self._fail = clusters, controllers, fail
+        self._gained: dict[int, Guard] = {}
+        self._runnables: list[Runnable] = []
+        # How many of the runnables have been started in this term, and those that have not ended.
+        self._started = 0
+        self._running: set[anyio.CancelScope] = set()
+        self._news, self._one_ended = asyncio.Event(), asyncio.Event()
+
+    def add_runnable(self, runnable: Runnable) -> None:
+        self._runnables.append(runnable)
+        self._news.set()
+
+    def gained(self, shard: int, guard: Guard) -> None:
+        self._gained[shard] = guard
+        self._news.set()
+
+    async def drain(self, shard: int) -> None:
+        self._close(shard)
+        for controller in self._controllers:
+            await controller._workers.drained(shard)
+        if shard == 0:
+            self._cancel_runnables()
+            while self._running:
+                await self._one_ended.wait()
+
+    def lost(self, shard: int) -> None:
+        self._close(shard)
+        for controller in self._controllers:
+            controller._workers.cancel(shard)
+        if shard == 0:
+            self._cancel_runnables()
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            while True:
+                await self._news.wait()
+                self._news.clear()
+                if self._gained:
+                    await self._open(self._gained.copy())
+                if (guard := self._guards.get(0)) is not None:
+                    for runnable in self._runnables[self._started :]:
+                        self._running.add(scope := anyio.CancelScope())
+                        tasks.start_soon(self._lead, runnable, guard, scope)
+                    self._started = len(self._runnables)
+
+    async def _open(self, gained: dict[int, Guard]) -> None:
+        """The last holder's writes must show before any work is based on the cache."""
+        async with anyio.create_task_group() as tasks:
+            for cluster in self._clusters:
+                tasks.start_soon(cluster._informers.catch_up)
+        if still_held := [shard for shard, guard in gained.items() if self._gained.get(shard) is guard]:
+            for shard in still_held:
+                self._guards[shard] = self._gained.pop(shard)
+            for controller in self._controllers:
+                controller._replay()
+
+    async def _lead(self, runnable: Runnable, guard: Guard, scope: anyio.CancelScope) -> None:
+        write_guard.set(guard)
+        try:
+            with scope:
+                if not scope.cancel_called:
+                    await runnable()
+        except* LeaseLost:
+            pass  # The coordinator is about to say so itself.
+        except* Exception as errors:
+            self._fail(errors)
+        finally:
+            self._running.discard(scope)
+            self._one_ended.set()
+            self._one_ended.clear()
+
+    def _close(self, shard: int) -> None:
+        self._gained.pop(shard, None)
+        self._guards.pop(shard, None)
+
+    def _cancel_runnables(self) -> None:
+        self._started = 0
+        for scope in self._running:
+            scope.cancel()

@@ -1,0 +1,243 @@
+"""The order in which a manager starts and stops.
+
+Start: servers, connections, CRDs, caches, start functions, runnables and workers, the election.
+Stop: running reconciles finish, then runnables end, the Lease is released, and the rest goes in reverse.
+"""
+
+import asyncio
+import contextvars
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
+from typing import Any
+
+import anyio
+import structlog
+from anyio.abc import TaskStatus
+
+from ctrlrt.controller.controller import Controller
+from ctrlrt.controller.watch import Watch
+from ctrlrt.controller.wiring import Host
+from ctrlrt.errors import Error, WiringError
+from ctrlrt.manager.duties import Duties, Runnable
+from ctrlrt.manager.leases import coordinator_for
+from ctrlrt.manager.leases.options import LeaderElection
+from ctrlrt.objects.resource import Resource
+from ctrlrt.telemetry.logs import configure_logging
+
+log = structlog.get_logger()
+
+
+class Lifecycle:
+    def __init__(
+        self, host: Host, election: LeaderElection | None, install_crds: bool, sync_timeout: float, grace: float
+    ) -> None:
+        self.clusters = [host.cluster]
+        self.controllers: list[Controller[Any]] = []
+        self.crds: list[type[Resource]] = []
+        self.hooks: list[Runnable] = []
+        #: Entered first and left last, on every replica.
+        self.servers: list[Callable[[], AbstractAsyncContextManager[object]]] = []
+        #: Set once every controller's sources have synced.
+        self.synced = asyncio.Event()
+        self._host, self._install_crds, self._sync_timeout = host, install_crds, sync_timeout
+        self._grace = math.inf if grace < 0 else grace
+        self._duties = Duties(host.shards, self.clusters, self.controllers, self._fail)
+        self.coordinator = (
+            coordinator_for(election, host.cluster._rest, host.clock, host.metrics, self._duties) if election else None
+        )
+        self._names: dict[str, bool] = {}
+        self._barriers: dict[str, list[Watch]] = {}
+        self._runnables: list[Runnable] = []
+        self.stopping = asyncio.Event()
+        self._failure: Exception | None = None
+        self._starting: anyio.CancelScope | None = None
+        self.has_run = False
+        self._start_watches: Callable[[Runnable], object] | None = None
+        self._start_work: Callable[[Runnable], object] | None = None
+
+    def reserve(self, name: str) -> None:
+        if name in self._names:
+            raise WiringError(f"two controllers are named {name!r}: give one another name, with name=")
+        self._names[name] = False
+
+    def add_controller(self, controller: Controller[Any]) -> None:
+        self._names[controller.name] = True
+        self._barriers[controller.name] = controller._watches.copy()
+        self.controllers.append(controller)
+        if self._start_watches is not None:
+            self._start_watches(controller._run_watches)
+        if self._start_work is not None:
+            self._start_work(partial(self._run_workers, controller))
+
+    def add_runnable(self, runnable: Runnable, needs_lease: bool) -> None:
+        if needs_lease and self.coordinator is not None:
+            self._duties.add_runnable(runnable)
+        elif self._start_work is not None:
+            self._start_work(runnable)
+        else:
+            self._runnables.append(runnable)
+
+    def check_not_started(self, call: str) -> None:
+        if self.has_run:
+            raise WiringError(f"{call} belongs in setup, before the manager starts")
+
+    def check(self) -> None:
+        """Find the mistakes that show only once all the wiring is done."""
+        for name, complete in self._names.items():
+            if not complete:
+                raise WiringError(f"the controller {name} has no reconciler: end its wiring with .complete(reconcile)")
+        for cluster in self.clusters:
+            cluster.cache._check_plugins()
+
+    def stop(self) -> None:
+        self.stopping.set()
+        if self._starting is not None:
+            self._starting.cancel()
+
+    @asynccontextmanager
+    async def in_background(self) -> AsyncIterator[None]:
+        try:
+            async with anyio.create_task_group() as tasks:
+                await tasks.start(self.run)
+                yield
+                self.stop()
+        except BaseExceptionGroup as group:
+            error = _sole(group)
+        else:
+            return
+        raise error
+
+    async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
+        if self.has_run:
+            raise WiringError("a manager runs only once: make another")
+        self.check()
+        self.has_run = True
+        if not structlog.is_configured():
+            configure_logging()
+        started = False
+        try:
+            with anyio.CancelScope() as self._starting:
+                async with AsyncExitStack() as stack:
+                    if not self.stopping.is_set():
+                        await self._prepare(stack)
+                        self._starting, started = None, True
+                        await self._work(task_status)
+        except BaseExceptionGroup as group:
+            error: BaseException | None = _sole(group)
+        else:
+            error = self._failure
+        if error is not None:
+            raise error
+        if not started:
+            task_status.started()
+
+    async def _prepare(self, stack: AsyncExitStack) -> None:
+        for server in self.servers:
+            await stack.enter_async_context(server())
+        for cluster in self.clusters:
+            await stack.enter_async_context(cluster._connected())
+        if self._install_crds and self.crds:
+            from ctrlrt.manager.installing import install_crds
+
+            await install_crds(self._host.cluster, self.crds, self._host.clock)
+        for cluster in self.clusters:
+            await stack.enter_async_context(cluster._informers.running())
+        self._start_watches = await stack.enter_async_context(self._tasks())
+        for controller in self.controllers:
+            self._start_watches(controller._run_watches)
+        for cluster in self.clusters:
+            for informer in cluster._informers:
+                await informer.attempted()
+        for hook in self.hooks:
+            await hook()
+
+    async def _work(self, task_status: TaskStatus[None]) -> None:
+        """The Lease is renewed until all work has ended, and released only if none had to be cut short."""
+        async with anyio.create_task_group() as election:
+            election.start_soon(self._campaign)
+            async with self._tasks() as self._start_work:
+                for runnable in self._runnables:
+                    self._start_work(runnable)
+                for controller in self.controllers:
+                    self._start_work(partial(self._run_workers, controller))
+                if self.coordinator is not None:
+                    self._start_work(self._duties.run)
+                task_status.started()
+                await self.stopping.wait()
+                drained = await self._drain()
+            election.cancel_scope.cancel()
+        if not drained:
+            self._fail(Error(f"reconciles were still running after the grace period of {self._grace:g} s"))
+        elif self.coordinator is not None:
+            await self.coordinator.release()
+
+    async def _campaign(self) -> None:
+        """A replica that cannot sync must not take a Lease from one that can."""
+        for barrier in list(self._barriers.values()):
+            for watch in barrier:
+                await watch.wait_synced()
+        self.synced.set()
+        log.info("manager started", controllers=[controller.name for controller in self.controllers])
+        if self.coordinator is not None and not self.stopping.is_set():
+            await self.coordinator.run()
+
+    async def _run_workers(self, controller: Controller[Any]) -> None:
+        barrier, clock = self._barriers[controller.name], self._host.clock
+        for watch in barrier:
+            if obstacle := watch._feed.obstacle():
+                log.warning("A controller is waiting for a kind", controller=controller.name, error=obstacle)
+        with clock.move_on_after(self._sync_timeout) as limit:
+            for watch in barrier:
+                await watch.wait_synced()
+        if limit.cancelled_caught:
+            obstacles = filter(None, (watch._feed.obstacle() for watch in barrier))
+            reasons = "; ".join(obstacles) or "its first lists or their handlers are slow; raise --cache-sync-timeout"
+            raise Error(f"the controller {controller.name} could not sync within {self._sync_timeout:g} s: {reasons}")
+        await controller._workers.run()
+
+    async def _drain(self) -> bool:
+        log.info("manager stopping")
+        if self.coordinator is not None:
+            self.coordinator.stop_campaigning()
+        for controller in self.controllers:
+            controller._scheduler.queue.shut_down()
+        if any(controller._workers.running for controller in self.controllers):
+            with self._host.clock.move_on_after(self._grace) as limit:
+                for controller in self.controllers:
+                    await controller._workers.drained()
+            return not limit.cancelled_caught
+        return True
+
+    @asynccontextmanager
+    async def _tasks(self) -> AsyncIterator[Callable[[Runnable], object]]:
+        """Tasks that are cancelled when the block ends. An error in one stops the manager in good order."""
+        context, open_ = contextvars.copy_context(), True
+
+        async def supervise(function: Callable[[], Awaitable[object]]) -> None:
+            try:
+                await function()
+            except Exception as error:
+                self._fail(error)
+
+        async with anyio.create_task_group() as tasks:
+            try:
+                yield lambda function: open_ and context.run(tasks.start_soon, supervise, function)
+            finally:
+                open_ = False
+                tasks.cancel_scope.cancel()
+
+    def _fail(self, error: Exception) -> None:
+        if self._failure is None:
+            sole = _sole(error)
+            self._failure = sole if isinstance(sole, Exception) else error
+        else:
+            log.error("Another error while stopping", error=str(_sole(error)))
+        self.stop()
+
+
+def _sole(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error

@@ -1,0 +1,268 @@
+"""What `setup` is given."""
+
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
+
+from ctrlrt.cache.cluster import Cluster
+from ctrlrt.client.config import Config, as_config
+from ctrlrt.controller.builder import Builder, Plan
+from ctrlrt.controller.event import Predicate
+from ctrlrt.controller.shards import Shards
+from ctrlrt.controller.wiring import Host, Permission, check_async
+from ctrlrt.errors import WiringError
+from ctrlrt.events.recorder import Recorder
+from ctrlrt.manager.leases.options import LeaderElection
+from ctrlrt.manager.lifecycle import Lifecycle
+from ctrlrt.objects.form import Kind, form_of
+from ctrlrt.objects.gvk import GroupVersionKind
+from ctrlrt.objects.request import Request
+from ctrlrt.objects.resource import PartialObjectMetadata, R, Resource, Unstructured, names_of
+from ctrlrt.telemetry.clock import Clock
+from ctrlrt.telemetry.metrics import Metrics
+from ctrlrt.workqueue import RateLimiter
+
+if TYPE_CHECKING:
+    from kubernetes_asyncio.client import Configuration
+
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
+
+
+class Manager:
+    """Runs controllers over one shared cache. Wire it, then `await manager.run()` or use `async with manager`.
+
+    Wiring does no I/O: without a `config`, `Config.load()` finds the cluster at the start. A manager runs once.
+    Times are in seconds, and a negative `graceful_shutdown_timeout` sets no limit.
+    """
+
+    def __init__(
+        self,
+        config: "Config | Configuration | Callable[[], Config] | None" = None,
+        *,
+        namespaces: Iterable[str] = (),
+        leader_election: LeaderElection | None = None,
+        install_crds: bool = False,
+        cache_sync_timeout: float = 120,
+        graceful_shutdown_timeout: float = 30,
+        clock: Clock | None = None,
+    ) -> None:
+        self.clock, self.metrics = clock or Clock(), Metrics()
+        # The plug-in whose `setup` is running, for errors that involve two.
+        self._plugin = "setup"
+        self.cluster = self._new_cluster(config or Config.load, namespaces)
+        self.client, self.api_reader, self.cache = self.cluster.client, self.cluster.api_reader, self.cluster.cache
+        shards = None if leader_election is None else Shards(leader_election.shards or 1)
+        self._host = Host(self.cluster, self.clock, self.metrics, shards)
+        self._lifecycle = Lifecycle(
+            self._host, leader_election, install_crds, cache_sync_timeout, graceful_shutdown_timeout
+        )
+        self._shared: dict[Callable[[Any], Any], Any] = {}
+        self._entered: AbstractAsyncContextManager[None] | None = None
+
+    @property
+    def config(self) -> Config:
+        return self.cluster.config
+
+    @property
+    def namespaces(self) -> tuple[str, ...]:
+        """Those that the cache is limited to, or none if it holds all."""
+        return self.cluster.namespaces
+
+    @overload
+    def controller(
+        self,
+        kind: type[R],
+        *,
+        name: str = "",
+        workers: int = 1,
+        rate_limiter: RateLimiter[Request] | None = None,
+        timeout: float | None = None,
+        predicates: Iterable[Predicate[R]] = (),
+        cluster: Cluster | None = None,
+        optional: bool = False,
+        shard_key: Callable[[Request], str] = str,
+        sharded: bool = True,
+    ) -> Builder[R, Request]: ...
+    @overload
+    def controller(
+        self,
+        kind: GroupVersionKind,
+        *,
+        name: str = "",
+        workers: int = 1,
+        rate_limiter: RateLimiter[Request] | None = None,
+        timeout: float | None = None,
+        predicates: Iterable[Predicate[Unstructured]] = (),
+        cluster: Cluster | None = None,
+        optional: bool = False,
+        shard_key: Callable[[Request], str] = str,
+        sharded: bool = True,
+    ) -> Builder[Unstructured, Request]: ...
+    @overload
+    def controller(
+        self,
+        kind: Kind,
+        *,
+        metadata_only: Literal[True],
+        name: str = "",
+        workers: int = 1,
+        rate_limiter: RateLimiter[Request] | None = None,
+        timeout: float | None = None,
+        predicates: Iterable[Predicate[PartialObjectMetadata]] = (),
+        cluster: Cluster | None = None,
+        optional: bool = False,
+        shard_key: Callable[[Request], str] = str,
+        sharded: bool = True,
+    ) -> Builder[PartialObjectMetadata, Request]: ...
+    @overload
+    def controller(
+        self,
+        kind: None,
+        *,
+        name: str,
+        workers: int = 1,
+        rate_limiter: RateLimiter[Request] | None = None,
+        timeout: float | None = None,
+        shard_key: Callable[[Request], str] = str,
+        sharded: bool = True,
+    ) -> Builder[None, Request]: ...
+    @overload
+    def controller(
+        self,
+        kind: None,
+        *,
+        name: str,
+        key: type[K],
+        workers: int = 1,
+        rate_limiter: RateLimiter[K] | None = None,
+        timeout: float | None = None,
+        shard_key: Callable[[K], str] = str,
+        sharded: bool = True,
+    ) -> Builder[None, K]: ...
+    def controller(
+        self,
+        kind: Kind | None,
+        *,
+        name: str = "",
+        key: type[Any] = Request,
+        workers: int = 1,
+        rate_limiter: RateLimiter[Any] | None = None,
+        timeout: float | None = None,
+        predicates: Iterable[Predicate[Any]] = (),
+        cluster: Cluster | None = None,
+        metadata_only: bool = False,
+        optional: bool = False,
+        shard_key: Callable[[Any], str] = str,
+        sharded: bool = True,
+    ) -> Builder[Any, Any]:
+        """Begin a controller that reconciles each object of `kind` whose events pass `predicates`.
+
+        `name` is its field manager and its label in logs and metrics; by default the kind, in lower case.
+        `timeout` cancels a reconcile that takes longer. With shards, keys with the same `shard_key` share a replica,
+        and a controller that is not `sharded` runs on one replica only.
+        """
+        if not (name or kind):
+            raise WiringError("a controller without a kind needs a name")
+        name = name or (form_of(kind).gvk.kind.lower() if kind else "")
+        plan = Plan(
+            kind=kind,
+            name=name,
+            key=key,
+            workers=workers,
+            rate_limiter=rate_limiter,
+            timeout=timeout,
+            shard_key=shard_key if sharded else None,
+            predicates=predicates,
+            cluster=cluster or self.cluster,
+            metadata_only=metadata_only,
+            optional=optional,
+        )
+        builder: Builder[Any, Any] = Builder(self._host, plan, self._lifecycle.add_controller)
+        self._lifecycle.reserve(name)
+        return builder
+
+    def add(self, runnable: Callable[[], Awaitable[object]], *, needs_lease: bool = True) -> None:
+        """Run a function until it returns or the manager stops. If it raises, the manager stops.
+
+        If it `needs_lease`, it runs on the leader only, or with shards on the holder of the first.
+        """
+        check_async(runnable, "a runnable")
+        self._lifecycle.add_runnable(runnable, needs_lease)
+
+    def on_start(self, function: Callable[[], Awaitable[object]]) -> None:
+        """Await a function on every replica, once the cache is running and before any reconcile."""
+        check_async(function, "a start function")
+        self._lifecycle.check_not_started("on_start")
+        self._lifecycle.hooks.append(function)
+
+    def add_cluster(
+        self, config: "Config | Configuration | Callable[[], Config]", *, namespaces: Iterable[str] = ()
+    ) -> Cluster:
+        """A second client and cache. A function in place of `config` is called at the start, so it may read files."""
+        self._lifecycle.check_not_started("add_cluster")
+        self._lifecycle.clusters.append(cluster := self._new_cluster(config, namespaces))
+        return cluster
+
+    def recorder(self, name: str, *, api: Literal["v1", "events.k8s.io/v1"] = "v1") -> Recorder:
+        recorder = self.cluster._events.recorder(name, api=api)
+        self.permissions(GroupVersionKind.parse(api, "Event"), verbs=["create", "patch"])
+        return recorder
+
+    def shared(self, factory: Callable[["Manager"], T]) -> T:
+        """What `factory(manager)` returned when it was first asked for, so that plug-ins can share it."""
+        if factory not in self._shared:
+            self._shared[factory] = factory(self)
+        instance: T = self._shared[factory]
+        return instance
+
+    def crds(self, *kinds: type[Resource]) -> None:
+        """Declare the kinds whose CRDs `--install-crds` creates if they are missing, and `ctrlrt manifests` prints."""
+        for kind in kinds:
+            if not (isinstance(kind, type) and issubclass(kind, Resource)):
+                raise WiringError(f"a CRD is made from a subclass of ctrlrt.Resource, not from {kind!r}")
+            names_of(kind)
+        self._lifecycle.crds += kinds
+
+    def permissions(
+        self, *kinds: Kind | str, verbs: Iterable[str], subresource: str = "", cluster: Cluster | None = None
+    ) -> None:
+        """Declare what the role needs beyond what the wiring shows. A string is a resource, as `deployments.apps`."""
+        if isinstance(verbs, str) or not (verbs := tuple(verbs)) or not kinds:
+            raise WiringError('permissions takes kinds and a list of verbs: permissions(Secret, verbs=["get"])')
+        cluster = cluster or self.cluster
+        for kind in kinds:
+            if not isinstance(kind, str):
+                form = form_of(kind)
+                if "watch" in verbs:
+                    cluster.cache._note_use(form)
+            self._host.permissions.append(Permission(kind, verbs, subresource, cluster))
+
+    async def run(self) -> None:
+        """Run until `stop` is called. Cancelling it ends running reconciles at once, and releases no Lease."""
+        await self._lifecycle.run()
+
+    def stop(self) -> None:
+        """Start no more reconciles, let those that are running finish, and then have `run` return."""
+        self._lifecycle.stop()
+
+    async def __aenter__(self) -> Self:
+        """Returns once each wired kind has been listed, or has failed to be. A later failure cancels the block."""
+        entered = self._lifecycle.in_background()
+        await entered.__aenter__()
+        self._entered = entered
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> bool | None:
+        assert self._entered is not None
+        return await self._entered.__aexit__(kind, error, traceback)
+
+    def _new_cluster(
+        self, config: "Config | Configuration | Callable[[], Config]", namespaces: Iterable[str]
+    ) -> Cluster:
+        load = config if callable(config) else partial(as_config, as_config(config))
+        return Cluster(load, namespaces, self.clock, self.metrics, lambda: self._plugin)

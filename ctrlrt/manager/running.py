@@ -1,0 +1,93 @@
+"""A manager as a whole process: flags, logs, signals and the exit code."""
+
+import asyncio
+import gc
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import structlog
+
+from ctrlrt.errors import ConfigError, Error, WiringError
+from ctrlrt.manager.flags import UsageError
+from ctrlrt.manager.plugins import Plugin, Setup
+from ctrlrt.manager.program import Program
+from ctrlrt.telemetry.logs import configure_logging, forward_standard_logging
+
+if TYPE_CHECKING:
+    from ctrlrt.manager.manager import Manager
+
+log = structlog.get_logger()
+
+
+def run(*setups: Setup, argv: Sequence[str] | None = None) -> None:
+    """Run `setup(manager)` functions as a program, with the standard flags, until SIGTERM or Ctrl-C.
+
+    It returns after a clean stop. Otherwise it exits: with 2 for a wrong flag, and 1 for anything else.
+    """
+    with exit_on_error():
+        if not setups:
+            raise WiringError("ctrlrt.run needs at least one setup function")
+        serve(Program([Plugin.of(setup) for setup in setups], sys.argv[1:] if argv is None else argv, os.environ))
+
+
+@contextmanager
+def exit_on_error() -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        print(f"{Path(sys.argv[0]).name}: {error}", file=sys.stderr)
+        raise SystemExit(2 if isinstance(error, UsageError) else 1) from None
+    except KeyboardInterrupt:
+        raise SystemExit(128 + signal.SIGINT) from None
+
+
+def serve(program: Program) -> None:
+    if not structlog.is_configured():
+        configure_logging(program.standard.log_format, program.standard.log_level)
+    forward_standard_logging(program.standard.log_level)
+    manager = program.wire()
+    # What exists by now lasts as long as the process, so collections need not walk it again and again.
+    gc.freeze()
+    try:
+        with asyncio.Runner(loop_factory=_loop_factory()) as runner, _signals(manager, runner.get_loop()):
+            runner.run(manager.run())
+    except (ConfigError, WiringError):
+        raise
+    except Exception as error:
+        text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        log.error("manager failed", error=text, exc_info=None if isinstance(error, Error) else error)
+        raise SystemExit(1) from None
+    log.info("manager stopped")
+
+
+def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop] | None:
+    try:
+        import uvloop
+    except ImportError:
+        return None
+    return uvloop.new_event_loop
+
+
+@contextmanager
+def _signals(manager: "Manager", loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+    """Plain handlers and not the loop's, so that a second signal ends the process even while the loop is blocked."""
+    received = False
+
+    def handle(*_: object) -> None:
+        nonlocal received
+        if received:
+            os._exit(1)
+        received = True
+        loop.call_soon_threadsafe(manager.stop)
+
+    previous = {number: signal.signal(number, handle) for number in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,61 @@
+"""The standard flags."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from ctrlrt.errors import ConfigError
+from ctrlrt.manager.leases.options import LeaderElection
+from ctrlrt.objects.durations import Duration
+from ctrlrt.telemetry.logs import LogFormat, LogLevel
+
+
+class StandardSettings(BaseModel):
+    kubeconfig: Path | None = Field(
+        default=None, description="A kubeconfig file. Otherwise KUBECONFIG, the pod's service account, ~/.kube/config."
+    )
+    context: str | None = Field(default=None, description="The kubeconfig's context, if not its current one.")
+    namespace: list[str] = Field(default=[], description="Cache only these namespaces of the first cluster.")
+    install_crds: bool = Field(default=False, description="Create declared CRDs that are missing. Changes none.")
+    leader_elect: bool = Field(default=False, description="Work only while holding a Lease.")
+    shards: int | None = Field(default=None, description="Split the keys into this many shards among the replicas.")
+    leader_election_id: str = Field(default="", description="The name of the Lease.")
+    leader_election_namespace: str = Field(default="", description="Where the Lease is, if not in the pod's namespace.")
+    leader_election_lease_duration: Duration = Field(
+        default=15, description="How long others wait for a silent holder."
+    )
+    leader_election_renew_deadline: Duration = Field(default=10, description="How long one renewal allows work for.")
+    leader_election_retry_period: Duration = Field(default=2, description="The time between renewals.")
+    cache_sync_timeout: Duration = Field(default=120, gt=0, description="How long to wait for the first lists.")
+    graceful_shutdown_timeout: Duration = Field(
+        default=30, description="How long running reconciles may take after SIGTERM. Negative: no limit."
+    )
+    log_format: LogFormat = Field(default="auto", description="auto is console on a terminal, and json elsewhere.")
+    log_level: LogLevel = Field(default="info", description="The least level that is logged.")
+
+    def manager_arguments(self) -> dict[str, Any]:
+        """All of `Manager`'s but the cluster's configuration."""
+        if "namespace" in self.model_fields_set and not self.namespace:
+            raise ConfigError("--namespace is empty: name a namespace, or leave it out to work in all of them")
+        return {
+            "namespaces": self.namespace,
+            "leader_election": self._leader_election(),
+            "install_crds": self.install_crds,
+            "cache_sync_timeout": self.cache_sync_timeout,
+            "graceful_shutdown_timeout": self.graceful_shutdown_timeout,
+        }
+
+    def _leader_election(self) -> LeaderElection | None:
+        if self.shards is not None and "leader_elect" in self.model_fields_set and not self.leader_elect:
+            raise ConfigError("--shards needs Leases, so it cannot go with --leader-elect=false")
+        if not self.leader_elect and self.shards is None:
+            return None
+        return LeaderElection(
+            id=self.leader_election_id,
+            namespace=self.leader_election_namespace,
+            lease_duration=self.leader_election_lease_duration,
+            renew_deadline=self.leader_election_renew_deadline,
+            retry_period=self.leader_election_retry_period,
+            shards=self.shards,
+        )
