@@ -12,12 +12,14 @@ class Watch:
 
     def __init__(self, feed: Feed, stopped: Callable[["Watch"], None]) -> None:
         self._feed, self._stopped = feed, stopped
-        self._scope = anyio.CancelScope()
+        self._ended = False
+        # A scope needs an event loop, and `setup` runs without one.
+        self._scope: anyio.CancelScope | None = None
 
     @property
     def synced(self) -> bool:
         """Whether the handler has been given every object that was there when the watch began."""
-        return self._feed.synced.is_set() and not self._scope.cancel_called
+        return self._feed.synced.is_set() and not self._ended
 
     async def wait_synced(self) -> None:
         """Wait until it is `synced`, or has been stopped."""
@@ -25,16 +27,18 @@ class Watch:
 
     def stop(self) -> None:
         """End the watch. A kind's informer ends with its last watch, and starts again if the kind is read."""
-        if not self._scope.cancel_called:
-            self._scope.cancel()
+        if not self._ended:
+            self._ended = True
+            if self._scope is not None:
+                self._scope.cancel()
             self._feed.synced.set()
             self._feed.detach()
             self._stopped(self)
 
     async def _run(self) -> None:
-        if not self._scope.cancel_called:
+        if not self._ended:
             try:
-                with self._scope:
+                with anyio.CancelScope() as self._scope:
                     await self._feed.run()
             finally:
                 self.stop()
