@@ -84,7 +84,7 @@ def wait_for(cluster: Cluster, manager: ManagerProcess, reason: str, count: int)
 def run(size: int, period: float) -> Figures:
     with open_cluster() as cluster:
         assert cluster.plane is not None
-        cluster.plane.install_crds([ctrlrt.crd_for(ManagedResource).to_dict()])
+        cluster.plane.install_crds([ctrlrt.crd_for(ManagedResource)])
         cluster.create_namespace(NAMESPACE)
         measure.in_parallel(lambda number: create(cluster, f"mr{number}"), range(size))
         began = time.monotonic()

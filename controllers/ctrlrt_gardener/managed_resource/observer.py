@@ -32,12 +32,13 @@ class Observer:
     controller: "ctrlrt.Controller[ctrlrt.Request]"
     """The one that runs the checks."""
 
-    def __init__(self, cluster: ctrlrt.Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: ctrlrt.Cluster, clock: ctrlrt.Clock) -> None:
+        self._cluster, self._clock = cluster, clock
         self._interested: defaultdict[_Topic, set[ctrlrt.Request]] = defaultdict(set)
         self._topics: defaultdict[ctrlrt.Request, set[_Topic]] = defaultdict(set)
         self._users: defaultdict[ctrlrt.GroupVersionKind, set[ctrlrt.Request]] = defaultdict(set)
-        self._watches: dict[ctrlrt.GroupVersionKind, ctrlrt.WatchHandle] = {}
+        self._watches: dict[ctrlrt.GroupVersionKind, ctrlrt.Watch] = {}
+        self._started: dict[ctrlrt.GroupVersionKind, float] = {}
         self._starting = anyio.Lock()
         cluster.cache.configure(POD, transform=_trim_pod)
         cluster.cache.configure(target.EVENT, fields={"type": "Warning", "involvedObject.kind": "Service"})
@@ -58,6 +59,7 @@ class Observer:
                 del self._users[kind]
                 if watch := self._watches.pop(kind, None):
                     watch.stop()
+                    del self._started[kind]
 
     async def read(self, request: ctrlrt.Request, ref: Ref) -> Json | None:
         """As much of the object as its checks need. None if it, or its kind, is missing."""
@@ -98,10 +100,16 @@ class Observer:
         self._interested[topic].add(request)
         self._topics[request].add(topic)
         self._users[kind].add(request)
-        if kind in self._watches:
-            return
+        if kind not in self._watches:
+            await self._watch(kind)
+        if kind in self._watches and not self._is_synced(kind):
+            # The watch will say nothing of an object that goes before its first list, so look again, ever less often.
+            self.controller.enqueue(request, after=max(1, self._clock.monotonic() - self._started[kind]))
+
+    async def _watch(self, kind: ctrlrt.GroupVersionKind) -> None:
         async with self._starting:
             if kind not in self._watches and "watch" in (await self._cluster.client.discovery.resource(kind)).verbs:
+                self._started[kind] = self._clock.monotonic()
                 self._watches[kind] = await self.controller.watch(
                     kind, partial(self._wake, kind), cluster=self._cluster, metadata_only=_is_bare(kind), optional=True
                 )

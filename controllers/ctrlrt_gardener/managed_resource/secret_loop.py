@@ -33,13 +33,13 @@ class SecretLoop:
     def if_new_or_protected(self, event: ctrlrt.Event[ctrlrt.PartialObjectMetadata]) -> Iterator[ctrlrt.Request]:
         secret, old = event.metadata, event.old_metadata
         if old is None or old.uid != secret.uid or self._ours.finalizer in secret.finalizers:
-            yield ctrlrt.Request(namespace=secret.namespace, name=secret.name)
+            yield event.request
 
     def if_unprotected(self, event: ctrlrt.Event[ctrlrt.PartialObjectMetadata]) -> Iterator[ctrlrt.Request]:
         """Wired with a delay, so that whoever removes the finalizer in order to delete the Secret has time to."""
         secret, old = event.metadata, event.old_metadata
         if old is not None and self._ours.finalizer in set(old.finalizers) - set(secret.finalizers):
-            yield ctrlrt.Request(namespace=secret.namespace, name=secret.name)
+            yield event.request
 
     async def reconcile(self, request: ctrlrt.Request) -> ctrlrt.Result | None:
         try:

@@ -1,7 +1,5 @@
 """The three loops, and what they watch."""
 
-from collections.abc import Iterator
-
 import ctrlrt
 from ctrlrt import handlers
 from ctrlrt.api.core.v1 import ConfigMap, Secret
@@ -22,18 +20,18 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
     # A cache of its own even in the same cluster: it spans all namespaces, and holds only parts of Pods and Events.
     kubeconfig = settings.target_kubeconfig
     target = manager.add_cluster(lambda: ctrlrt.Config.load(kubeconfig) if kubeconfig else manager.config)
-    observer = Observer(target)
+    observer = Observer(target, manager.clock)
     resources = ResourceLoop(manager, target, observer, ours, settings)
     health = HealthLoop(manager, target, observer, ours, settings.health_sync_period)
     secrets = SecretLoop(manager, ours)
 
-    def forget_deleted(event: ctrlrt.Event[ManagedResource]) -> Iterator[ctrlrt.Request]:
+    def forget_deleted(event: ctrlrt.Event[ManagedResource]) -> list[ctrlrt.Request]:
         """Handlers run on every replica, so also on one that has lost the ManagedResource's shard."""
-        request = ctrlrt.Request(namespace=event.metadata.namespace, name=event.metadata.name)
         if event.type == "delete":
-            resources.forget(request)
-            observer.forget(request)
-            yield request
+            resources.forget(event.request)
+            observer.forget(event.request)
+            observer.release(event.request)
+        return []
 
     manager.on_start(resources.start)
     (

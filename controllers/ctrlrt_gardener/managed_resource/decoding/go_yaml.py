@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import yaml
-from yaml.cyaml import CParser
 
 from ctrlrt_gardener.managed_resource.decoding import scalars
 from ctrlrt_gardener.managed_resource.decoding.limits import (
@@ -42,7 +41,8 @@ def parse(text: bytes, budget: Budget) -> list[tuple[int, Any]]:
     except yaml.MarkedYAMLError as error:
         # libyaml's problems are fixed phrases. The whole error would quote the text.
         mark = error.problem_mark
-        raise Malformed(f"invalid YAML: {error.problem}", mark.line + 1 if mark else None) from None
+        hint = " (a tab in the indentation, or an unquoted @ or `)" if "any token" in str(error.problem) else ""
+        raise Malformed(f"invalid YAML: {error.problem}{hint}", mark.line + 1 if mark else None) from None
     except yaml.reader.ReaderError as error:
         raise Malformed(f"invalid text: {error.reason}", text.count(b"\n", 0, error.position) + 1) from None
     except UnicodeDecodeError:
@@ -51,7 +51,7 @@ def parse(text: bytes, budget: Budget) -> list[tuple[int, Any]]:
 
 class _Builder:
     def __init__(self, text: bytes, budget: Budget) -> None:
-        self._parser = CParser(text)
+        self._parser = yaml.CBaseLoader(text)
         self._budget = budget
         self._event: Any = None
         self._anchors: dict[str, _Anchor] = {}
