@@ -67,9 +67,10 @@ class Interpreter:
     async def aggregator(self, gvk: GroupVersionKind) -> Aggregator | None:
         """What adds up the reports about templates of this kind, or None if nobody knows how."""
         if found := await self._scripts(gvk, lambda rules: rules.status_aggregation):
-            return partial(self._script_lanes.ask, gvk, partial(scripts.status, self._sandbox), found[0])
+            run = partial(scripts.status, self._sandbox)
+            return lambda template, items: self._script_lanes.ask(gvk, run, found[0], template, items)
         if hook := await self._hook(gvk, AGGREGATE_STATUS):
-            return partial(self._webhook_lanes.ask, gvk, self._webhooks.status, hook)
+            return lambda template, items: self._webhook_lanes.ask(gvk, self._webhooks.status, hook, template, items)
         if (gvk.api_version, gvk.kind) in thirdparty_status.RULES:
             return self._thirdparty_status
         return self._native_status if (gvk.api_version, gvk.kind) in native_status.RULES else None

@@ -10,6 +10,7 @@ from ctrlrt.api.meta.v1 import LabelSelector
 from ctrlrt_karmada.interpreter.errors import InterpreterError
 from ctrlrt_karmada.interpreter.fields import Field, Json, without_empty
 
+_KEYS = {key.lower(): key for key in ("apiVersion", "kind", "namespace", "name", "labelSelector")}
 _GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&\u2028\u2029"}
 
 
@@ -73,6 +74,8 @@ class Dependencies(list[Dependency]):
 
 
 def _read_dependency(entry: Field) -> Dependency:
+    # Go reads keys in any case, so scripts in use may write `APIVersion` or `Name`.
+    entry = Field({_KEYS.get(key.lower(), key): each.value for key, each in entry.members().items()}, entry.path)
     api_version, kind, namespace, name = (entry.get(key).text() for key in ("apiVersion", "kind", "namespace", "name"))
     selector_field = entry.get("labelSelector")
     selector = _read_selector(selector_field)

@@ -99,6 +99,10 @@ def test_united_lists_merge_equal_selectors():
     ]
 
 
+def test_keys_are_read_in_any_case():
+    assert Dependencies.parse('[{"APIVersion": "v1", "Kind": "K", "NAME": "a"}]') == [Dependency("v1", "K", name="a")]
+
+
 SECRET = '"apiVersion": "v1", "kind": "Secret"'
 
 

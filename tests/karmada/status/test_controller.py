@@ -71,7 +71,8 @@ class World:
         return resource
 
     async def report(self, resource, status):
-        await self.client.patch_status(work(resource, self.namespace), {"status": applied(report(resource, status))})
+        patch = [{"op": "add", "path": "/status", "value": applied(report(resource, status))}]
+        await self.client.patch_status(work(resource, self.namespace), patch)
 
     async def status(self, resource):
         gvk = ctrlrt.GroupVersionKind.parse(resource["apiVersion"], resource["kind"])
@@ -130,11 +131,8 @@ async def test_every_native_status_is_accepted_and_then_never_written_again(worl
         ("v1 Pod", POD, {"phase": "Running", "containerStatuses": [{"state": state} for state in states]}),
         ("v1 PersistentVolumeClaim", claim, {"phase": "Bound"}),
         ("policy/v1 PodDisruptionBudget", SELECTOR, {"disruptedPods": {"p": TIME}}),
-        ("autoscaling/v2 HorizontalPodAutoscaler", scaled, {"desiredReplicas": 1}),
+        ("autoscaling/v2 HorizontalPodAutoscaler", scaled, {"desiredReplicas": 1, "currentMetrics": None}),
     ]
-    world.proxy._plane.request(
-        "POST", f"/api/v1/namespaces/{world.namespace}/serviceaccounts", {"metadata": {"name": "default"}}
-    )
     for number, (kind, spec, status) in enumerate(cases):
         await world.bind(kind, f"n{number}", spec, status)
     async with world.running() as manager:

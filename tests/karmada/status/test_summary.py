@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from ctrlrt_karmada.status.summary import StrayWork, summarize
+from ctrlrt_karmada.status.works import SlimWork, slim
 from tests.karmada.status.objects import applied, binding, manifest, reference, report, work
 
 WEB = reference()
@@ -42,7 +43,13 @@ def test_items(status, item):
 def test_the_ordinal_counts_other_manifests_however_odd():
     others = [{}, {"metadata": "text"}, manifest(reference(name="other"))]
     member = work(WEB, "a", applied(report(WEB, {"n": 0}), report(WEB, {"n": 3}, ordinal=3)), before=others)
-    assert status_of(binding(WEB), member)["aggregatedStatus"][0]["status"] == {"n": 3}
+    for cached in (member, SlimWork.from_dict(slim(member.to_dict()))):
+        assert status_of(binding(WEB), cached)["aggregatedStatus"][0]["status"] == {"n": 3}
+
+
+def test_the_cache_holds_no_manifests_body():
+    member = work(WEB, "a", before=[manifest(reference("v1 Secret"), data={"password": "hunter2"})])
+    assert "hunter2" not in str(slim(member.to_dict()))
 
 
 def test_items_are_sorted_and_terminating_works_left_out():
