@@ -9,7 +9,7 @@ import anyio
 
 from ctrlrt.cache.cluster import Cluster
 from ctrlrt.controller.channel import Channel
-from ctrlrt.controller.event import Event, Handler, Predicate, is_resync
+from ctrlrt.controller.event import Event, Handler, Predicate, Replayed, is_resync
 from ctrlrt.controller.feeds import ChannelFeed, Feed, Function, FunctionFeed, KindFeed
 from ctrlrt.controller.owners import for_object
 from ctrlrt.controller.pipeline import Pipeline
@@ -79,6 +79,8 @@ class Controller(Generic[K]):
     def _deliver(self, delay: float, key: K, event: Event[Any]) -> None:
         if type(key) is not self._key:
             self._check(key)
+        if isinstance(event, Replayed) and self._scheduler.shard(key) not in event._shards:
+            return
         self._scheduler.wake(key, event, LOW_PRIORITY if event.initial or is_resync(event) else 0, delay)
 
     def _check(self, key: object) -> None:
@@ -97,9 +99,9 @@ class Controller(Generic[K]):
             finally:
                 self._start = None
 
-    def _replay(self) -> None:
+    def _replay(self, shards: frozenset[int]) -> None:
         for watch in self._watches:
-            watch._feed.replay()
+            watch._feed.replay(shards)
         self._scheduler.unpark()
 
 

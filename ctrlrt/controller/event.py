@@ -68,6 +68,18 @@ class Event(Generic[T]):
         return f"Event({self.type} {self.gvk.kind} {self.request})"
 
 
+class Replayed(Event[T]):
+    """A create that is repeated for the sake of newly gained shards. It wakes no key of any other."""
+
+    __slots__ = ("_shards",)
+
+    def __init__(
+        self, gvk: GroupVersionKind, decode: Callable[[Entry], T], entry: Entry, shards: frozenset[int]
+    ) -> None:
+        super().__init__("create", gvk, decode, entry, None, True)
+        self._shards = shards
+
+
 def is_resync(event: Event[Any]) -> bool:
     return event._entry is event._old_entry
 

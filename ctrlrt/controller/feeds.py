@@ -13,7 +13,7 @@ from ctrlrt.cache.entry import Entry
 from ctrlrt.cache.informer import Informer
 from ctrlrt.cache.informers import Informers
 from ctrlrt.controller.channel import Channel
-from ctrlrt.controller.event import Event
+from ctrlrt.controller.event import Event, Replayed
 from ctrlrt.controller.pipeline import Pipeline
 from ctrlrt.objects.form import Form
 
@@ -47,7 +47,7 @@ class Feed(ABC):
     @abstractmethod
     async def run(self) -> None: ...
 
-    def replay(self) -> None:  # noqa: B027
+    def replay(self, shards: frozenset[int]) -> None:  # noqa: B027
         """Announce again all that is there, as at the start."""
 
     def detach(self) -> None:  # noqa: B027
@@ -87,9 +87,10 @@ class KindFeed(Feed):
             self._informer = None
             self._informers.unsubscribe(informer, self._hear)
 
-    def replay(self) -> None:
+    def replay(self, shards: frozenset[int]) -> None:
         for partition in self._informer.partitions if self._informer else ():
-            self._announce(partition.store.entries())
+            for entry in partition.store.entries():
+                self._pipeline.offer(Replayed(self._form.gvk, self._decode, entry, shards))
 
     def _counts_as_empty(self, informer: Informer) -> bool:
         return not informer.served and self._form in self._informers.optional
@@ -144,5 +145,5 @@ class FunctionFeed(Feed):
                 await self._source.produce(self._enqueue)
                 await anyio.sleep_forever()
 
-    def replay(self) -> None:
+    def replay(self, shards: frozenset[int]) -> None:
         self._attempt.cancel()

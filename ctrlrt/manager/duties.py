@@ -5,15 +5,19 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import anyio
+import structlog
 
 from ctrlrt.cache.cluster import Cluster
 from ctrlrt.client.guard import write_guard
 from ctrlrt.controller.controller import Controller
 from ctrlrt.controller.shards import Shards
 from ctrlrt.errors import LeaseLost
+from ctrlrt.telemetry.clock import Clock
 
 Runnable = Callable[[], Awaitable[object]]
 Guard = Callable[[], None]
+
+log = structlog.get_logger()
 
 
 class Duties:
@@ -25,9 +29,12 @@ class Duties:
         clusters: Sequence[Cluster],
         controllers: Sequence[Controller[Any]],
         fail: Callable[[Exception], None],
+        clock: Clock,
+        grace: float,
     ) -> None:
         self._guards = shards.guards if shards else {}
         self._clusters, self._controllers, self._fail = clusters, controllers, fail
+        self._clock, self._grace = clock, grace
         self._gained: dict[int, Guard] = {}
         self._runnables: list[Runnable] = []
         # How many of the runnables have been started in this term, and those that have not ended.
@@ -44,13 +51,16 @@ class Duties:
         self._news.set()
 
     async def drain(self, shard: int) -> None:
+        """No other key of the shard is served meanwhile, so a reconcile that hangs is cancelled in the end."""
         self._close(shard)
-        for controller in self._controllers:
-            await controller._workers.drained(shard)
-        if shard == 0:
-            self._cancel_runnables()
-            while self._running:
-                await self._one_ended.wait()
+        with self._clock.move_on_after(self._grace) as limit:
+            await self._reconciles_ended(shard)
+        if limit.cancelled_caught:
+            log.warning("Cancelling reconciles that outlasted the grace period of a hand-over", shard=shard)
+        self.lost(shard)
+        await self._reconciles_ended(shard)
+        while shard == 0 and self._running:
+            await self._one_ended.wait()
 
     def lost(self, shard: int) -> None:
         self._close(shard)
@@ -66,7 +76,8 @@ class Duties:
                 self._news.clear()
                 if self._gained:
                     await self._open(self._gained.copy())
-                if (guard := self._guards.get(0)) is not None:
+                last_term_has_ended = self._started or not self._running
+                if (guard := self._guards.get(0)) is not None and last_term_has_ended:
                     for runnable in self._runnables[self._started :]:
                         self._running.add(scope := anyio.CancelScope())
                         tasks.start_soon(self._lead, runnable, guard, scope)
@@ -81,7 +92,7 @@ class Duties:
             for shard in still_held:
                 self._guards[shard] = self._gained.pop(shard)
             for controller in self._controllers:
-                controller._replay()
+                controller._replay(frozenset(still_held))
 
     async def _lead(self, runnable: Runnable, guard: Guard, scope: anyio.CancelScope) -> None:
         write_guard.set(guard)
@@ -97,6 +108,11 @@ class Duties:
             self._running.discard(scope)
             self._one_ended.set()
             self._one_ended.clear()
+            self._news.set()
+
+    async def _reconciles_ended(self, shard: int) -> None:
+        for controller in self._controllers:
+            await controller._workers.drained(shard)
 
     def _close(self, shard: int) -> None:
         self._gained.pop(shard, None)

@@ -43,7 +43,7 @@ class Lifecycle:
         self.synced = asyncio.Event()
         self._host, self._install_crds, self._sync_timeout = host, install_crds, sync_timeout
         self._grace = math.inf if grace < 0 else grace
-        self._duties = Duties(host.shards, self.clusters, self.controllers, self._fail)
+        self._duties = Duties(host.shards, self.clusters, self.controllers, self._fail, host.clock, self._grace)
         self.coordinator = (
             coordinator_for(election, host.cluster._rest, host.clock, host.metrics, self._duties) if election else None
         )
