@@ -1,0 +1,160 @@
+"""Each flag, against the real server."""
+
+import pydantic
+import pytest
+
+import ctrlrt
+from ctrlrt.api.core.v1 import Secret
+from ctrlrt.testing import ControlPlane, eventually
+from ctrlrt_gardener.api import ManagedResource
+from ctrlrt_gardener.managed_resource import Settings, markers, setup
+from tests.gardener.scene import CONFIG_MAP, FINALIZER, SECRET
+
+
+async def test_objects_go_to_the_target_cluster_and_nothing_else_does(scene):
+    path = f"/api/v1/namespaces/{scene.namespace}/configmaps"
+    with ControlPlane() as target:
+        target.request("POST", "/api/v1/namespaces", {"metadata": {"name": scene.namespace}})
+        await scene.manage(scene.manifest(CONFIG_MAP, "a"))
+        async with scene.running(target_kubeconfig=target.kubeconfig):
+            await scene.reaches("ResourcesHealthy")
+            deleted = target.request("DELETE", f"{path}/a")["details"]["uid"]
+            await eventually(lambda: target.request("GET", f"{path}/a")["metadata"]["uid"] != deleted)
+            await scene.delete(ManagedResource, "mr")
+            await scene.is_gone(ManagedResource, "mr")
+        assert target.request("GET", path)["items"] == []
+    assert not scene.proxy.seen(path="*/configmaps*")
+
+
+async def test_a_missing_target_kubeconfig_is_named(scene, tmp_path):
+    with pytest.raises(ctrlrt.ConfigError, match="nowhere"):
+        async with scene.running(target_kubeconfig=tmp_path / "nowhere"):
+            pass
+
+
+async def test_namespace_limits_the_managed_resources_but_not_their_objects(scene, control_plane):
+    other = control_plane.request("POST", "/api/v1/namespaces", {"metadata": {"generateName": "t-"}})["metadata"][
+        "name"
+    ]
+    outside = await scene.create(scene.manifest(ManagedResource.gvk, "mr", {"namespace": other}))
+    await scene.manage(scene.manifest(CONFIG_MAP, "a", {"namespace": other}))
+    async with scene.running():
+        await scene.reaches("ResourcesHealthy")
+    assert await scene.client.find(CONFIG_MAP, "a", namespace=other)
+    assert await scene.client.get(ManagedResource.gvk, "mr", namespace=other) == outside
+
+
+async def test_resource_class(scene):
+    default = await scene.create(scene.manifest(ManagedResource.gvk, "default", spec={"secretRefs": []}))
+    await scene.manage(**{"class": "seed"})
+    async with scene.running(resource_class="seed"):
+        await scene.reaches("ResourcesHealthy")
+        await scene.carries(SECRET, "s", [f"{FINALIZER}-seed"])
+    assert (await scene.resource()).metadata.finalizers == [f"{FINALIZER}-seed"]
+    assert await scene.find(ManagedResource.gvk, "default") == default
+
+
+async def test_cluster_id(scene):
+    async def prefix_with(cluster_id):
+        await scene.client.delete(CONFIG_MAP, "a", namespace=scene.namespace, missing_ok=True)
+        async with scene.running(cluster_id=cluster_id):
+            created = await eventually(lambda: scene.find(CONFIG_MAP, "a"))
+        return created.metadata.annotations[markers.ORIGIN].removesuffix(f"{scene.namespace}/mr")
+
+    await scene.manage(scene.manifest(CONFIG_MAP, "a"))
+    assert [await prefix_with("garden"), await prefix_with("<default>")] == ["garden:", ""]
+    with pytest.raises(ctrlrt.ConfigError, match="kube-system/cluster-identity"):
+        await prefix_with("<cluster>")
+    place, data = {"namespace": "kube-system"}, {"cluster-identity": "seed-1"}
+    identity = await scene.create(scene.manifest(CONFIG_MAP, "cluster-identity", place, data=data))
+    assert [await prefix_with("<cluster>"), await prefix_with("<default>")] == ["seed-1:", "seed-1:"]
+    await scene.client.delete(identity)
+
+
+async def test_sync_period_reverts_an_edit(scene):
+    await scene.manage(scene.manifest(CONFIG_MAP, "a", data={"k": "v"}))
+    async with scene.running(sync_period="20ms"):
+        await scene.reaches("ResourcesHealthy")
+        await scene.reconciles(3)
+        await scene.patch(CONFIG_MAP, "a", {"data": {"k": "edited"}})
+        await scene.holds(CONFIG_MAP, "a", lambda obj: obj["data"] == {"k": "v"})
+
+
+async def test_health_sync_period_covers_a_kind_that_cannot_be_watched(scene):
+    scene.proxy.when("GET", "/api/v1/configmaps").answer(403)
+    await scene.manage(scene.manifest(CONFIG_MAP, "a"))
+    async with scene.running(health_sync_period="20ms"):
+        await scene.reaches("ResourcesHealthy")
+        await scene.reconciles(20, "managed-resource-health")
+        await scene.delete(CONFIG_MAP, "a")
+        await eventually(lambda: scene.find(CONFIG_MAP, "a"))
+
+
+async def test_always_update(scene):
+    await scene.manage(scene.manifest(CONFIG_MAP, "a"))
+    async with scene.running(always_update=True, sync_period="20ms"):
+        await eventually(lambda: len(scene.proxy.seen("PUT", "*/configmaps/a")) >= 5)
+
+
+@pytest.mark.parametrize("keep", [False, True])
+async def test_keep_garbage_collectable(scene, keep):
+    labels = {"labels": {markers.GARBAGE_COLLECTABLE: "true"}}
+    await scene.manage(scene.manifest(CONFIG_MAP, "labelled", labels), scene.manifest(CONFIG_MAP, "plain"))
+    async with scene.running(keep_garbage_collectable=keep):
+        await scene.reaches("ApplySucceeded")
+        await scene.delete(ManagedResource, "mr")
+        await scene.is_gone(ManagedResource, "mr")
+    assert [bool(await scene.find(CONFIG_MAP, name)) for name in ("labelled", "plain")] == [keep, False]
+
+
+async def test_managed_by_label_comes_and_goes_with_its_flag(scene):
+    await scene.manage(scene.manifest(CONFIG_MAP, "a"))
+    for value, labels in (("gardener", {markers.MANAGED_BY: "gardener"}), ("", {})):
+        async with scene.running(managed_by_label_value=value):
+            await scene.holds(
+                ManagedResource, "mr", lambda mr, want=labels: [e.labels for e in mr.status.resources] == [want]
+            )
+            await scene.holds(CONFIG_MAP, "a", lambda obj, want=labels: obj.metadata.labels == want)
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ({}, [10, 10, 5]),
+        (
+            {"max_concurrent_workers": 1, "health_max_concurrent_workers": 2, "secret_max_concurrent_workers": 3},
+            [1, 2, 3],
+        ),
+    ],
+)
+async def test_workers(scene, flags, expected):
+    async with scene.running(**flags):
+        sample, series = scene.manager.metrics.get_sample_value, "controller_runtime_max_concurrent_reconciles"
+        workers = [sample(series, {"controller": f"managed-resource{loop}"}) for loop in ("", "-health", "-secret")]
+    assert workers == expected
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"resource_class": "*"},
+        {"resource_class": "c" * 38},
+        {"sync_period": "0s"},
+        {"health_sync_period": "-1m"},
+        {"max_concurrent_workers": 0},
+        {"managed_by_label_value": "two words"},
+    ],
+)
+def test_values_that_cannot_work_are_refused(flags):
+    with pytest.raises(pydantic.ValidationError, match=next(iter(flags))):
+        Settings(**flags)
+
+
+def test_setup_needs_no_cluster_and_no_event_loop_and_asks_for_little_beside_a_target_kubeconfig():
+    def kinds_needed_in_the_source(**settings):
+        manager = ctrlrt.Manager()
+        setup(manager, Settings(**settings))
+        return {need.kind for need in manager._host.permissions if need.cluster is manager.cluster}
+
+    assert "*.*" in kinds_needed_in_the_source()
+    assert kinds_needed_in_the_source(target_kubeconfig="elsewhere") == {ManagedResource, Secret}
