@@ -18,11 +18,11 @@ class AttachedBindings:
     def __init__(self, manager: Manager) -> None:
         self._client, self._live = manager.client, manager.api_reader
         self._locks: WeakValueDictionary[Request, asyncio.Lock] = WeakValueDictionary()
-        manager.cache.add_index(ResourceBinding, _BY_PARENT, _parent_terms, metadata_only=True)
+        manager.cache.add_index(ResourceBinding, _BY_PARENT, _parent_terms)
 
     async def of(self, parent: ResourceBinding) -> list[ResourceBinding]:
         term = _term(parent.metadata.namespace, *depended_by_label(parent.metadata))
-        return await self._client.list(ResourceBinding, index=(_BY_PARENT, term))
+        return await self._client.list(ResourceBinding, namespace=parent.metadata.namespace, index=(_BY_PARENT, term))
 
     async def attach(self, parent: ResourceBinding, obj: Resource) -> None:
         key = Request(namespace=parent.metadata.namespace, name=binding_name(obj.kind, obj.metadata.name))
@@ -76,7 +76,7 @@ class AttachedBindings:
         await self._client.patch(binding)
 
 
-def _parent_terms(binding: Resource) -> Iterable[str]:
+def _parent_terms(binding: ResourceBinding) -> Iterable[str]:
     namespace, labels = binding.metadata.namespace, binding.metadata.labels
     return (_term(namespace, key, value) for key, value in labels.items() if key.startswith(DEPENDED_BY_PREFIX))
 
