@@ -136,7 +136,7 @@ class FunctionFeed(Feed):
     def __init__(self, source: Function[Any], enqueue: Callable[[Any], None]) -> None:
         super().__init__()
         self._source, self._enqueue = source, enqueue
-        self._attempt = anyio.CancelScope()
+        self._attempt: anyio.CancelScope | None = None
 
     async def run(self) -> None:
         self.synced.set()
@@ -146,4 +146,5 @@ class FunctionFeed(Feed):
                 await anyio.sleep_forever()
 
     def replay(self, shards: frozenset[int]) -> None:
-        self._attempt.cancel()
+        if self._attempt:
+            self._attempt.cancel()

@@ -1,6 +1,7 @@
 import pytest
 
-from ctrlrt_karmada.preemption import Settings
+from ctrlrt import Manager
+from ctrlrt_karmada.preemption import Settings, setup
 from ctrlrt_karmada.preemption.decision import Rules
 
 
@@ -27,3 +28,8 @@ def test_rules(given, rules):
 def test_mistakes_are_refused(given, message):
     with pytest.raises(ValueError, match=message):
         Settings(**given)
+
+
+def test_setup_needs_no_cluster_and_no_event_loop():
+    setup(manager := Manager(), Settings())
+    assert manager.metrics.get_sample_value("policy_preemption_total", {"result": "error"}) == 0
