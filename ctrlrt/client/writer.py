@@ -21,6 +21,8 @@ from ctrlrt.telemetry.work import Change, current_work
 
 Patch = dict[str, Any] | list[dict[str, Any]]
 
+_IDENTITY = ("name", "namespace", "uid", "resourceVersion")
+
 
 class Writer(Sender):
     """Every write returns the server's object.
@@ -119,7 +121,11 @@ class Writer(Sender):
     async def _apply(self, obj: R, subresource: str, force: bool, options: WriteOptions) -> R:
         target, body = await self._target(obj), obj.to_dict()
         _half(target, subresource)
-        body.get("metadata", {}).pop("managedFields", None)
+        metadata = body.get("metadata", {})
+        metadata.pop("managedFields", None)
+        if subresource:
+            # The server would count labels and finalizers as this manager's, and keep them when their writer lets go.
+            body["metadata"] = {key: value for key, value in metadata.items() if key in _IDENTITY}
         raw = await self._save("PATCH", target, body, options, APPLY_PATCH, subresource, force="true" if force else "")
         return reply_for(obj, raw)
 
