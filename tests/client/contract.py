@@ -1,4 +1,4 @@
-"""What the contract suite shares. `client` is each of a real client and the fake, and `wire` shows its requests."""
+"""What the contract suite shares. `client` is in turn a live, a cached and a fake one; `wire` has its requests."""
 
 from typing import Annotated, Any
 
@@ -8,7 +8,8 @@ from pydantic import Field
 import ctrlrt
 from ctrlrt.api.apps.v1 import Deployment
 from ctrlrt.api.core.v1 import ConfigMap
-from ctrlrt.testing import FakeClient, FaultProxy
+from ctrlrt.testing import FakeClient
+from ctrlrt.testing.starting import Starter
 
 
 class Part(ctrlrt.Model):
@@ -48,20 +49,30 @@ def crds(control_plane):
 
 
 @pytest.fixture
-async def proxy(control_plane, crds):
-    async with FaultProxy(control_plane) as proxy:
-        yield proxy
-
-
-@pytest.fixture
-async def real(proxy):
+async def real(proxy, crds):
     async with ctrlrt.Client(ctrlrt.Config.load(proxy.kubeconfig)) as client:
         yield client
 
 
-@pytest.fixture(params=["real", "fake"])
+@pytest.fixture
+async def cached(proxy, crds, namespace):
+    def setup(manager):
+        for kind in (ConfigMap, *KINDS):  # So that a cached object equals the reply to its write.
+            manager.cache.configure(kind, managed_fields=True)
+
+    starter = Starter(ctrlrt.Config.load(proxy.kubeconfig), namespace)
+    yield (await starter(setup)).client
+    await starter.aclose()
+
+
+@pytest.fixture
+def fake():
+    return FakeClient(kinds=KINDS)
+
+
+@pytest.fixture(params=["real", "cached", "fake"])
 def client(request):
-    return request.getfixturevalue("real") if request.param == "real" else FakeClient(kinds=KINDS)
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

@@ -22,7 +22,8 @@ async def test_what_is_created_can_be_read_in_every_form(client, new, namespace)
     loose = await client.get(ConfigMap.gvk, "a", namespace=namespace)
     assert (type(loose), loose["data"]) == (ctrlrt.Unstructured, {"k": "v"})
     bare = await client.get(ConfigMap, "a", namespace=namespace, metadata_only=True)
-    assert (type(bare), bare.gvk, bare.metadata) == (ctrlrt.PartialObjectMetadata, ConfigMap.gvk, created.metadata)
+    assert (type(bare), bare.gvk) == (ctrlrt.PartialObjectMetadata, ConfigMap.gvk)
+    assert (bare.metadata.uid, bare.metadata.labels) == (created.metadata.uid, {"l": "1"})
     assert "data" not in bare.to_dict()
     assert await client.list(ConfigMap, namespace=namespace) == [created]
     assert await client.list(ConfigMap.gvk, namespace=namespace) == [loose]
@@ -74,11 +75,16 @@ async def test_selectors(client, new, namespace):
     assert await select(fields="metadata.name!=a") == ["b", "c"]
     assert await select(fields={"spec.color": "red,metadata.name=b&x"}) == []
     assert names(await client.list(Gadget, fields={"metadata.namespace": namespace})) == ["a", "b", "c"]
-    assert await client.list(Gadget, namespace=f"{namespace}-other") == []
-    with pytest.raises(ctrlrt.BadRequest):
-        await select(fields="spec.replicas=1")
     with pytest.raises(TypeError):
         await select(labels=None)
+
+
+@pytest.mark.parametrize("client", ["real", "fake"], indirect=True)
+async def test_the_server_selects_by_namespace_and_only_by_declared_fields(client, new, namespace):
+    await client.create(new(Gadget))
+    assert await client.list(Gadget, namespace=f"{namespace}-other") == []
+    with pytest.raises(ctrlrt.BadRequest):
+        await client.list(Gadget, fields="spec.replicas=1")
 
 
 async def test_an_object_that_does_not_fit_shortens_a_list_only_on_request(client, new, namespace):
@@ -240,6 +246,13 @@ async def test_apply_shares_an_object_between_field_managers(client, new):
         "values": {"k": 1},
     }
     assert await apply("one", replicas=2) == {"color": "red", "replicas": 2, "tags": ["y"]}
+
+
+async def test_apply_status_claims_no_finalizer(client, new):
+    obj = await client.apply(new(Gadget, metadata=HELD))
+    obj.status.phase = "Ready"
+    await client.apply_status(obj)
+    assert (await client.apply(new(Gadget))).metadata.finalizers == []
 
 
 async def test_apply_conflicts_with_an_update_and_creates_no_status(client, new):

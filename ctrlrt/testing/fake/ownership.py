@@ -31,10 +31,10 @@ _BUILT_IN_LISTS: dict[str, tuple[str, ...]] = {
     "conditions": ("type",),
 }
 _BUILT_IN_ATOMIC_MAPS = ("selector", "nodeSelector")
-_UNOWNED: set[Path] = {("apiVersion",), ("kind",)} | {
+_UNOWNED: set[Path] = {("apiVersion",), ("kind",), ("metadata",)} | {
     ("metadata", key) for key in ("name", "namespace", "uid", "resourceVersion", "generation", "creationTimestamp")
 }
-_ITEM = "an item of a list"
+_CONTAINER = object()
 
 
 class _Map(dict[Hashable, Any]):
@@ -57,21 +57,26 @@ def apply(
     kind: ServedKind, owners: Owners, by: FieldManager, live: Json, body: Json, *, force: bool
 ) -> tuple[Json, Owners]:
     tree, wanted_tree = _tree(kind, live, kind.schema), _tree(kind, body, kind.schema)
-    current, wanted = dict(_fields(tree)), dict(_fields(wanted_tree))
+    current, wanted = dict(_fields(tree)), dict(_fields(wanted_tree, containers=False))
     changed = {path for path, value in wanted.items() if path in current and not same(current[path], value)}
     others = {manager: paths for manager, paths in owners.items() if manager != by}
     for manager, paths in others.items():
         for path in sorted(paths & changed, key=str):
-            where = ".".join(map(str, path))
+            where = _dotted(path)
             if kind.model and isinstance(current[path], list) and any(isinstance(x, dict) for x in current[path]):
                 raise NotImitated(f"how two field managers share the list {where} of a {kind.gvk.kind}")
             if not force:
                 raise refusal(Conflict, f'Apply failed: conflict with "{manager.name}": .{where}')
     others = {manager: paths - changed for manager, paths in others.items()}
     merged = _merge(tree, wanted_tree)
-    for path in owners.get(by, set()).difference(wanted, *others.values()):
+    shared = set[Path]().union(*others.values())
+    for path in owners.get(by, set()) - wanted.keys() - shared:
         _remove(merged, path, wanted_tree)
     left = dict(_fields(merged)).keys()
+    for path in shared - left:
+        if current.get(path) is _CONTAINER and path[:-1] in (*left, (), ("metadata",)):
+            # The server leaves a null there, which some kinds refuse.
+            raise NotImitated(f"an apply that empties {_dotted(path)}, which another field manager made")
     return _plain(merged), {**{manager: paths & left for manager, paths in others.items()}, by: set(wanted)}
 
 
@@ -104,15 +109,18 @@ def _fields_of(kind: ServedKind, document: Json) -> dict[Path, Any]:
     return dict(_fields(_tree(kind, document, kind.schema)))
 
 
-def _fields(node: _Map, above: Path = ()) -> Iterator[tuple[Path, Any]]:
+def _fields(node: _Map, above: Path = (), *, containers: bool = True) -> Iterator[tuple[Path, Any]]:
+    """An update owns the maps and lists that it makes. An apply owns only what is in them, list items included."""
     for key, value in node.items():
-        path = (*above, key)
-        if isinstance(value, _Map):
-            if isinstance(node, _List):
-                yield path, _ITEM
-            yield from _fields(value, path)
-        elif path not in _UNOWNED:
-            yield path, value
+        path, nested = (*above, key), isinstance(value, _Map)
+        if path not in _UNOWNED and (containers or not nested or isinstance(node, _List)):
+            yield path, _CONTAINER if nested else value
+        if nested:
+            yield from _fields(value, path, containers=containers)
+
+
+def _dotted(path: Path) -> str:
+    return ".".join(map(str, path))
 
 
 def _merge(live: Any, wanted: Any) -> Any:
