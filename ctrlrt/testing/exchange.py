@@ -30,7 +30,7 @@ class Exchange:
         if self._incoming.protocol in self._silent:
             await anyio.sleep_forever()
 
-    def set_head(self, status: int, headers: Mapping[str, str]) -> None:
+    def set_head(self, status: int, headers: Mapping[str, str] | list[tuple[str, str]]) -> None:
         self.request.status = status
         self.response = web.StreamResponse(status=status, headers=headers)
 

@@ -163,7 +163,7 @@ class FaultProxy(Traffic):
             skip_auto_headers=("Content-Type",),
             allow_redirects=False,
         ) as reply:
-            exchange.set_head(reply.status, dict(_relayed(reply.headers)))
+            exchange.set_head(reply.status, _relayed(reply.headers))
             if request.watch and reply.ok:
                 await exchange.send(b"")
                 async for line in _lines(reply.content):

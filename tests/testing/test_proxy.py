@@ -178,3 +178,8 @@ async def test_expiry_reaches_open_watches_new_ones_and_next_pages(proxy, watch,
         assert (event["type"], event["object"]["code"], event["object"]["reason"]) == ("ERROR", 410, "Expired")
     assert (await http.get(maps, params={"continue": "x"})).status == 410
     assert (await http.get(maps)).status == 200
+
+
+async def test_a_repeated_header_is_relayed_each_time(http, maps):
+    async with http.post(maps, json={"metadata": {"name": "a"}, "one": 1, "two": 2}) as reply:
+        assert len(reply.headers.getall("Warning")) == 2
