@@ -60,11 +60,11 @@ def plan(strategy: RolloutStrategy, targets: Sequence[Target]) -> BundleStatus:
     partitions = _partitions(strategy, targets)
     status.max_unavailable_partitions = limit(len(partitions), strategy.max_unavailable_partitions, 0)
     status.partitions = [_as_found(partition) for partition in partitions]
-    for partition, reported in zip(partitions, status.partitions, strict=True):
+    for partition in partitions:
         _stage(partition, status)
         _release(partition, status)
-        reported.unavailable = sum(not _is_done(target) for target in partition.targets)
-        status.unavailable_partitions += reported.unavailable > partition.max_unavailable
+        behind = sum(not _is_done(target) for target in partition.targets)
+        status.unavailable_partitions += behind > partition.max_unavailable
         if status.unavailable_partitions > status.max_unavailable_partitions:
             break
     return status

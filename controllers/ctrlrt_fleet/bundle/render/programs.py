@@ -76,9 +76,9 @@ class Program:
             message = stderr.split("Error: ", 1)[-1].partition("\n\nUse --debug")[0]
             raise ProgramFailed(message.strip()[:_MAX_MESSAGE])
         # A crash report is full of addresses, which would change the Bundle's status at each try.
-        if any(sign in stderr for sign in _OUT_OF_MEMORY):
+        if reply["out_of_memory"] or any(sign in stderr for sign in _OUT_OF_MEMORY):
             raise LimitExceeded(f"{self.name} needed more than its limit of {MAX_MEMORY // MIB} MiB of memory")
-        if reply["seconds"] > 0.9 * seconds:
+        if code < 0 and reply["seconds"] > seconds / 2:  # The kernel's count for the limit is a rough one.
             raise LimitExceeded(f"{self.name} needed more than its limit of {seconds} s of CPU time")
         if code < 0:
             raise BundleError(f"{self.name} was ended by signal {-code}")

@@ -7,18 +7,18 @@ when the manager is killed. It imports only the standard library, so that it sta
 import contextlib
 import errno
 import marshal
-import os
 import resource
+import select
 import signal
 import subprocess
 import sys
 import tempfile
-import threading
 from pathlib import Path
 from typing import Any
 
 _BAD_NAME = frozenset({errno.ENAMETOOLONG, errno.ENOTDIR, errno.EISDIR, errno.EEXIST})
 _MAX_STDERR = 64 * 1024
+_POLL_INTERVAL = 0.02
 
 
 def supervise(folder: Path, command: list[str], files: dict[str, bytes], limits: dict[str, int]) -> dict[str, Any]:
@@ -33,18 +33,20 @@ def supervise(folder: Path, command: list[str], files: dict[str, bytes], limits:
             if error.errno not in _BAD_NAME:
                 raise
             return {"bad_name": f"cannot write the file {name!r}: {error.strerror}"}
-    code = _run(folder, command, limits)
+    code, greedy = _run(folder, command, limits)
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     with (folder / "stderr").open(errors="replace", encoding="utf-8") as stderr:
         return {
             "code": code,
+            "out_of_memory": greedy,
             "seconds": usage.ru_utime + usage.ru_stime,
             "stdout": (folder / "stdout").read_bytes(),
             "stderr": stderr.read(_MAX_STDERR).replace(str(work), ""),
         }
 
 
-def _run(folder: Path, command: list[str], limits: dict[str, int]) -> int:
+def _run(folder: Path, command: list[str], limits: dict[str, int]) -> tuple[int, bool]:
+    """The exit status, and whether the program was ended for its memory."""
     # An empty home holds no plugin or kubeconfig, and an empty PATH no git.
     empty = str(folder / "empty")
     environment = {"HOME": empty, "PATH": empty, "TMPDIR": str(folder), "GOMAXPROCS": "2"}
@@ -59,12 +61,14 @@ def _run(folder: Path, command: list[str], limits: dict[str, int]) -> int:
             env=environment,
             preexec_fn=lambda: _limit(limits),
         )
+    greedy = False
     try:
-        threading.Thread(target=_kill_when_abandoned, args=(process,), daemon=True).start()
-        return process.wait()
+        while not greedy and process.poll() is None and not select.select([sys.stdin], [], [], _POLL_INTERVAL)[0]:
+            # The kernel notices only at Go's next allocation that the last one was too large.
+            greedy = _resident_bytes(process.pid) > limits["RLIMIT_DATA"]
     finally:
         process.kill()
-        process.wait()
+    return process.wait(), greedy
 
 
 def _limit(limits: dict[str, int]) -> None:
@@ -73,9 +77,11 @@ def _limit(limits: dict[str, int]) -> None:
             resource.setrlimit(getattr(resource, name), (value, value))
 
 
-def _kill_when_abandoned(process: "subprocess.Popen[bytes]") -> None:
-    os.read(0, 1)
-    process.kill()
+def _resident_bytes(pid: int) -> int:
+    try:
+        return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * resource.getpagesize()
+    except OSError:
+        return 0
 
 
 def main() -> None:

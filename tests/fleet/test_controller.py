@@ -1,0 +1,288 @@
+"""The controller on a real API server, under the faults that scenarios cannot stage."""
+
+import gzip
+import hashlib
+
+import pytest
+
+import ctrlrt
+from ctrlrt.api.core.v1 import Namespace
+from ctrlrt.testing import FaultProxy, eventually, program_path, settled
+from ctrlrt_fleet import api
+from ctrlrt_fleet.api import Bundle, BundleDeployment, Cluster, Content, GitRepo, ImageScan
+from ctrlrt_fleet.bundle import Settings, setup
+from tests.fleet.objects import bundle, cluster
+
+BROKEN = {"rolloutStrategy": {"maxUnavailable": "some"}}
+DEV = [{"clusterSelector": {"matchLabels": {"env": "dev"}}}]
+
+
+@pytest.fixture(scope="module")
+def crds(control_plane):
+    kinds = [kind for kind in vars(api).values() if isinstance(kind, type) and ctrlrt.Resource in kind.__bases__]
+    control_plane.install_crds(map(ctrlrt.crd_for, kinds))
+
+
+class World:
+    def __init__(self, client, namespace, proxy, start):
+        self.client, self.namespace, self.proxy, self._start = client, namespace, proxy, start
+        self.homes = {}
+
+    async def start(self, helm=None, **options):
+        settings = Settings(helm_binary=helm or str(program_path("helm")))
+        config = ctrlrt.Config.load(self.proxy.kubeconfig)
+        self.manager = await self._start(setup, settings, config=config, install_crds=False, **options)
+
+    async def new_namespace(self, **labels):
+        made = await self.client.create(Namespace(metadata={"generate_name": "fleet-", "labels": labels}))
+        return made.metadata.name
+
+    async def create(self, kind, name, namespace=None, **fields):
+        metadata = {"name": name, "namespace": namespace or self.namespace}
+        return await self.client.create(kind.from_dict({"metadata": metadata, **fields}))
+
+    async def cluster(self, name, namespace=None, alias=None, **fields):
+        home = self.homes[alias or name] = await self.new_namespace()
+        made = await self.client.create(cluster(name, namespace or self.namespace, home="", **fields))
+        await self.client.patch_status(made, {"status": {"namespace": home}})
+
+    async def bundle(self, name="app", **fields):
+        return await self.client.create(bundle(name, self.namespace, **fields))
+
+    async def offer(self, namespace=None):
+        """Map a namespace's Bundles to the namespaces with the label `for`."""
+        selectors = {"bundleSelector": {}, "namespaceSelector": {"matchLabels": {"for": self.namespace}}}
+        await self.create(api.BundleNamespaceMapping, "share", namespace, **selectors)
+
+    async def edit(self, kind, name, patch, namespace=None):
+        obj = await self.client.get(kind, name, namespace=namespace or self.namespace)
+        return await self.client.patch(obj, patch, guarded=False)
+
+    async def deployment(self, cluster, name="app"):
+        return await self.client.find(BundleDeployment, name, namespace=self.homes[cluster])
+
+    async def deployed(self, cluster, name="app", check=lambda _: True):
+        async def ready():
+            found = await self.deployment(cluster, name)
+            return found if found and check(found) else None
+
+        return await eventually(ready)
+
+    async def gone(self, kind, name, namespace=None):
+        async def absent():
+            return await self.client.find(kind, name, namespace=namespace or self.namespace) is None
+
+        await eventually(absent)
+
+    async def status(self, check, name="app"):
+        async def reached():
+            status = (await self.client.get(Bundle, name, namespace=self.namespace)).status
+            return status if check(status) else None
+
+        return await eventually(reached)
+
+    async def error(self, name="app"):
+        status = await self.status(lambda status: any(each.reason for each in status.conditions), name)
+        return status.conditions[-1].message
+
+    async def report_ready(self, cluster):
+        found = await self.deployed(cluster)
+        status = {"appliedDeploymentID": found.spec.deployment_id, "ready": True, "nonModified": True}
+        await self.client.patch_status(found, {"status": status}, guarded=False)
+
+    def lagging(self, plural):
+        return self.proxy.when("GET", f"*/{plural}", watch=True).hold()
+
+    async def asked_twice(self, path):
+        """The first pass that read this from the server has then come to its end."""
+        self.proxy.requests.clear()
+        await eventually(lambda: len(self.proxy.seen("GET", path, watch=False)) >= 2)
+
+
+@pytest.fixture
+async def proxy(control_plane):
+    async with FaultProxy(control_plane) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def world(crds, client, namespace, proxy, start):
+    return World(client, namespace, proxy, start)
+
+
+async def test_values_and_content_arrive_whole_and_a_restart_writes_nothing(world):
+    await world.start()
+    await world.cluster("a")
+    values = {"name": "${ .ClusterName }", "null": None, "gone": 1, "big": 1.2345678901234567e19}
+    await world.bundle(files={"a.txt": f"<{world.namespace}>"}, helm={"values": values})
+    name = (await world.deployed("a")).spec.deployment_id.partition(":")[0]
+    content = gzip.decompress((await world.client.get(Content, name)).content)
+    assert f"s-{hashlib.sha256(content).hexdigest()}".startswith(name)
+    await world.edit(Bundle, "app", [{"op": "add", "path": "/spec/helm/values/gone", "value": None}])
+    changed = await world.deployed("a", check=lambda found: found.spec.options["helm"]["values"]["gone"] is None)
+    assert changed.spec.options["helm"]["values"] == {
+        "name": "a",
+        "null": None,
+        "gone": None,
+        "big": 12345678901234567000,
+    }
+    await world.report_ready("a")
+    await world.status(lambda status: status.summary.ready == 1)
+    world.manager.stop()
+    world.proxy.requests.clear()
+    await world.start()
+    await settled(world.manager)
+    assert world.proxy.writes() == []
+
+
+async def test_edits_by_hand_are_repaired_and_a_random_template_settles(world):
+    await world.start()
+    await world.cluster("a")
+    await world.bundle(helm={"values": {"v": "${ uuidv4 }"}})
+    before = await world.deployed("a")
+    edit = {"metadata": {"labels": {api.BUNDLE_NAME_LABEL: None}}, "spec": {"options": {"namespace": "edited"}}}
+    await world.client.patch(before, edit, guarded=False)
+    await world.edit(Bundle, "app", {"metadata": {"labels": {"team": "blue"}}, "spec": {"dependsOn": []}})
+    after = await world.deployed("a", check=lambda found: "team" in found.metadata.labels)
+    assert (after.spec, after.metadata.labels[api.BUNDLE_NAME_LABEL]) == (before.spec, "app")
+
+
+async def test_a_rollout_keeps_its_limit_with_lost_replies_and_a_lagging_watch(world):
+    for name in "abc":
+        await world.cluster(name)
+    await world.bundle(rolloutStrategy={"maxUnavailable": 1})
+    await world.start()
+    for name in "abc":
+        await world.report_ready(name)
+    await world.status(lambda status: status.summary.ready == 3)
+    with world.lagging("bundledeployments"):
+        lost = world.proxy.when("PATCH", "*/bundledeployments/app", times=2).drop_reply()
+        await world.edit(Bundle, "app", {"spec": {"defaultNamespace": "new"}})
+        await world.status(lambda status: status.observed_generation == 2)
+    await world.status(lambda status: status.summary.out_of_sync == 2)
+    assert lost.hits == 2
+    assert ["defaultNamespace" in (await world.deployment(name)).spec.options for name in "abc"] == [True, False, False]
+
+
+async def test_an_unseen_git_repo_keeps_its_bundle_and_scan(world):
+    await world.start()
+    with world.lagging("gitrepos"):
+        repo = await world.create(GitRepo, "repo")
+        await world.create(ImageScan, "scan", spec={"gitrepoName": "repo"})
+        await world.bundle(labels={api.REPO_LABEL: "repo"})
+        await world.status(lambda status: status.conditions)
+    await settled(world.manager)
+    assert not world.proxy.seen("DELETE")
+    await world.client.delete(repo)
+    await world.gone(ImageScan, "scan")
+    await world.gone(Bundle, "app")
+
+
+async def test_an_unseen_group_keeps_its_deployments(world):
+    await world.cluster("a")
+    await world.bundle()
+    await world.start()
+    await world.deployed("a")
+    with world.lagging("clustergroups"):
+        await world.create(api.ClusterGroup, "all", spec={"selector": {}})
+        await world.edit(Bundle, "app", {"spec": {"targets": [{"clusterGroup": "all"}]}})
+        await world.asked_twice("*/clustergroups")
+    await world.status(lambda status: status.observed_generation == 2)
+    assert not world.proxy.seen("DELETE")
+    assert (await world.deployment("a")).metadata.generation == 1
+
+
+async def test_an_unseen_bundle_keeps_its_deployments(world):
+    await world.cluster("a")
+    first = await world.bundle()
+    await world.start()
+    made = await world.deployed("a")
+    await world.client.delete(first)
+    await world.gone(BundleDeployment, "app", world.homes["a"])
+    with world.lagging("bundles"):
+        await world.bundle()
+        made.metadata.resource_version = ""
+        await world.client.create(made)  # As another replica would.
+        await world.asked_twice("*/bundles/app")
+    await world.status(lambda status: status.summary.wait_applied == 1)
+    assert (await world.deployment("a")).metadata.uid == made.metadata.uid
+
+
+async def test_the_deployments_of_bundles_in_other_namespaces_are_left_alone(world):
+    await world.cluster("a")
+    doomed = await world.bundle()
+    await world.start()
+    await world.deployed("a")
+    world.manager.stop()
+    await world.start(namespaces=[await world.new_namespace()])
+    await world.client.delete(doomed)
+    await world.report_ready("a")
+    await settled(world.manager)
+    assert await world.deployment("a")
+
+
+async def test_only_a_changed_cluster_leaves_a_bundle_that_is_in_error(world):
+    far = await world.new_namespace(**{"for": world.namespace})
+    await world.offer()
+    await world.cluster("a", labels={"env": "dev"})
+    await world.cluster("a", far, alias="namesake", labels={"env": "dev"})
+    await world.cluster("b")
+    await world.bundle()
+    await world.start()
+    await world.status(lambda status: status.summary.wait_applied == 3)
+    await world.edit(Bundle, "app", {"spec": {"targets": DEV, **BROKEN}})
+    assert (await world.error()).startswith("invalid maxUnavailable, ")
+    await world.edit(Cluster, "a", {"metadata": {"labels": {"env": "prod"}}}, far)
+    await world.gone(BundleDeployment, "app", world.homes["namesake"])
+    assert await world.deployment("a")
+    assert await world.deployment("b")
+
+
+async def test_an_agents_bundle_hears_only_of_its_own_cluster(world):
+    await world.start()
+    agent = bundle("fleet-agent-a", world.namespace)
+    agent.metadata.annotations["objectset.rio.cattle.io/id"] = "fleet-manage-agent"
+    await world.client.create(agent)
+    await world.status(lambda status: status.conditions, "fleet-agent-a")
+    await settled(world.manager)
+    await world.cluster("b")
+    await settled(world.manager)
+    assert not await world.deployment("b", "fleet-agent-a")
+    await world.cluster("a")
+    await world.deployed("a", "fleet-agent-a")
+
+
+async def test_bundles_of_one_name_do_not_fight_over_a_cluster(world):
+    other = await world.new_namespace()
+    await world.edit(Namespace, world.namespace, {"metadata": {"labels": {"for": world.namespace}}})
+    await world.offer(other)
+    await world.cluster("a")
+    first = await world.client.create(bundle("app", other))
+    await world.start(namespaces=[world.namespace, other])
+    await world.deployed("a")
+    await world.bundle()
+    assert f"belongs to the Bundle {other}/app" in await world.error()
+    await world.client.delete(first)
+    await world.deployed("a", check=lambda found: found.metadata.labels[api.BUNDLE_NAMESPACE_LABEL] == world.namespace)
+
+
+async def test_a_missing_helm_stops_only_the_bundles_that_need_it(world):
+    await world.cluster("a")
+    await world.bundle("plain")
+    await world.bundle("chart", files={"Chart.yaml": "{apiVersion: v2, name: app, version: 1.0.0}"})
+    await world.start(helm="no-such-helm")
+    await world.deployed("a", "plain")
+    assert "install helm" in await world.error("chart")
+    assert not await world.deployment("a", "chart")
+
+
+async def test_a_conflict_is_not_shown_but_a_refusal_is(world):
+    await world.cluster("a")
+    await world.start()
+    conflict = world.proxy.when("POST", "*/bundledeployments", times=2).answer(409)
+    with world.proxy.when("POST", "*/bundledeployments").answer(403):
+        await world.bundle()
+        assert "the fault proxy gave this answer" in await world.error()
+        assert [write.status for write in world.proxy.writes("*/bundle*")][:4] == [409, 409, 403, 200]
+    await world.deployed("a")
+    assert conflict.hits == 2
