@@ -22,3 +22,27 @@ def no_ambient_cluster(tmp_path_factory):
         for name in ("NO_PROXY", "no_proxy"):
             patch.setenv(name, ",".join(filter(None, [os.environ.get(name), "127.0.0.1", "localhost"])))
         yield
+
+
+@pytest.fixture(scope="session")
+def gadgets(control_plane):
+    from ctrlrt import crd_for
+    from tests.kinds import Gadget, GadgetV2
+
+    control_plane.install_crds([crd_for(Gadget, GadgetV2)])
+
+
+@pytest.fixture
+async def proxy(control_plane):
+    from ctrlrt.testing import FaultProxy
+
+    async with FaultProxy(control_plane) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def proxied(proxy, namespace, gadgets):
+    """Like `manager`, but behind `proxy`."""
+    from ctrlrt import Config, Manager
+
+    return Manager(Config.load(proxy.kubeconfig), namespaces=[namespace])

@@ -20,7 +20,7 @@ from ctrlrt.client.listing import BATCH, Collection
 from ctrlrt.client.paths import namespace_for
 from ctrlrt.client.reader import whole
 from ctrlrt.client.rest import Rest
-from ctrlrt.errors import DecodeError, Error, NoKindMatch, WiringError
+from ctrlrt.errors import DecodeError, Error, NoKindMatch, TooManyRequests, WiringError
 from ctrlrt.objects.envelope import parts_of
 from ctrlrt.objects.form import Form
 from ctrlrt.objects.gvk import GroupVersionKind
@@ -28,6 +28,7 @@ from ctrlrt.objects.resource import PartialObjectMetadata, decode
 
 # Seconds between asking whether a missing kind has been installed.
 _FIRST_POLL, _LAST_POLL = 1.0, 10.0
+_BUSY_PATIENCE = 5.0
 
 log = structlog.get_logger()
 
@@ -107,7 +108,7 @@ class Informer:
 
     async def attempted(self) -> None:
         """Wait until the first list has come, or has failed."""
-        while not (self.synced or self.failure or self._running.cancel_called):
+        while not (self.synced or self._obstacle() or self._running.cancel_called):
             await self._changed.wait()
 
     def look_again(self) -> None:
@@ -182,10 +183,17 @@ class Informer:
         while not self._can_read():
             if self._running.cancel_called:
                 raise Stopped
-            unlisted = (reflector.failure for reflector in self.reflectors.values() if not reflector.synced)
-            if failure := self._missing or next(filter(None, unlisted), None):
+            if failure := self._obstacle():
                 raise copy.copy(failure)
             await self._changed.wait()
+
+    def _obstacle(self) -> Error | None:
+        """A server answers 429 for a moment while it sets up its own cache of a new CRD, which is worth waiting for."""
+        for reflector in self.reflectors.values():
+            busy = isinstance(reflector.failure, TooManyRequests) and reflector.staleness() < _BUSY_PATIENCE
+            if reflector.failure and not reflector.synced and not busy:
+                return reflector.failure
+        return self._missing
 
     async def _current_index(self, partition: Partition, name: object, indexer: Indexer) -> Index:
         indexes = partition.store.indexes

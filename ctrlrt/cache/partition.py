@@ -138,8 +138,7 @@ class Partition:
         covered = {key: doubt} if name else {k: d for k, d in self.doubts.items() if namespace in ("", k[0])}
         entries, listed_at = await self.collection.only(namespace, name).fetch(self.entry_for)
         found: dict[Key, Entry | None] = {(entry.namespace, entry.name): entry for entry in entries}
-        held = [key] if name else [(entry.namespace, entry.name) for entry in self.store.entries(namespace)]
-        for each in held:
+        for each in [key] if name else self.store.keys(namespace):
             found.setdefault(each, None)
         if self._show(found, as_number(listed_at), None if name else namespace):
             for each, ended in covered.items():
@@ -160,9 +159,6 @@ class Partition:
             if not (covered_by_floor and same_version(store.get(*key), entry)) and store.is_news(key, version):
                 store.show(key, entry, version)
         if whole_namespace is not None:
-            for key in [key for key in store.masks if key not in found and whole_namespace in ("", key[0])]:
-                if store.is_news(key, version):
-                    store.show(key, None, version)
             store.hold(whole_namespace, version)
         return True
 

@@ -12,8 +12,6 @@ from dataclasses import dataclass
 from ctrlrt.cache.entry import Entry, Key, as_number, same_version
 from ctrlrt.cache.index import Index
 
-# A deletion's event often arrives before the reply to the request that caused it.
-_REMEMBERED_DELETIONS = 256
 _NONE: dict[str, Entry] = {}
 
 
@@ -26,6 +24,13 @@ class Mask:
     gone: str = ""
 
 
+class _Recent(OrderedDict[str, None]):
+    def add(self, uid: str) -> None:
+        self[uid] = None
+        if len(self) > 256:
+            self.popitem(last=False)
+
+
 class Store:
     def __init__(self) -> None:
         self.size = 0
@@ -36,7 +41,10 @@ class Store:
         self._due: list[tuple[float, Key]] = []
         # For a namespace, or under "" for all, the version of a list that readers have been shown whole.
         self._floors: dict[str, int] = {}
-        self._dropped: OrderedDict[str, None] = OrderedDict()
+        # UIDs that the watch dropped: a deletion's event often comes before the reply to its request.
+        self._dropped = _Recent()
+        # UIDs that we deleted: under a selector, a lagging watch can drop one and then bring it back.
+        self._deleted = _Recent()
 
     @property
     def position(self) -> int:
@@ -51,6 +59,11 @@ class Store:
             return list(self._namespaces.get(namespace, _NONE).values())
         return [entry for names in self._namespaces.values() for entry in names.values()]
 
+    def keys(self, namespace: str) -> list[Key]:
+        """Hidden ones too."""
+        shown = [(entry.namespace, entry.name) for entry in self.entries(namespace)]
+        return shown + [key for key in self.masks if namespace in ("", key[0])]
+
     def watched(self, key: Key) -> Entry | None:
         return self.masks[key].watched if key in self.masks else self.get(*key)
 
@@ -64,6 +77,8 @@ class Store:
         """Take in the watch's word on a key, and give its previous word."""
         if self._floors and key not in self.masks and (floor := self._floor(key[0])):
             self.show(key, self.get(*key), floor)
+        if entry is not None and entry.uid in self._deleted and key not in self.masks:
+            self.show(key, None, 0, gone=entry.uid)
         if (mask := self.masks.get(key)) is None:
             old = self._set(key, entry)
         else:
@@ -71,9 +86,7 @@ class Store:
             if mask.gone:
                 self._lift_if_passed(key, self.position)
         if old is not None and (entry is None or entry.uid != old.uid):
-            self._dropped[old.uid] = None
-            if len(self._dropped) > _REMEMBERED_DELETIONS:
-                self._dropped.popitem(last=False)
+            self._dropped.add(old.uid)
         return old
 
     def advance(self, version: str) -> None:
@@ -91,7 +104,7 @@ class Store:
         return version > max(self.position, self._floor(key[0]), mask.version if mask else 0)
 
     def is_gone(self, key: Key, uid: str) -> bool:
-        return uid in self._dropped or (key in self.masks and self.masks[key].gone == uid != "")
+        return uid in self._deleted or (key in self.masks and self.masks[key].gone == uid != "")
 
     def show(self, key: Key, entry: Entry | None, version: float, gone: str = "") -> None:
         """Show readers `entry` until the watch reaches `version`."""
@@ -102,9 +115,11 @@ class Store:
 
     def hide(self, key: Key, uid: str) -> bool:
         """Lay a tombstone over an object that is gone. False if readers see another, whose age is then unknown."""
-        shown = self.get(*key)
+        shown, known = self.get(*key), uid in self._dropped or self.is_gone(key, uid)
+        if uid:
+            self._deleted.add(uid)
         if shown is None or shown.uid != uid:
-            return self.is_gone(key, uid)
+            return known
         self.show(key, None, self.masks[key].version if key in self.masks else 0, gone=uid)
         return True
 
@@ -125,7 +140,12 @@ class Store:
 
     def _lift_if_passed(self, key: Key, position: int) -> None:
         mask = self.masks.get(key)
-        if mask and mask.version <= position and not (mask.watched and mask.watched.uid == mask.gone != ""):
+        if mask is None or mask.version > position:
+            return
+        if mask.watched and self.is_gone(key, mask.watched.uid):
+            mask.gone = mask.watched.uid
+            self._set(key, None)
+        else:
             self.lift(key)
 
     def _set(self, key: Key, entry: Entry | None) -> Entry | None:

@@ -1,0 +1,184 @@
+"""What each outcome of a reconcile does. Keys are enqueued by hand, and time moves only when a test moves it."""
+
+import asyncio
+import json
+
+import anyio
+import pytest
+import structlog
+
+import ctrlrt
+import ctrlrt.workqueue
+from ctrlrt import Request, Result
+from ctrlrt.telemetry.logs import configure_logging
+from ctrlrt.testing import ManualClock, eventually, settled
+from tests.kinds import Gadget, gadget
+
+KEY = Request(name="k")
+
+
+@pytest.fixture
+def clock():
+    return ManualClock()
+
+
+@pytest.fixture
+def manager(config, namespace, clock, gadgets):
+    return ctrlrt.Manager(config, namespaces=[namespace], clock=clock)
+
+
+def wire(manager, reconcile, **options):
+    return manager.controller(None, name="test", **options).watches(ctrlrt.Channel()).complete(reconcile)
+
+
+def metric(manager, name, **labels):
+    return manager.metrics.get_sample_value(f"controller_runtime_{name}", {"controller": "test", **labels})
+
+
+def raised_from(cause):
+    error = RuntimeError("wrapper")
+    error.__cause__ = cause
+    return error
+
+
+@pytest.mark.parametrize(
+    ("outcome", "times", "label", "counters"),
+    [
+        (None, [0], "success", {}),
+        (Result(), [0], "success", {}),
+        (Result(requeue_after=3), [0, 3, 6, 9], "requeue_after", {}),
+        (OSError("down"), [0, 1, 3, 7], "error", {"reconcile_errors_total": 4, "reconcile_panics_total": 0}),
+        (KeyError("bug"), [0, 1, 3, 7], "error", {"reconcile_panics_total": 4}),
+        (asyncio.CancelledError(), [0, 1, 3, 7], "error", {}),
+        ("a wrong type", [0, 1, 3, 7], "error", {"reconcile_panics_total": 4}),
+        (ctrlrt.TerminalError("no"), [0], "error", {"terminal_reconcile_errors_total": 1}),
+        (raised_from(ctrlrt.TerminalError("no")), [0], "error", {"terminal_reconcile_errors_total": 1}),
+        (ExceptionGroup("", [ctrlrt.TerminalError("no"), OSError()]), [0, 1, 3, 7], "error", {}),
+    ],
+)
+async def test_each_outcome_has_its_schedule_and_its_metrics(manager, clock, outcome, times, label, counters):
+    ran = []
+
+    async def reconcile(key):
+        ran.append(clock.monotonic())
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome
+
+    controller = wire(manager, reconcile, rate_limiter=ctrlrt.workqueue.ExponentialBackoff(base=1))
+    async with manager:
+        controller.enqueue(KEY)
+        await clock.advance(10)
+    assert ran == times
+    assert (
+        metric(manager, "reconcile_total", result=label) == metric(manager, "reconcile_time_seconds_count") == len(ran)
+    )
+    assert {name: metric(manager, name) for name in counters} == counters
+
+
+async def test_a_timeout_cancels_one_reconcile_and_it_is_retried(manager, clock):
+    ran = []
+
+    async def reconcile(key):
+        ran.append(key)
+        if len(ran) == 1:
+            await anyio.sleep_forever()
+
+    controller = wire(manager, reconcile, timeout=5)
+    async with manager:
+        controller.enqueue(KEY)
+        await clock.advance(6)
+    assert (len(ran), metric(manager, "reconcile_timeouts_total")) == (2, 1)
+
+
+async def test_workers_run_keys_side_by_side_but_each_key_alone(manager, clock):
+    running, peaks = [], []
+
+    async def reconcile(key):
+        running.append(key.name)
+        peaks.append("".join(running))
+        await clock.sleep(1)
+        running.remove(key.name)
+
+    controller = wire(manager, reconcile, workers=2)
+    async with manager:
+        for name in "aaabc":
+            controller.enqueue(Request(name=name))
+            await clock.advance(0)
+        assert (peaks, metric(manager, "active_workers")) == (["a", "ab"], 2)
+        await clock.advance(5)
+    assert sorted(peak[-1] for peak in peaks) == ["a", "a", "b", "c"]
+
+
+@pytest.mark.parametrize("echo", ["before the failure", "after the failure"])
+async def test_the_echo_of_a_failing_write_keeps_the_backoff_but_another_writer_ends_it(
+    proxied, proxy, client, namespace, echo
+):
+    runs, heard = [], []
+
+    async def reconcile(obj):
+        runs.append(obj.spec.size)
+        obj.status.note = f"failure {len(runs)}"
+        if echo == "after the failure":
+            held.append(proxy.when(watch=True).hold())
+        await proxied.client.patch_status(obj)
+        if echo == "before the failure":
+            await eventually(lambda: obj.metadata.resource_version in heard)
+        raise OSError("down")
+
+    def note(event):
+        heard.append(event.metadata.resource_version)
+        return True
+
+    held, slow = [], ctrlrt.workqueue.ExponentialBackoff(base=500)
+    controller = proxied.controller(Gadget, predicates=[note], rate_limiter=slow).complete_with_object(reconcile)
+    queue = controller._scheduler.queue
+
+    async def backing_off(failures, events):
+        await eventually(lambda: queue.failures(Request(namespace=namespace, name="g")) == failures)
+        while held:
+            held.pop().end()
+        await eventually(lambda: len(heard) >= events)
+        assert queue.idle and len(runs) == failures
+
+    async with proxied:
+        obj = await client.create(gadget(namespace, size=1))
+        await backing_off(1, 2)
+        await client.patch(obj, {"spec": {"size": 2}}, guarded=False)
+        await backing_off(2, 4)
+    assert runs == [1, 2]
+
+
+async def test_a_change_during_a_failing_reconcile_is_not_taken_for_its_echo(proxied, client, namespace):
+    runs = []
+
+    async def reconcile(obj):
+        runs.append(obj.spec.size)
+        if len(runs) == 1:
+            await client.patch(obj, {"spec": {"size": 2}}, guarded=False)
+            await proxied.client.patch(obj, {"spec": {"size": 2}}, guarded=False)
+            raise OSError("down")
+
+    slow = ctrlrt.workqueue.ExponentialBackoff(base=500)
+    proxied.controller(Gadget, rate_limiter=slow).complete_with_object(reconcile)
+    async with proxied:
+        await client.create(gadget(namespace, size=1))
+        await eventually(lambda: runs == [1, 2])
+
+
+async def test_log_lines_name_their_reconcile_and_show_no_local_variable(manager, client, namespace, capsys):
+    async def reconcile(request):
+        password = "hunter" + "2"
+        structlog.get_logger().info("hello", length=len(password))
+        raise ctrlrt.TerminalError from ValueError()
+
+    configure_logging("json")
+    manager.controller(Gadget).complete(reconcile)
+    async with manager:
+        await client.create(gadget(namespace))
+        await settled(manager)
+    text = capsys.readouterr().err
+    hello, failed = [line for line in map(json.loads, text.splitlines()) if "reconcileID" in line]
+    fields = {"controller": "gadget", "controllerGroup": "runtime.example.com", "controllerKind": "Gadget", "name": "g"}
+    assert hello.items() >= {**fields, "namespace": namespace, "reconcileID": failed["reconcileID"]}.items()
+    assert "hunter2" not in text

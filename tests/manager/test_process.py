@@ -1,0 +1,97 @@
+"""The manager as a process: signals, exit codes and what it prints."""
+
+import json
+import os
+import pty
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+PROGRAM = """
+import sys, anyio, structlog, ctrlrt
+
+def setup(manager):
+    async def reconcile(request):
+        structlog.get_logger().debug("began", key=request.name)
+        await anyio.to_thread.run_sync(sys.stdin.readline)
+        structlog.get_logger().info("ended", key=request.name)
+
+    controller = manager.controller(None, name="c").watches(ctrlrt.Channel()).complete(reconcile)
+    for name in "ab":
+        controller.enqueue(ctrlrt.Request(name=name))
+
+ctrlrt.run(setup)
+"""
+
+
+@contextmanager
+def running(*flags, stderr=subprocess.PIPE):
+    command = [sys.executable, "-c", PROGRAM, *map(str, flags)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=stderr, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def read_until(process, event):
+    assert any(json.loads(line)["event"] == event for line in process.stderr)
+
+
+def test_sigterm_lets_the_running_reconcile_finish_starts_no_other_and_exits_0(control_plane):
+    with running("--kubeconfig", control_plane.kubeconfig, "--log-level=debug") as process:
+        read_until(process, "began")
+        process.terminate()
+        read_until(process, "manager stopping")
+        process.stdin.close()
+        assert [json.loads(line)["event"] for line in process.stderr] == ["ended", "manager stopped"]
+        assert process.wait() == 0
+
+
+def test_a_second_signal_exits_1_at_once(control_plane):
+    with running("--kubeconfig", control_plane.kubeconfig, "--log-level=debug") as process:
+        read_until(process, "began")
+        process.send_signal(signal.SIGINT)
+        read_until(process, "manager stopping")
+        process.terminate()
+        assert process.wait() == 1
+
+
+@pytest.mark.parametrize(("flags", "is_json"), [([], False), (["--log-format=json"], True)])
+def test_a_terminal_gets_the_console_format_unless_told_otherwise(control_plane, flags, is_json):
+    reader, terminal = pty.openpty()
+    with running("--kubeconfig", control_plane.kubeconfig, *flags, stderr=terminal), os.fdopen(reader) as lines:
+        os.close(terminal)
+        line = lines.readline()
+    assert ("manager started" in line, line.startswith("{")) == (True, is_json)
+
+
+@pytest.mark.parametrize(
+    ("case", "message"),
+    [
+        ("missing", "No such file"),
+        ("malformed", "YAML"),
+        ("context", "nowhere"),
+        ("unreachable", "check the address"),
+        ("credentials", "refuses the credentials"),
+    ],
+)
+def test_a_cluster_that_cannot_be_used_gets_one_line_and_a_failure(control_plane, tmp_path, case, message):
+    file, flags = tmp_path / "config", []
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        usable = control_plane.kubeconfig.read_text().replace(control_plane.token, "hunter2")
+        if case == "malformed":
+            file.write_text("users: [{token: hunter2")
+        elif case == "unreachable":
+            file.write_text(usable.replace(control_plane.server, f"https://127.0.0.1:{closed.getsockname()[1]}"))
+        elif case != "missing":
+            file.write_text(usable)
+            flags = ["--context=nowhere"] if case == "context" else []
+        with running("--kubeconfig", file, *flags) as process:
+            (line,) = process.stderr
+            assert (process.wait(), message in line, "hunter2" in line) == (1, True, False), line
