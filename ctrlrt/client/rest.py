@@ -14,7 +14,7 @@ from ctrlrt.client.credentials import Credential, Credentials
 from ctrlrt.client.guard import write_guard
 from ctrlrt.client.http import HttpTransport
 from ctrlrt.client.redaction import redact_error, redact_text
-from ctrlrt.client.status import api_error, with_advice
+from ctrlrt.client.status import api_error, missing_rule
 from ctrlrt.client.transport import ConnectionLost, Headers, Pool, Request, Response, Stream, Transport
 from ctrlrt.errors import ApiError, TransportError
 from ctrlrt.telemetry.clock import Clock
@@ -52,6 +52,8 @@ class Rest:
         )
         self._counters: dict[tuple[int | str, str], Counter] = {}
         self._stream_warnings: set[str] = set()
+        #: Told of each request that RBAC refuses.
+        self.on_denial: Callable[[ApiError], None] = lambda error: None
 
     @cached_property
     def config(self) -> Config:
@@ -113,7 +115,7 @@ class Rest:
                 stream = await self._open(stack, request(renewed.headers + headers, tls=renewed.tls))
             if stream.status >= 300:
                 body = await _error_body(stream)
-                raise with_advice(api_error(stream.status, body, stream.headers.get("Retry-After")))
+                raise self._explained(api_error(stream.status, body, stream.headers.get("Retry-After")))
             # A watch is renewed every few seconds, and would repeat its warnings for ever.
             for warning in set(_warnings(stream.headers)) - self._stream_warnings:
                 self._stream_warnings.add(warning)
@@ -137,7 +139,7 @@ class Rest:
         if response.status < 300:
             return response
         error = api_error(response.status, response.body, response.headers.get("Retry-After"))
-        raise with_advice(redact_error(error) if secret else error)
+        raise self._explained(redact_error(error) if secret else error)
 
     async def _send(self, request: Request, headers: Headers, credential: Credential) -> Response:
         request.headers, request.tls = credential.headers + headers, credential.tls
@@ -159,6 +161,13 @@ class Rest:
             raise
         self._count(stream.status, request.method)
         return stream
+
+    def _explained(self, error: ApiError) -> ApiError:
+        """`str(error)` names a rule that RBAC lacks, while its `message` stays the server's."""
+        if rule := missing_rule(error):
+            error.args = (f"{error.message}; its role needs the rule of {rule}",)
+            self.on_denial(error)
+        return error
 
     def _note_failure(self, request: Request) -> None:
         self._count(_NO_ANSWER, request.method)

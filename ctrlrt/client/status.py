@@ -55,15 +55,15 @@ def api_error(code: int, body: bytes, retry_after: str | None = None) -> ApiErro
     return kind(message, code=code, reason=reason, causes=causes, retry_after=delay)
 
 
-def with_advice(error: ApiError) -> ApiError:
-    """If RBAC refused, have `str(error)` name the rule to add. Its `message` stays the server's."""
-    if isinstance(error, errors.Forbidden) and (denied := _DENIED.search(error.message)):
-        verb, plural, subresource, group = denied.groups()
-        arguments = [f'"{plural}.{group}"' if group else f'"{plural}"', f'verbs=["{verb}"]']
-        if subresource:
-            arguments.append(f'subresource="{subresource}"')
-        error.args = (f"{error.message}; its role needs the rule of manager.permissions({', '.join(arguments)})",)
-    return error
+def missing_rule(error: ApiError) -> str | None:
+    """If it was RBAC that refused, the call that would put the rule in the generated role."""
+    if not (isinstance(error, errors.Forbidden) and (denied := _DENIED.search(error.message))):
+        return None
+    verb, plural, subresource, group = denied.groups()
+    arguments = [f'"{plural}.{group}"' if group else f'"{plural}"', f'verbs=["{verb}"]']
+    if subresource:
+        arguments.append(f'subresource="{subresource}"')
+    return f"manager.permissions({', '.join(arguments)})"
 
 
 def describe_code(code: int) -> str:
