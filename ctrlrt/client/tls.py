@@ -44,7 +44,7 @@ def _trust(context: ssl.SSLContext, ca: bytes) -> None:
 
 
 def _identify(context: ssl.SSLContext, cert: bytes, key: bytes) -> None:
-    with _private_file(cert + b"\n" + key) as path:
+    with private_file(cert + b"\n" + key) as path:
         try:
             # Without a password, OpenSSL would prompt for that of an encrypted key.
             context.load_cert_chain(path, password="")
@@ -55,7 +55,7 @@ def _identify(context: ssl.SSLContext, cert: bytes, key: bytes) -> None:
 
 
 @contextmanager
-def _private_file(data: bytes) -> Iterator[Path]:
+def private_file(data: bytes) -> Iterator[Path]:
     """`ssl` loads keys from files only. On Linux this one is in memory, so pods need no writable directory."""
     if sys.platform == "linux" and hasattr(os, "memfd_create"):
         with os.fdopen(os.memfd_create("client-key"), "wb") as file:

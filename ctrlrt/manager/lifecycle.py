@@ -39,6 +39,8 @@ class Lifecycle:
         self.hooks: list[Runnable] = []
         #: Entered first and left last, on every replica.
         self.servers: list[Callable[[], AbstractAsyncContextManager[object]]] = []
+        #: Whether all the servers have started.
+        self.serving = False
         #: Set once every controller's sources have synced.
         self.synced = asyncio.Event()
         self._host, self._install_crds, self._sync_timeout = host, install_crds, sync_timeout
@@ -136,6 +138,7 @@ class Lifecycle:
     async def _prepare(self, stack: AsyncExitStack) -> None:
         for server in self.servers:
             await stack.enter_async_context(server())
+        self.serving = True
         for cluster in self.clusters:
             await stack.enter_async_context(cluster._connected())
         if self._install_crds and self.crds:

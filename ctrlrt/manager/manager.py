@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from contextlib import AbstractAsyncContextManager
 from functools import partial
+from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
@@ -16,6 +17,9 @@ from ctrlrt.errors import WiringError
 from ctrlrt.events.recorder import Recorder
 from ctrlrt.manager.leases.options import LeaderElection
 from ctrlrt.manager.lifecycle import Lifecycle
+from ctrlrt.manager.monitoring import Monitoring
+from ctrlrt.manager.probes import Check
+from ctrlrt.manager.serving import port_of
 from ctrlrt.objects.form import Kind, form_of
 from ctrlrt.objects.gvk import GroupVersionKind
 from ctrlrt.objects.request import Request
@@ -45,6 +49,10 @@ class Manager:
         namespaces: Iterable[str] = (),
         leader_election: LeaderElection | None = None,
         install_crds: bool = False,
+        health_probe_bind_address: str = "0",
+        metrics_bind_address: str = "0",
+        metrics_secure: bool = False,
+        metrics_cert_path: Path | str | None = None,
         cache_sync_timeout: float = 120,
         graceful_shutdown_timeout: float = 30,
         clock: Clock | None = None,
@@ -59,6 +67,14 @@ class Manager:
         self._lifecycle = Lifecycle(
             self._host, leader_election, install_crds, cache_sync_timeout, graceful_shutdown_timeout
         )
+        self._monitoring = Monitoring(
+            self._host,
+            self._lifecycle,
+            health_probe_bind_address,
+            metrics_bind_address,
+            metrics_secure,
+            metrics_cert_path,
+        )
         self._shared: dict[Callable[[Any], Any], Any] = {}
         self._entered: AbstractAsyncContextManager[None] | None = None
 
@@ -70,6 +86,16 @@ class Manager:
     def namespaces(self) -> tuple[str, ...]:
         """Those that the cache is limited to, or none if it holds all."""
         return self.cluster.namespaces
+
+    @property
+    def health_probe_port(self) -> int:
+        """The port that the probes are served on, for tests that ask for any, with `127.0.0.1:0`."""
+        return port_of(self._monitoring.probe_server, "health_probe_bind_address")
+
+    @property
+    def metrics_port(self) -> int:
+        """The port that metrics are served on."""
+        return port_of(self._monitoring.metrics_server, "metrics_bind_address")
 
     @overload
     def controller(
@@ -197,6 +223,14 @@ class Manager:
         check_async(function, "a start function")
         self._lifecycle.check_not_started("on_start")
         self._lifecycle.hooks.append(function)
+
+    def add_readiness_check(self, name: str, check: Check) -> None:
+        """Have `/readyz` fail while `check()` raises or returns False. It may be async."""
+        self._monitoring.probes.add("readyz", name, check)
+
+    def add_liveness_check(self, name: str, check: Check) -> None:
+        """The same for `/healthz`. The pod is restarted when it fails, so check only what a restart would cure."""
+        self._monitoring.probes.add("healthz", name, check)
 
     def add_cluster(
         self, config: "Config | Configuration | Callable[[], Config]", *, namespaces: Iterable[str] = ()

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from ctrlrt.errors import ConfigError
+from ctrlrt.manager.address import parse_address
 from ctrlrt.manager.leases.options import LeaderElection
 from ctrlrt.objects.durations import Duration
 from ctrlrt.telemetry.logs import LogFormat, LogLevel
@@ -27,12 +28,27 @@ class StandardSettings(BaseModel):
     )
     leader_election_renew_deadline: Duration = Field(default=10, description="How long one renewal allows work for.")
     leader_election_retry_period: Duration = Field(default=2, description="The time between renewals.")
+    health_probe_bind_address: str = Field(default="0", description="Serve /healthz and /readyz here, such as :8081.")
+    metrics_bind_address: str = Field(default="0", description="Serve /metrics here, such as :8080.")
+    metrics_secure: bool = Field(default=False, description="Serve metrics over TLS, to callers that RBAC allows.")
+    metrics_cert_path: Path | None = Field(
+        default=None, description="The folder of tls.crt and tls.key for metrics. Otherwise they are self-signed."
+    )
     cache_sync_timeout: Duration = Field(default=120, gt=0, description="How long to wait for the first lists.")
     graceful_shutdown_timeout: Duration = Field(
         default=30, description="How long running reconciles may take after SIGTERM. Negative: no limit."
     )
     log_format: LogFormat = Field(default="auto", description="auto is console on a terminal, and json elsewhere.")
     log_level: LogLevel = Field(default="info", description="The least level that is logged.")
+
+    @field_validator("health_probe_bind_address", "metrics_bind_address")
+    @classmethod
+    def _check_address(cls, text: str) -> str:
+        try:
+            parse_address(text, "it")
+        except ConfigError as error:
+            raise ValueError(str(error)) from None
+        return text
 
     def manager_arguments(self) -> dict[str, Any]:
         """All of `Manager`'s but the cluster's configuration."""
@@ -42,6 +58,10 @@ class StandardSettings(BaseModel):
             "namespaces": self.namespace,
             "leader_election": self._leader_election(),
             "install_crds": self.install_crds,
+            "health_probe_bind_address": self.health_probe_bind_address,
+            "metrics_bind_address": self.metrics_bind_address,
+            "metrics_secure": self.metrics_secure,
+            "metrics_cert_path": self.metrics_cert_path,
             "cache_sync_timeout": self.cache_sync_timeout,
             "graceful_shutdown_timeout": self.graceful_shutdown_timeout,
         }

@@ -1,0 +1,120 @@
+"""`/healthz` and `/readyz`. They answer from the event loop, so a loop that is blocked for good fails both."""
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+import structlog
+
+from ctrlrt.cache.informer import Informer
+from ctrlrt.errors import Error, Forbidden, WiringError
+from ctrlrt.manager.lifecycle import Lifecycle
+from ctrlrt.manager.serving import NOT_FOUND, Reply
+from ctrlrt.manager.watch_health import is_followed
+
+if TYPE_CHECKING:
+    from aiohttp.web import BaseRequest
+
+Check = Callable[[], Awaitable[bool | None] | bool | None]
+
+#: Longer than a quiet watch lasts, so a healthy one never gets there.
+MAX_STALENESS = 30.0
+
+log = structlog.get_logger()
+
+
+class _Explained(Error):
+    """Only kinds and our own words, which anybody who can reach the port may read."""
+
+
+class Probes:
+    def __init__(self, lifecycle: Lifecycle) -> None:
+        #: The group and kind of each that this process converts. The API server calls only pods that are ready,
+        #: so readiness that depended on reading those kinds could never come, or come back.
+        self.converted: set[tuple[str, str]] = set()
+        self._lifecycle = lifecycle
+        self._checks: dict[str, dict[str, Check]] = {
+            "healthz": {"ping": lambda: None},
+            "readyz": {"started": self._check_started, "watches": self._check_watches},
+        }
+        self._failing: set[tuple[str, str]] = set()
+
+    def add(self, probe: str, name: str, check: Check) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", name):
+            raise WiringError(f"a check's name is made of letters, digits, dots, dashes and underscores, not {name!r}")
+        if name in self._checks[probe]:
+            raise WiringError(f"/{probe} has a check named {name!r} already: choose another name")
+        if not callable(check):
+            raise WiringError(f"the check {name} must be a function without arguments")
+        self._checks[probe][name] = check
+
+    async def handle(self, request: "BaseRequest") -> Reply:
+        probe, _, only = request.path.strip("/").partition("/")
+        checks = self._checks.get(probe)
+        if checks is None or (only and only not in checks):
+            return NOT_FOUND
+        excluded = (
+            set() if only else {n.strip() for names in request.query.getall("exclude", ()) for n in names.split(",")}
+        )
+        lines, failed = [], False
+        for name in [only] if only else sorted(checks):
+            if name in excluded:
+                lines.append(f"[+]{name} excluded: ok")
+            elif reason := await self._run(probe, name):
+                lines.append(f"[-]{name} failed: {reason}")
+                failed = True
+            else:
+                lines.append(f"[+]{name} ok")
+        if not failed and "verbose" not in request.query:
+            return Reply(200, "ok")
+        if unknown := sorted(excluded - checks.keys()):
+            lines.append(f"warn: no check to exclude is named {', '.join(map(ascii, unknown))}")
+        lines.append(f"{probe} check {'failed' if failed else 'passed'}\n")
+        return Reply(500 if failed else 200, "\n".join(lines))
+
+    async def _run(self, probe: str, name: str) -> str:
+        """What the caller is told, or nothing if it passes. The reason itself is logged when the check turns bad."""
+        try:
+            outcome = self._checks[probe][name]()
+            if inspect.isawaitable(outcome):
+                outcome = await outcome
+            if outcome is not None and not outcome:
+                raise Error("it returned false")
+        except Exception as error:
+            if (probe, name) not in self._failing:
+                self._failing.add((probe, name))
+                text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+                report = log.info if (probe, name) == ("readyz", "started") else log.warning
+                report("A health check is failing", probe=probe, check=name, error=text)
+            return str(error) if isinstance(error, _Explained) else "reason withheld"
+        self._failing.discard((probe, name))
+        return ""
+
+    def _check_started(self) -> None:
+        lifecycle = self._lifecycle
+        if not (lifecycle.serving if self.converted else lifecycle.synced.is_set()):
+            kinds = [str(informer.gvk) for informer in self._informers() if not informer.synced]
+            raise _Explained(f"waiting for the first list of {'; '.join(kinds)}" if kinds else "still starting")
+
+    def _check_watches(self) -> None:
+        if stale := [informer for informer in self._informers() if informer.staleness() > MAX_STALENESS]:
+            raise _Explained("; ".join(map(_trouble, stale)))
+
+    def _informers(self) -> list[Informer]:
+        return [
+            informer
+            for cluster in self._lifecycle.clusters
+            for informer in cluster._informers
+            if is_followed(cluster, informer) and (informer.gvk.group, informer.gvk.kind) not in self.converted
+        ]
+
+
+def _trouble(informer: Informer) -> str:
+    if not informer.served:
+        state = "not served"
+    elif informer.failure is None:
+        state = "silent"
+    else:
+        state = "forbidden" if isinstance(informer.failure, Forbidden) else "failing"
+    return f"{informer.gvk} is {state} ({informer.staleness():.0f} s behind)"
