@@ -23,7 +23,7 @@ def problems(request, cluster):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize(("problems", "file"), CASES, indirect=["problems"])
+@pytest.mark.parametrize(("problems", "file"), CASES, indirect=["problems"], scope="module")
 def test_scenario(problems, file):
     if file in problems:
         pytest.fail(problems[file], pytrace=False)
