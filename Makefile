@@ -4,7 +4,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint e2e-kind venv
+.PHONY: demo test lint e2e-sharded e2e-kind venv
 
 demo: $(VENV)/.testing
 	@$(BIN)/python -m examples.demo $(if $(filter-out 0,$(KEEP)),--keep) $(ARGS)
@@ -18,6 +18,12 @@ lint: venv
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Some scenarios kill the replicas, so Leases have to expire within a scenario's patience.
+SHARDED := --shards=12 --leader-election-id=e2e --leader-election-lease-duration=4s \
+	--leader-election-renew-deadline=3s --leader-election-retry-period=500ms
+e2e-sharded: venv
+	$(BIN)/python -m pytest -q e2e/test_scenarios.py --replicas=2 $(addprefix --manager-flag=,$(SHARDED)) $(ARGS)
 
 e2e-kind: venv
 	$(BIN)/python -m e2e.kind $(ARGS)
