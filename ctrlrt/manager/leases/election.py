@@ -1,5 +1,7 @@
 """Leader election: one Lease, one term, and an error when it ends."""
 
+from functools import cached_property
+
 import structlog
 
 from ctrlrt.errors import ConfigError
@@ -20,7 +22,10 @@ class Election(Coordinator):
     def __init__(self, store: Store, metrics: Metrics, duties: Duties) -> None:
         super().__init__(store, metrics, duties, [store.options.id])
         self._lock = Lock(store, store.options.id, self._slow_path)
-        self._observer = Observer(store, store.leader, self._read)
+
+    @cached_property
+    def _observer(self) -> Observer:
+        return Observer(self._store, self._store.leader, self._read)
 
     async def run(self) -> None:
         log.info("Waiting for the Lease", lease=f"{self._store.namespace}/{self._lock.name}")

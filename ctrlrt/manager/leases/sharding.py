@@ -5,6 +5,7 @@ so replicas that briefly see different things may balance badly, but never overl
 """
 
 from contextlib import suppress
+from functools import cached_property
 
 import anyio
 import structlog
@@ -40,9 +41,12 @@ class Sharding(Coordinator):
         marks = {GROUP_LABEL: self._group}, {SHARDS_ANNOTATION: str(count)}
         self._locks = [Lock(store, name, self._slow_path, *marks) for name in self._names]
         self._membership = Lock(store, replica_name(self._group, store.uuid), self._slow_path, *marks)
-        self._observer = Observer(store, store.group, store.list_group)
         #: The shards being taken, held or released, each with the event that asks for it to be handed over.
         self._tended: dict[int, anyio.Event] = {}
+
+    @cached_property
+    def _observer(self) -> Observer:
+        return Observer(self._store, self._store.group, self._store.list_group)
 
     async def run(self) -> None:
         try:

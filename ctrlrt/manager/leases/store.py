@@ -3,6 +3,7 @@
 import math
 import socket
 import uuid
+from functools import cached_property
 from typing import Any, TypeVar
 
 import msgspec
@@ -41,13 +42,23 @@ class Store:
 
     def __init__(self, options: LeaderElection, rest: Rest, clock: Clock) -> None:
         self.options, self.clock, self._rest = options, clock, rest
-        self.namespace = options.namespace or rest.config.namespace
         self.uuid = str(uuid.uuid4())
         self.identity = f"{socket.gethostname()}_{self.uuid}"
         # One request that hangs must leave time for another.
         self.timeout = max(options.renew_deadline / 2, 1)
-        self.leader = Collection(rest, LEASES).only(self.namespace, options.id)
-        self.group = Collection(rest, LEASES, self.namespace, labels=f"{GROUP_LABEL}={options.id}")
+
+    @cached_property
+    def namespace(self) -> str:
+        """Found on first use, as wiring must not need a kubeconfig."""
+        return self.options.namespace or self._rest.config.namespace
+
+    @property
+    def leader(self) -> Collection:
+        return Collection(self._rest, LEASES).only(self.namespace, self.options.id)
+
+    @property
+    def group(self) -> Collection:
+        return Collection(self._rest, LEASES, self.namespace, labels=f"{GROUP_LABEL}={self.options.id}")
         self._warned: dict[tuple[str, type[Error]], float] = {}
 
     async def find(self, name: str) -> Lease | None:
