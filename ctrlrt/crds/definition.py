@@ -57,6 +57,10 @@ def crds_for(kinds: Iterable[type[Resource]]) -> list[dict[str, Any]]:
     return [crd_for(*by_kind[kind].values()) for kind in sorted(by_kind)]
 
 
+def is_custom_group(group: str) -> bool:
+    return bool(_DOMAIN.fullmatch(group))
+
+
 def _wider(first: type[Resource], second: type[Resource]) -> type[Resource]:
     if issubclass(second, first):
         return second
@@ -72,7 +76,7 @@ def _check_one_kind(versions: Sequence[type[Resource]]) -> None:
     if not versions:
         raise WiringError("crd_for needs at least one model")
     first = names_of(versions[0])
-    if not _DOMAIN.fullmatch(first.gvk.group) or versions[0].__module__.startswith("ctrlrt.api."):
+    if not is_custom_group(first.gvk.group) or versions[0].__module__.startswith("ctrlrt.api."):
         raise WiringError(f"{first.gvk} cannot have a CRD: its group must be a domain of yours, such as example.com")
     seen = set()
     for model in versions:

@@ -64,7 +64,7 @@ class Resource(Model):
                 gvk = GroupVersionKind.parse(api_version, kind or cls.__name__)
             except ValueError as error:
                 raise WiringError(f"{cls.__name__}: {error}") from None
-            cls.__names__ = Names(gvk, plural or _plural(gvk.kind), namespaced is not False)
+            cls.__names__ = Names(gvk, plural or plural_of(gvk.kind), namespaced is not False)
         elif (kind, plural, namespaced) != (None, None, None):
             raise WiringError(f'{cls.__name__} needs api_version too, such as api_version="example.com/v1"')
 
@@ -168,7 +168,7 @@ def names_of(model: type[Resource]) -> Names:
     return model.__names__
 
 
-def _plural(kind: str) -> str:
+def plural_of(kind: str) -> str:
     name = kind.lower()
     if name.endswith(("s", "x", "z", "ch", "sh")):
         return f"{name}es"

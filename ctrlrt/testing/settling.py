@@ -34,6 +34,8 @@ def _progress(manager: Manager) -> int:
 def _busy(manager: Manager) -> str:
     if not manager._lifecycle.has_run:
         raise AssertionError("the manager is not running: call settled inside `async with manager`")
+    if (failure := manager._lifecycle._failure) is not None:
+        raise AssertionError(f"the manager has failed: {failure}") from failure
     for controller in manager._lifecycle.controllers:
         for key, error in controller._workers.failing.items():
             return f"{controller.name} keeps failing on {key}: {error}"

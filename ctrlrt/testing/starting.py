@@ -7,6 +7,8 @@ from typing import Any
 from ctrlrt.client.config import Config
 from ctrlrt.manager.manager import Manager
 from ctrlrt.manager.plugins import Plugin
+from ctrlrt.testing.roles import Role
+from ctrlrt.testing.webhooks import register_webhooks
 
 
 class Starter:
@@ -14,12 +16,25 @@ class Starter:
 
     def __init__(self, config: Config, namespace: str) -> None:
         self._defaults: dict[str, Any] = {"config": config, "namespaces": [namespace], "install_crds": True}
+        self._namespace = namespace
         self._running: list[tuple[Manager, asyncio.Task[None]]] = []
 
-    async def __call__(self, setup: Callable[..., object], settings: object = None, **options: Any) -> Manager:
-        """`settings` default to the model's own defaults. `options` are arguments of `Manager`."""
-        manager, model = Manager(**self._defaults | options), Plugin.of(setup).settings
+    async def __call__(
+        self, setup: Callable[..., object], settings: object = None, *, under_role: bool = False, **options: Any
+    ) -> Manager:
+        """`settings` default to the model's own defaults. `options` are arguments of `Manager`.
+
+        `under_role` allows it only what `ctrlrt manifests` would, and any request beyond that fails the test.
+        """
+        options, role = self._defaults | options, None
+        if under_role:
+            role = Role(options["config"], self._namespace)
+            options["config"] = role.config
+        manager, model = Manager(**options), Plugin.of(setup).settings
         setup(manager, *([] if model is None else [model() if settings is None else settings]))
+        register_webhooks(manager, self._defaults["config"], self._namespace)
+        if role is not None:
+            await role.grant(manager, options.get("leader_election"))
         entered, leave = asyncio.get_running_loop().create_future(), manager._lifecycle.stopping
 
         # pytest sets a fixture up and tears it down in different tasks, so no task group can span the test.

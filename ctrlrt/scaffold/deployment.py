@@ -1,0 +1,110 @@
+"""The Deployment that runs a manager, at the restricted pod security level."""
+
+import math
+from collections.abc import Sequence
+
+from ctrlrt.errors import ConfigError
+from ctrlrt.manager.address import parse_address
+from ctrlrt.manager.settings import StandardSettings
+from ctrlrt.scaffold.rbac import Account, Json
+
+# The user of the images that ctrlrt's Dockerfiles build.
+_USER = 65532
+# After the reconciles have ended, Leases are released and Events flushed.
+_SECONDS_TO_EXIT = 15
+_LONGEST_SHUTDOWN = 3600
+# Where the manager looks by default.
+_CERTIFICATES = "/tmp/k8s-webhook-server/serving-certs"
+
+
+def labels_of(account: Account) -> dict[str, str]:
+    return {"app.kubernetes.io/name": account.name}
+
+
+def webhook_name(account: Account) -> str:
+    """Of the webhooks' Service, and of their certificate and its Secret."""
+    return f"{account.name}-webhook"
+
+
+def deployment(
+    account: Account, image: str, replicas: int, flags: Sequence[str], settings: StandardSettings, *, webhooks: bool
+) -> Json:
+    """`settings` are what `flags` parse to."""
+    elects = settings.leader_elect or settings.shards is not None
+    if replicas > 1 and not elects:
+        raise ConfigError("several replicas need leader election: leave out --leader-elect=false")
+    grace = _LONGEST_SHUTDOWN if settings.graceful_shutdown_timeout < 0 else settings.graceful_shutdown_timeout
+    certificate = {"name": "certificate", "secret": {"secretName": webhook_name(account)}}
+    pod = {
+        "serviceAccountName": account.name,
+        # The variables of a Service whose name starts with `ctrlrt-` would be read as flags.
+        "enableServiceLinks": False,
+        "terminationGracePeriodSeconds": math.ceil(grace) + _SECONDS_TO_EXIT,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER,
+            "runAsGroup": _USER,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [_container(image, flags, settings, webhooks)],
+        "volumes": [{"name": "tmp", "emptyDir": {}}, *([certificate] if webhooks else [])],
+    }
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": account.name, "namespace": account.namespace, "labels": labels_of(account)},
+        "spec": {
+            "replicas": replicas,
+            # Without a Lease, only the rollout can keep two managers from working at once.
+            "strategy": {"type": "RollingUpdate" if elects else "Recreate"},
+            "selector": {"matchLabels": labels_of(account)},
+            "template": {"metadata": {"labels": labels_of(account)}, "spec": pod},
+        },
+    }
+
+
+def _container(image: str, flags: Sequence[str], settings: StandardSettings, webhooks: bool) -> Json:
+    addresses = {"health": settings.health_probe_bind_address, "metrics": settings.metrics_bind_address}
+    mounts = [{"name": "tmp", "mountPath": "/tmp"}]
+    if webhooks:
+        addresses["webhook"] = settings.webhook_bind_address
+        mounts.append({"name": "certificate", "mountPath": str(settings.webhook_cert_dir or _CERTIFICATES)})
+    ports = {name: _port(address) for name, address in addresses.items()}
+    if ports.get("webhook") == 0:
+        raise ConfigError("the webhooks need a port: give --webhook-bind-address one, such as :9443")
+    probes = {
+        # Importing and wiring can take a while on a busy node.
+        "startupProbe": _probe("/healthz", period=2, failures=60),
+        "livenessProbe": _probe("/healthz", period=20, failures=3),
+        "readinessProbe": _probe("/readyz", period=5, failures=3),
+    }
+    return {
+        "name": "manager",
+        "image": image,
+        "command": ["ctrlrt-manager"],
+        # The kubelet expands $(NAME), and turns $$ into $.
+        "args": [flag.replace("$", "$$") for flag in flags],
+        "ports": [{"name": name, "containerPort": port} for name, port in ports.items() if port],
+        **(probes if ports["health"] else {}),
+        "resources": {"requests": {"cpu": "50m", "memory": "128Mi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "volumeMounts": mounts,
+    }
+
+
+def _port(text: str) -> int:
+    address = parse_address(text, "a bind address")
+    return address.port if address else 0
+
+
+def _probe(path: str, *, period: int, failures: int) -> Json:
+    return {
+        "httpGet": {"path": path, "port": "health"},
+        "periodSeconds": period,
+        "timeoutSeconds": 5,
+        "failureThreshold": failures,
+    }

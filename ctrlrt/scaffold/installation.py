@@ -1,0 +1,93 @@
+"""Everything that installs an operator, from its wiring alone."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from pathlib import PurePath
+
+from ctrlrt.crds.definition import crds_for
+from ctrlrt.crds.markers import options_of
+from ctrlrt.errors import ConfigError
+from ctrlrt.manager.plugins import load_plugins
+from ctrlrt.manager.program import Program
+from ctrlrt.scaffold.deployment import deployment
+from ctrlrt.scaffold.rbac import Account, Json, grants_of, role_documents
+from ctrlrt.scaffold.webhooks import certificate_documents, webhook_documents, with_conversion
+
+PARTS = ("namespace", "crds", "rbac", "certificate", "deployment", "webhooks")
+"""In the order in which they can be applied."""
+
+# Leaves room for suffixes such as `-system`.
+_LONGEST_NAME = 50
+
+
+class Installation:
+    """`target` is what `--controllers` takes, and `flags` are the manager's. The environment's flags do not count."""
+
+    def __init__(self, target: str, flags: Sequence[str] = (), *, name: str = "", namespace: str = "") -> None:
+        plugins = load_plugins(target)
+        name = name or (_name_of(plugins[0].name) if len(plugins) == 1 else "ctrlrt-manager")
+        _check_name("--name", name, _LONGEST_NAME)
+        self.account = Account(namespace or f"{name}-system", name)
+        _check_name("--namespace", self.account.namespace, 63)
+        self._owns_namespace = not namespace
+        # Of a flag that is given twice, the last counts.
+        own = ["--leader-elect", f"--leader-election-id={name}", "--health-probe-bind-address=:8081", *flags]
+        program = Program(plugins, own, {})
+        # `all` is spelt out, as the image may hold controllers that the role was not made for.
+        self._flags = [f"--controllers={','.join(plugin.name for plugin in plugins)}", *own]
+        self._settings, self._manager = program.standard, program.wire()
+        if self._settings.install_crds:
+            self._manager.permissions("customresourcedefinitions.apiextensions.k8s.io", verbs=["create"])
+
+    @property
+    def borrowed_kinds(self) -> list[str]:
+        """The kinds whose models are partial, so whose real CRDs are somebody else's."""
+        return sorted({model.gvk.kind for model in self._manager._lifecycle.crds if options_of(model).partial})
+
+    def documents(self, parts: Collection[str], *, image: str = "", replicas: int = 1) -> list[Json]:
+        account, webhooks = self.account, self._manager.webhooks
+        serves = webhooks._wanted
+        makers: dict[str, Callable[[], list[Json]]] = {
+            "namespace": self._namespace,
+            "crds": lambda: [
+                with_conversion(crd, webhooks, account) for crd in crds_for(self._manager._lifecycle.crds)
+            ],
+            "rbac": self._rbac,
+            "certificate": lambda: certificate_documents(account) if serves else [],
+            "deployment": lambda: [deployment(account, image, replicas, self._flags, self._settings, webhooks=serves)],
+            "webhooks": lambda: webhook_documents(webhooks, account) if serves else [],
+        }
+        return [document for part in PARTS if part in parts for document in makers[part]()]
+
+    def _namespace(self) -> list[Json]:
+        name = self.account.namespace
+        if name == "default" or name.startswith("kube-"):
+            return []
+        # A namespace that the user names may hold other pods, which this level could lock out.
+        labels = {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}} if self._owns_namespace else {}
+        return [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, **labels}}]
+
+    def _rbac(self) -> list[Json]:
+        account = self.account
+        election = self._settings.manager_arguments()["leader_election"]
+        metadata = {"name": account.name, "namespace": account.namespace}
+        return [
+            {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata},
+            *role_documents(grants_of(self._manager, election, account.namespace), account),
+        ]
+
+
+def _name_of(plugin: str) -> str:
+    """An entry point's name, a file's stem or a module's dotted path."""
+    location = plugin.rpartition(":")[0] or plugin
+    if location.endswith(".py"):
+        location = PurePath(location).stem
+    return re.sub(r"[^a-z0-9]+", "-", location.lower()).strip("-")
+
+
+def _check_name(flag: str, name: str, longest: int) -> None:
+    if len(name) > longest or not re.fullmatch(r"[a-z]([-a-z0-9]*[a-z0-9])?", name):
+        raise ConfigError(
+            f"{name!r} cannot name objects: give {flag} up to {longest} lower-case letters, digits and dashes, "
+            "with a letter first"
+        )

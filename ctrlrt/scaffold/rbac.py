@@ -1,0 +1,149 @@
+"""The least that a wired manager must be allowed in its own cluster, as Roles and their bindings."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ctrlrt.controller.wiring import READ
+from ctrlrt.errors import WiringError
+from ctrlrt.manager.leases.options import LeaderElection
+from ctrlrt.manager.manager import Manager
+from ctrlrt.objects.form import Form, Kind, form_of
+from ctrlrt.objects.gvk import GroupVersionKind
+from ctrlrt.objects.resource import Resource, plural_of
+
+Json = dict[str, Any]
+
+CLUSTER_WIDE = ""
+_RBAC = "rbac.authorization.k8s.io"
+_RESOURCE = re.compile(r"(\*|[a-z][-a-z0-9]*)(?:\.(\*|[a-z0-9][-a-z0-9.]*))?")
+_WORD = re.compile(r"\*|[a-z][-a-z0-9:]*")
+
+
+class Grant(NamedTuple):
+    namespace: str
+    group: str
+    resource: str
+    verb: str
+
+
+class Account(NamedTuple):
+    """A ServiceAccount."""
+
+    namespace: str
+    name: str
+
+
+def grants_of(manager: Manager, election: LeaderElection | None, home: str) -> set[Grant]:
+    """`home` is the namespace that the manager runs in.
+
+    A kind that is cached in only some namespaces is granted in those alone. A resource given by name never is.
+    """
+    informers = manager.cluster._informers
+    needs: list[tuple[Form | Kind | str, tuple[str, ...], str]] = [
+        *(permission[:3] for permission in manager._host.permissions if permission.cluster is manager.cluster),
+        *((form, READ, "") for form in informers.scopes.keys() | informers.indexes.keys()),
+    ]
+    cached: dict[tuple[str, str], list[frozenset[str]]] = defaultdict(list)
+    for kind, verbs, _ in needs:
+        if "watch" in verbs and not isinstance(kind, str):
+            form = _form(kind)
+            cached[form.gvk.group, form.gvk.kind].append(informers.scope_of(form).namespaces)
+    grants, events = set(), set()
+    for kind, verbs, subresource in needs:
+        namespaces = frozenset[str]()
+        if isinstance(kind, str):
+            group, plural = _parse(kind)
+        else:
+            gvk = _form(kind).gvk
+            group, (plural, namespaced) = gvk.group, _names(_form(kind))
+            if namespaced and all(scopes := cached[gvk.group, gvk.kind]):
+                namespaces = namespaces.union(*scopes)
+            if plural == "events" and group in ("", "events.k8s.io") and set(verbs) <= {"create", "patch"}:
+                events.add(group)
+                continue
+        if bad := [word for word in (*verbs, *filter(None, [subresource])) if not _WORD.fullmatch(word)]:
+            raise WiringError(f"permissions: {bad[0]!r} is neither a verb nor a subresource, which are in lower case")
+        resource = f"{plural}/{subresource}" if subresource else plural
+        grants |= {Grant(where, group, resource, verb) for where in namespaces or [CLUSTER_WIDE] for verb in verbs}
+    return grants | _event_grants(grants, events) | _lease_grants(election, home)
+
+
+def role_documents(grants: set[Grant], account: Account) -> Iterator[Json]:
+    """A role and its binding for each scope. Their name cannot be that of a built-in role, or of another operator's."""
+    name = f"ctrlrt:{account.namespace}:{account.name}"
+    for namespace in sorted({grant.namespace for grant in grants}):
+        kind = "ClusterRole" if namespace == CLUSTER_WIDE else "Role"
+        metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
+        rules = _rules({grant for grant in grants if grant.namespace == namespace})
+        yield {"apiVersion": f"{_RBAC}/v1", "kind": kind, "metadata": metadata, "rules": rules}
+        yield {
+            "apiVersion": f"{_RBAC}/v1",
+            "kind": f"{kind}Binding",
+            "metadata": metadata,
+            "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": account.name, "namespace": account.namespace}],
+        }
+
+
+def _event_grants(others: set[Grant], groups: set[str]) -> set[Grant]:
+    """An Event goes where its object is. The cache records one itself for an object that it cannot decode."""
+    namespaces = {grant.namespace for grant in others}
+    return {
+        Grant(namespace, group, "events", verb)
+        for namespace in ([CLUSTER_WIDE] if CLUSTER_WIDE in namespaces or not namespaces else namespaces)
+        for group in groups | {""}
+        for verb in ("create", "patch")
+    }
+
+
+def _lease_grants(election: LeaderElection | None, home: str) -> set[Grant]:
+    if election is None:
+        return set()
+    verbs = (*READ, "create", "update", *(["delete"] if election.shards else []))
+    return {Grant(election.namespace or home, "coordination.k8s.io", "leases", verb) for verb in verbs}
+
+
+def _rules(grants: set[Grant]) -> list[Json]:
+    """A group's resources share a rule only if they have the same verbs."""
+    verbs, resources = defaultdict(list), defaultdict(list)
+    for grant in sorted(grants):
+        verbs[grant.group, grant.resource].append(grant.verb)
+    for (group, resource), its_verbs in verbs.items():
+        resources[group, tuple(its_verbs)].append(resource)
+    return [
+        {"apiGroups": [group], "resources": names, "verbs": list(its_verbs)}
+        for (group, its_verbs), names in resources.items()
+    ]
+
+
+def _form(kind: Form | Kind) -> Form:
+    return kind if isinstance(kind, Form) else form_of(kind)
+
+
+def _parse(resource: str) -> tuple[str, str]:
+    if not (match := _RESOURCE.fullmatch(resource)):
+        raise WiringError(
+            f"permissions: {resource!r} is no resource; write its plural and group, as in deployments.apps, "
+            "and give a subresource with subresource="
+        )
+    return match[2] or "", match[1]
+
+
+def _names(form: Form) -> tuple[str, bool]:
+    """The plural, and whether the kind is known to be namespaced. Without any model, only a server could be sure."""
+    for model in (form.model, *_subclasses(Resource)):
+        if (names := model.__names__) and _group_kind(names.gvk) == _group_kind(form.gvk):
+            return names.plural, names.namespaced
+    return "endpoints" if _group_kind(form.gvk) == ("", "Endpoints") else plural_of(form.gvk.kind), False
+
+
+def _group_kind(gvk: GroupVersionKind) -> tuple[str, str]:
+    return gvk.group, gvk.kind
+
+
+def _subclasses(model: type[Resource]) -> Iterator[type[Resource]]:
+    for subclass in model.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)

@@ -1,0 +1,51 @@
+"""Running a manager with no more than the role that `ctrlrt manifests` would give it."""
+
+import dataclasses
+import secrets
+from functools import partial
+
+from ctrlrt.api.authorization.v1 import ResourceAttributes, SubjectAccessReview
+from ctrlrt.client.client import Client
+from ctrlrt.client.config import Config
+from ctrlrt.errors import ApiError
+from ctrlrt.manager.leases.options import LeaderElection
+from ctrlrt.manager.manager import Manager
+from ctrlrt.objects.resource import Unstructured
+from ctrlrt.scaffold.rbac import Account, Grant, grants_of, role_documents
+from ctrlrt.testing.waiting import eventually
+
+
+class Role:
+    """A new identity with no rights. Give `config` to a manager, wire it, and then call `grant`."""
+
+    def __init__(self, admin: Config, namespace: str) -> None:
+        self._admin, self._account = admin, Account(namespace, f"manager-{secrets.token_hex(4)}")
+        self._user = f"system:serviceaccount:{namespace}:{self._account.name}"
+        self.config = dataclasses.replace(admin, namespace=namespace, impersonate_user=self._user)
+
+    async def grant(self, manager: Manager, election: LeaderElection | None) -> None:
+        """Install the CRDs and the role. From then on a refusal stops the manager, even if its caller copes."""
+        installer = Manager(self._admin, install_crds=True)
+        installer.crds(*manager._lifecycle.crds)
+        grants = grants_of(manager, election, self._account.namespace)
+        async with installer:
+            for document in role_documents(grants, self._account):
+                await installer.client.create(Unstructured.from_dict(document))
+            # The server learns of each role and binding through a watch of its own.
+            for grant in {grant.namespace: grant for grant in grants}.values():
+                await eventually(partial(self._is_allowed, installer.client, grant))
+
+        def fail(error: ApiError) -> None:
+            manager._lifecycle._fail(AssertionError(f"a permission is missing: {error}"))
+
+        for cluster in manager._lifecycle.clusters:
+            cluster._rest.on_denial = fail
+
+    async def _is_allowed(self, client: Client, grant: Grant) -> bool:
+        resource, _, subresource = grant.resource.partition("/")
+        review = SubjectAccessReview()
+        review.spec.user = self._user
+        review.spec.resource_attributes = ResourceAttributes(
+            namespace=grant.namespace, group=grant.group, resource=resource, subresource=subresource, verb=grant.verb
+        )
+        return (await client.create(review)).status.allowed

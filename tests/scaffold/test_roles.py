@@ -1,0 +1,74 @@
+"""A manager under its generated role, on the real server."""
+
+import contextlib
+import dataclasses
+import re
+
+import pytest
+
+import ctrlrt
+from ctrlrt.api.apps.v1 import Deployment
+from ctrlrt.api.core.v1 import ConfigMap, Secret
+from ctrlrt.api.meta.v1 import ObjectMeta
+from ctrlrt.manager.leases.options import LeaderElection
+from ctrlrt.testing import eventually, settled
+from ctrlrt.testing.starting import Starter
+
+
+def peeking(manager):
+    """Reads a Secret that its wiring does not show, and hides the refusal."""
+
+    async def reconcile(config_map):
+        with contextlib.suppress(ctrlrt.Forbidden):
+            await manager.api_reader.find(Secret, "key", namespace=config_map.metadata.namespace)
+            await manager.client.patch(config_map, {"data": {"read": "yes"}})
+
+    manager.permissions(ConfigMap, verbs=["patch"])
+    manager.controller(ConfigMap).complete_with_object(reconcile)
+
+
+async def test_a_missing_permission_fails_the_test_even_if_the_reconciler_copes(config, client, namespace):
+    start, complaint = Starter(config, namespace), re.escape('manager.permissions("secrets", verbs=["get"])')
+    manager = await start(peeking, under_role=True)
+    await client.create(ConfigMap(metadata=ObjectMeta(name="a", namespace=namespace)))
+
+    with pytest.raises(AssertionError, match=complaint):
+        await settled(manager)
+    with pytest.raises(AssertionError, match=complaint):
+        await start.aclose()
+
+
+@pytest.mark.parametrize("shards", [None, 2])
+async def test_the_advised_permission_is_enough_also_with_leases(start, client, namespace, shards):
+    def setup(manager):
+        peeking(manager)
+        manager.permissions("secrets", verbs=["get"])
+
+    await start(setup, under_role=True, leader_election=LeaderElection(id="it", shards=shards))
+    await client.create(ConfigMap(metadata=ObjectMeta(name="a", namespace=namespace)))
+
+    async def read():
+        return (await client.get(ConfigMap, "a", namespace=namespace)).data
+
+    assert await eventually(read) == {"read": "yes"}
+
+
+async def test_a_403_names_the_rule_to_add(config, namespace):
+    metadata = ObjectMeta(name="a", namespace=namespace)
+
+    async def watch():
+        async with client.watch(ConfigMap):
+            pass
+
+    async with ctrlrt.Client(dataclasses.replace(config, impersonate_user="nobody")) as client:
+        for call, rule in [
+            (lambda: client.create(Secret(metadata=metadata)), '"secrets", verbs=["create"]'),
+            (watch, '"configmaps", verbs=["list"]'),
+            (
+                lambda: client.update_status(Deployment(metadata=metadata)),
+                '"deployments.apps", verbs=["update"], subresource="status"',
+            ),
+        ]:
+            with pytest.raises(ctrlrt.Forbidden, match=re.escape(f"manager.permissions({rule})")) as caught:
+                await call()
+            assert "manager.permissions" not in caught.value.message
