@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ctrlrt.controller.event import Event
     from ctrlrt.controller.finalizer import Finalizer
     from ctrlrt.controller.result import Result
+    from ctrlrt.controller.triggers import Trigger, triggers
     from ctrlrt.controller.watch import Watch
     from ctrlrt.crds.definition import crd_for
     from ctrlrt.crds.markers import CelRule, ListType, PrinterColumn, ScaleSubresource, crd
@@ -124,6 +125,7 @@ __all__ = [
     "Time",
     "TooManyRequests",
     "TransportError",
+    "Trigger",
     "Unauthorized",
     "Unstructured",
     "Watch",
@@ -148,6 +150,7 @@ __all__ = [
     "set_condition",
     "set_controller_reference",
     "set_owner_reference",
+    "triggers",
 ]
 
 _MODULES = {
@@ -164,6 +167,7 @@ _MODULES = {
     "controller.event": ("Event",),
     "controller.finalizer": ("Finalizer",),
     "controller.result": ("Result",),
+    "controller.triggers": ("Trigger", "triggers"),
     "controller.watch": ("Watch",),
     "crds.definition": ("crd_for",),
     "crds.markers": ("CelRule", "ListType", "PrinterColumn", "ScaleSubresource", "crd"),

@@ -59,6 +59,7 @@ class Informer:
         self.reflectors: dict[str, Reflector] = {}
         self.invalid: dict[Key, str] = {}
         self.resource: APIResource | None = None
+        self.last_error = ""
         #: Whether every partition has been listed, and whether it can be read just now.
         self.synced = self._readable = False
         self._rest, self._discovery, self._clock = rest, discovery, rest.clock
@@ -271,6 +272,7 @@ class Informer:
             subscriber(old, new, listed)
 
     def _note_change(self) -> None:
+        self.last_error = str(self.failure or self.last_error)
         self.synced = bool(self.reflectors) and all(reflector.synced for reflector in self.reflectors.values())
         self._readable = self.synced and not self._running.cancel_called
         self._changed.set()

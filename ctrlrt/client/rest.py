@@ -19,6 +19,8 @@ from ctrlrt.client.transport import ConnectionLost, Headers, Pool, Request, Resp
 from ctrlrt.errors import ApiError, TransportError
 from ctrlrt.telemetry.clock import Clock
 from ctrlrt.telemetry.metrics import Metrics
+from ctrlrt.telemetry.tracing import span
+from ctrlrt.telemetry.work import current_work
 
 DEFAULT_TIMEOUT = 35.0
 """The server gives a write 34 s, webhooks included, so by then its own answer has come."""
@@ -90,7 +92,16 @@ class Rest:
         request = Request(method, path, pool, DEFAULT_TIMEOUT if timeout is None else timeout, headers, body)
         if method != "GET" and pool != "leases":
             request.guard = write_guard.get()
-        deadline = self.clock.monotonic() + request.timeout
+        if (work := current_work.get()) is None or work.tracer is None:
+            return await self._exchange(request, headers, secret)
+        attributes = {"http.request.method": method, "url.path": path.partition("?")[0]}
+        with span(work.tracer, method, attributes, client=True) as current:
+            response = await self._exchange(request, headers, secret)
+            current.set_attribute("http.response.status_code", response.status)
+            return response
+
+    async def _exchange(self, request: Request, headers: Headers, secret: bool) -> Response:
+        method, deadline = request.method, self.clock.monotonic() + request.timeout
         try:
             return await self._attempt(request, headers, secret)
         except (ApiError, ConnectionLost) as error:

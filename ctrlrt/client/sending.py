@@ -12,7 +12,7 @@ from ctrlrt.errors import ApiError, LeaseLost
 from ctrlrt.objects.envelope import parts_of
 from ctrlrt.objects.form import Form
 from ctrlrt.objects.resource import PartialObjectMetadata, R, Resource, decode
-from ctrlrt.telemetry.work import current_work
+from ctrlrt.telemetry.work import Write, current_work
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -22,6 +22,8 @@ APPLY_PATCH = "application/apply-patch+yaml"
 
 # The server reads an apply as YAML, which refuses or folds these: DEL, C1 controls, U+2028/9, U+FEFF and U+FFFE/F.
 _NOT_YAML = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]|\xef\xbb\xbf|\xef\xbf[\xbe\xbf]")
+
+_MAX_NOTED = 100
 
 
 class WriteOptions(TypedDict, total=False):
@@ -81,7 +83,9 @@ class Sender(Reader):
             refused = isinstance(error, ApiError) and error.code < 500 and error.code not in (404, 409)
             if not (refused or isinstance(error, LeaseLost)):
                 self._doubt(target)
+            _note_write(method, content_type, target, body, error)
             raise
+        _note_write(method, content_type, target, body, reply.body)
         return reply.body
 
     async def _save(
@@ -117,6 +121,12 @@ def checked(options: WriteOptions) -> WriteOptions:
     if unknown := options.keys() - WriteOptions.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
     return options
+
+
+def _note_write(method: str, content_type: str, target: Target, body: Any, outcome: bytes | BaseException) -> None:
+    # A reconcile may write without end, and each record holds a reply.
+    if (work := current_work.get()) is not None and len(work.writes) < _MAX_NOTED:
+        work.writes.append(Write(method, content_type, target.resource.gvk.kind, *target[1:], body, outcome))
 
 
 def in_form_of(obj: R, raw: bytes) -> bytes:

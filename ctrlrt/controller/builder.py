@@ -159,7 +159,7 @@ class Builder(Generic[T, K]):
             self._allow(plan.kind, ("get", "update", "patch"), "status")
         queue = WorkQueue(name=plan.name, rate_limiter=plan.rate_limiter, clock=host.clock, metrics=host.metrics)
         scheduler = Scheduler(queue, host.shards, plan.shard_key)
-        workers = Workers(plan.name, labels, plan.workers, plan.timeout, reconcile, scheduler, host.clock, host.metrics)
+        workers = Workers(plan.name, labels, plan.workers, plan.timeout, reconcile, scheduler, host)
         controller = Controller(plan.name, plan.key, host, scheduler, workers)
         for spec in self._specs:
             controller._add(spec)

@@ -67,7 +67,7 @@ class Controller(Generic[K]):
         if isinstance(spec.source, Function):
             return FunctionFeed(spec.source, partial(self.enqueue, after=spec.delay))
         deliver = partial(self._deliver, spec.delay)
-        pipeline = Pipeline(self.name, spec.predicates, spec.handler, deliver, self._host.clock)
+        pipeline = Pipeline(self.name, spec.predicates, spec.handler, deliver, self._host)
         if isinstance(spec.source, Channel):
             return ChannelFeed(spec.source, pipeline)
         informers = spec.cluster._informers

@@ -65,7 +65,10 @@ class Event(Generic[T]):
         return None if self._old_entry is None else self._decode(self._old_entry)
 
     def __repr__(self) -> str:
-        return f"Event({self.type} {self.gvk.kind} {self.request})"
+        return f"Event({self})"
+
+    def __str__(self) -> str:
+        return f"{'resync' if is_resync(self) else self.type} {self.gvk.kind} {self.request}"
 
 
 class Replayed(Event[T]):

@@ -13,8 +13,9 @@ import structlog
 from ctrlrt.cache.entry import Key
 from ctrlrt.client.listing import BATCH
 from ctrlrt.controller.event import Event, Handler, Predicate
+from ctrlrt.controller.wiring import Host
 from ctrlrt.errors import DecodeError, Error
-from ctrlrt.telemetry.clock import Clock, Timer
+from ctrlrt.telemetry.clock import Timer
 
 _FIRST_RETRY, _LAST_RETRY = 0.05, 60.0
 
@@ -39,10 +40,10 @@ class Pipeline:
         predicates: Sequence[Predicate[Any]],
         handler: Handler[Any, Any],
         deliver: Callable[[Any, Event[Any]], None],
-        clock: Clock,
+        host: Host,
     ) -> None:
         self._controller, self._predicates, self._handler = controller, predicates, handler
-        self._deliver, self._clock = deliver, clock
+        self._deliver, self._clock, self._history = deliver, host.clock, host.history
         self._buffer: deque[Event[Any] | _Retry | asyncio.Event] = deque()
         self._retries: dict[Key, _Retry] = {}
         self._arrived, self._progressed = asyncio.Event(), asyncio.Event()
@@ -102,6 +103,8 @@ class Pipeline:
         for predicate in self._predicates:
             try:
                 if not predicate(event):
+                    if self._history is not None:
+                        self._history.dropped(self._controller, event, predicate)
                     return False
             except DecodeError:
                 continue

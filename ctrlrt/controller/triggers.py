@@ -1,9 +1,13 @@
 """Why a key is being reconciled."""
 
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from ctrlrt.controller.event import Event
-from ctrlrt.telemetry.work import Change
+from ctrlrt.controller.event import Event, is_resync
+from ctrlrt.objects.differences import changed_paths
+from ctrlrt.objects.gvk import GroupVersionKind
+from ctrlrt.objects.request import Request
+from ctrlrt.telemetry.work import Change, current_work
 
 #: An event, or a reason without an object.
 Cause = Event[Any] | Literal["timer", "retry", "enqueue"]
@@ -18,3 +22,28 @@ def change_in(cause: Cause) -> Change | None:
         return None
     old, new = cause._old_entry, cause._entry
     return Change(new.uid, old.version if old else "", new.version)
+
+
+@dataclass(frozen=True, slots=True)
+class Trigger:
+    """One reason for a reconcile. An event has the `gvk` and the `request` of its object, and an update its `paths`."""
+
+    type: Literal["create", "update", "delete", "generic", "resync", "timer", "retry", "enqueue"]
+    gvk: GroupVersionKind | None = None
+    request: Request | None = None
+    paths: tuple[str, ...] = ()
+
+
+def triggers() -> list[Trigger]:
+    """Why the running reconcile runs: up to 8 reasons, oldest first. For explaining, never for deciding what to do."""
+    work = current_work.get()
+    return [trigger_of(cause) for cause in work.causes] if work else []
+
+
+def trigger_of(cause: Cause) -> Trigger:
+    if isinstance(cause, str):
+        return Trigger(cause)
+    if is_resync(cause):
+        return Trigger("resync", cause.gvk, cause.request)
+    paths = changed_paths(cause._old_entry.raw, cause._entry.raw) if cause._old_entry else ()
+    return Trigger(cause.type, cause.gvk, cause.request, paths)

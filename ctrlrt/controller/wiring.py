@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ctrlrt.cache.cluster import Cluster
 from ctrlrt.controller.event import Handler, Predicate
+from ctrlrt.controller.history import History
 from ctrlrt.controller.shards import Shards
 from ctrlrt.errors import WiringError
 from ctrlrt.objects.form import Kind
@@ -32,6 +33,7 @@ class Host:
     metrics: Metrics
     shards: Shards | None
     permissions: list[Permission] = field(default_factory=list)
+    history: History | None = None
 
 
 @dataclass(frozen=True)

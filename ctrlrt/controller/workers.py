@@ -3,26 +3,32 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Hashable
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import anyio
 import structlog
 
 from ctrlrt.client.guard import write_guard
+from ctrlrt.controller.history import Outcome
+from ctrlrt.controller.hot_loops import HotLoops
 from ctrlrt.controller.metrics import ControllerMetrics
 from ctrlrt.controller.result import Result
 from ctrlrt.controller.scheduler import Scheduler
+from ctrlrt.controller.wiring import Host
 from ctrlrt.errors import AlreadyExists, Conflict, Error, LeaseLost, TerminalError
-from ctrlrt.telemetry.clock import Clock
-from ctrlrt.telemetry.metrics import Metrics
+from ctrlrt.telemetry.tracing import find_tracer, span
 from ctrlrt.telemetry.work import Work, current_work
 from ctrlrt.workqueue import ShutDown
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Tracer
 
 K = TypeVar("K", bound=Hashable)
 Reconciler = Callable[[K], Awaitable[Result | None]]
 
 # Python's nearest to Go's panics.
 _BUGS = (ArithmeticError, AssertionError, AttributeError, LookupError, NameError, RecursionError, TypeError)
+_SUCCESS = Outcome("success")
 
 log = structlog.get_logger()
 
@@ -40,24 +46,26 @@ class Workers(Generic[K]):
         timeout: float | None,
         reconcile: Reconciler[K],
         scheduler: Scheduler[K],
-        clock: Clock,
-        metrics: Metrics,
+        host: Host,
     ) -> None:
-        self._name, self._labels, self._count, self._timeout = name, labels, count, timeout
-        self._reconcile, self._scheduler, self._clock = reconcile, scheduler, clock
+        self._name, self.labels, self.count, self._timeout = name, labels, count, timeout
+        self._reconcile, self._scheduler, self._clock = reconcile, scheduler, host.clock
+        self._history, self._hot_loops = host.history, HotLoops(name, host.metrics)
+        self._tracer: Tracer | None = None
         #: The shard of each running key, and the scope that cancels its run.
         self.running: dict[K, tuple[int, anyio.CancelScope]] = {}
         #: The last error of each key that is waiting for a retry.
         self.failing: dict[K, str] = {}
-        self._metrics = ControllerMetrics(metrics, name, count, self.running.__len__)
+        self._metrics = ControllerMetrics(host.metrics, name, count, self.running.__len__)
         #: How many keys have been taken and let go.
         self.finished = 0
         self._one_ended = asyncio.Event()
 
     async def run(self) -> None:
         """Returns once the queue is shut down and every running reconcile has ended."""
+        self._tracer = find_tracer()
         async with anyio.create_task_group() as tasks:
-            for _ in range(self._count):
+            for _ in range(self.count):
                 tasks.start_soon(self._work)
 
     def cancel(self, shard: int) -> None:
@@ -83,7 +91,7 @@ class Workers(Generic[K]):
 
     async def _take(self, key: K, priority: int, scope: anyio.CancelScope) -> None:
         scheduler = self._scheduler
-        work = Work(self._name, self._labels, key, scheduler.start(key))
+        work = Work(self._name, self.labels, key, scheduler.start(key))
         try:
             shard = 0
             if scheduler.shards is not None and not self._admit(shard := scheduler.shard(key)):
@@ -116,21 +124,34 @@ class Workers(Generic[K]):
         self.failing.pop(key, None)
 
     async def _run(self, key: K, priority: int, work: Work) -> None:
-        started = self._clock.monotonic()
+        started, waited = self._clock.monotonic(), self._scheduler.queue._last_wait
         try:
-            result = await (self._reconcile(key) if self._timeout is None else self._within(self._timeout, key))
+            result = await (self._call(key) if self._tracer is None else self._traced(self._tracer, key, work))
             if result is not None and not isinstance(result, Result):
                 raise TypeError(f"a reconciler returns a Result or None, not a {type(result).__name__}")
         except asyncio.CancelledError:
             if _is_cancelled():
                 self._abandon(key)
                 raise
-            self._fail(key, priority, work, Error("the reconciler awaited something that had been cancelled"))
+            outcome = self._fail(key, priority, work, Error("the reconciler awaited something that had been cancelled"))
         except Exception as error:
-            self._fail(key, priority, work, error)
+            outcome = self._fail(key, priority, work, error)
         else:
-            self._succeed(key, priority, result)
-        self._metrics.seconds.observe(self._clock.monotonic() - started)
+            outcome = self._succeed(key, priority, result)
+        now = self._clock.monotonic()
+        self._metrics.seconds.observe(now - started)
+        if work.writes or key in self._hot_loops.suspects:
+            self._hot_loops.note(work, now)
+        if self._history is not None:
+            self._history.reconciled(work, waited, now - started, outcome)
+
+    def _call(self, key: K) -> Awaitable[Result | None]:
+        return self._reconcile(key) if self._timeout is None else self._within(self._timeout, key)
+
+    async def _traced(self, tracer: "Tracer", key: K, work: Work) -> Result | None:
+        work.tracer = tracer
+        with span(tracer, f"reconcile {self._name}", {f"ctrlrt.{n}": value for n, value in work.log_fields().items()}):
+            return await self._call(key)
 
     async def _within(self, seconds: float, key: K) -> Result | None:
         with self._clock.move_on_after(seconds):
@@ -138,19 +159,18 @@ class Workers(Generic[K]):
         self._metrics.timeouts.inc()
         raise TimedOut(f"the reconcile was cancelled after its timeout of {seconds:g} s")
 
-    def _succeed(self, key: K, priority: int, result: Result | None) -> None:
+    def _succeed(self, key: K, priority: int, result: Result | None) -> Outcome:
         if self.failing:
             self.failing.pop(key, None)
         if result is None or result.requeue_after is None:
             self._scheduler.succeeded(key, None, priority)
             self._metrics.results["success"].inc()
-        else:
-            self._scheduler.succeeded(
-                key, result.requeue_after, priority if result.priority is None else result.priority
-            )
-            self._metrics.results["requeue_after"].inc()
+            return _SUCCESS
+        self._scheduler.succeeded(key, result.requeue_after, priority if result.priority is None else result.priority)
+        self._metrics.results["requeue_after"].inc()
+        return Outcome("success", next_in=min(result.requeue_after, 1e9))
 
-    def _fail(self, key: K, priority: int, work: Work, error: Exception) -> None:
+    def _fail(self, key: K, priority: int, work: Work, error: Exception) -> Outcome:
         metrics, terminal = self._metrics, _is_terminal(error)
         metrics.results["error"].inc()
         metrics.errors.inc()
@@ -170,6 +190,7 @@ class Workers(Generic[K]):
             routine = isinstance(error, Conflict | AlreadyExists) and self._scheduler.queue.failures(key) <= 3
             report = log.info if routine else log.error
             report("Reconcile failed", error=text, retry_in=round(delay, 3), exc_info=trace)
+        return Outcome("terminal error" if terminal else "error", error, delay)
 
 
 def _is_cancelled() -> bool:

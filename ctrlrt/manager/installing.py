@@ -1,13 +1,13 @@
 """`--install-crds`."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 
 import structlog
 
 from ctrlrt.cache.cluster import Cluster
 from ctrlrt.crds.definition import crds_for
-from ctrlrt.errors import AlreadyExists, Error, NoKindMatch
+from ctrlrt.errors import AlreadyExists, ConfigError, Error, NoKindMatch
 from ctrlrt.objects.gvk import GroupVersionKind
 from ctrlrt.objects.resource import Resource, Unstructured
 from ctrlrt.telemetry.clock import Clock
@@ -17,7 +17,9 @@ _PATIENCE = 30
 log = structlog.get_logger()
 
 
-async def install_crds(cluster: Cluster, kinds: Sequence[type[Resource]], clock: Clock) -> None:
+async def install_crds(
+    cluster: Cluster, kinds: Sequence[type[Resource]], converted: Container[tuple[str, str]], clock: Clock
+) -> None:
     """Create those that are missing, and wait until they are served. One that exists is never changed."""
     created = []
     for crd in crds_for(kinds):
@@ -25,6 +27,11 @@ async def install_crds(cluster: Cluster, kinds: Sequence[type[Resource]], clock:
         gvk = GroupVersionKind(spec["group"], spec["versions"][0]["name"], spec["names"]["kind"])
         # Asking discovery first needs no permission, so the flag is harmless where the CRDs are there.
         if not await _is_served(cluster, gvk):
+            if (gvk.group, gvk.kind) in converted:
+                raise ConfigError(
+                    f"the CRD of {gvk.kind} must say where its conversion webhook is, which --install-crds cannot "
+                    "know, and without it versions would lose data: install it from `ctrlrt manifests`"
+                )
             with suppress(AlreadyExists):
                 await cluster.client.create(Unstructured.from_dict(crd))
                 log.info("Installed a CRD", crd=crd["metadata"]["name"])

@@ -7,7 +7,7 @@ Stop: running reconciles finish, then runnables end, the Lease is released, and 
 import asyncio
 import contextvars
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Container
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Any
@@ -36,6 +36,8 @@ class Lifecycle:
         self.clusters = [host.cluster]
         self.controllers: list[Controller[Any]] = []
         self.crds: list[type[Resource]] = []
+        #: The group and kind of each that has a conversion webhook.
+        self.converted: Callable[[], Container[tuple[str, str]]] = tuple
         self.hooks: list[Runnable] = []
         #: Entered first and left last, on every replica.
         self.servers: list[Callable[[], AbstractAsyncContextManager[object]]] = []
@@ -43,6 +45,7 @@ class Lifecycle:
         self.serving = False
         #: Set once every controller's sources have synced.
         self.synced = asyncio.Event()
+        self.caches_running = asyncio.Event()
         self._host, self._install_crds, self._sync_timeout = host, install_crds, sync_timeout
         self._grace = math.inf if grace < 0 else grace
         self._duties = Duties(host.shards, self.clusters, self.controllers, self._fail, host.clock, self._grace)
@@ -144,9 +147,10 @@ class Lifecycle:
         if self._install_crds and self.crds:
             from ctrlrt.manager.installing import install_crds
 
-            await install_crds(self._host.cluster, self.crds, self._host.clock)
+            await install_crds(self._host.cluster, self.crds, self.converted(), self._host.clock)
         for cluster in self.clusters:
             await stack.enter_async_context(cluster._informers.running())
+        self.caches_running.set()
         self._start_watches = await stack.enter_async_context(self._tasks())
         for controller in self.controllers:
             self._start_watches(controller._run_watches)

@@ -15,11 +15,14 @@ from ctrlrt.controller.shards import Shards
 from ctrlrt.controller.wiring import Host, Permission, check_async
 from ctrlrt.errors import WiringError
 from ctrlrt.events.recorder import Recorder
+from ctrlrt.manager.address import parse_address
+from ctrlrt.manager.debugging import DEBUG_FLAG, debug_server
 from ctrlrt.manager.leases.options import LeaderElection
 from ctrlrt.manager.lifecycle import Lifecycle
 from ctrlrt.manager.monitoring import Monitoring
 from ctrlrt.manager.probes import Check
 from ctrlrt.manager.serving import port_of
+from ctrlrt.manager.webhook_server import WebhookServer
 from ctrlrt.objects.form import Kind, form_of
 from ctrlrt.objects.gvk import GroupVersionKind
 from ctrlrt.objects.request import Request
@@ -53,6 +56,9 @@ class Manager:
         metrics_bind_address: str = "0",
         metrics_secure: bool = False,
         metrics_cert_path: Path | str | None = None,
+        webhook_bind_address: str = ":9443",
+        webhook_cert_dir: Path | str | None = None,
+        debug_bind_address: str = "0",
         cache_sync_timeout: float = 120,
         graceful_shutdown_timeout: float = 30,
         clock: Clock | None = None,
@@ -75,6 +81,14 @@ class Manager:
             metrics_secure,
             metrics_cert_path,
         )
+        self._webhook_server = WebhookServer(
+            self._lifecycle, self._monitoring.probes, self.metrics, webhook_bind_address, webhook_cert_dir
+        )
+        self.webhooks = self._webhook_server.webhooks
+        self._lifecycle.servers.append(self._webhook_server.running)
+        if address := parse_address(debug_bind_address, DEBUG_FLAG):
+            self._debug_server = debug_server(address, self._host, self._lifecycle)
+            self._lifecycle.servers.append(self._debug_server.running)
         self._shared: dict[Callable[[Any], Any], Any] = {}
         self._entered: AbstractAsyncContextManager[None] | None = None
 

@@ -34,6 +34,11 @@ class StandardSettings(BaseModel):
     metrics_cert_path: Path | None = Field(
         default=None, description="The folder of tls.crt and tls.key for metrics. Otherwise they are self-signed."
     )
+    webhook_bind_address: str = Field(default=":9443", description="Serve webhooks here, if there are any. 0: do not.")
+    webhook_cert_dir: Path | None = Field(
+        default=None, description="The folder of tls.crt and tls.key, if not $TMPDIR/k8s-webhook-server/serving-certs."
+    )
+    debug_bind_address: str = Field(default="0", description="Serve ctrlrt why and inspect here, on loopback only.")
     cache_sync_timeout: Duration = Field(default=120, gt=0, description="How long to wait for the first lists.")
     graceful_shutdown_timeout: Duration = Field(
         default=30, description="How long running reconciles may take after SIGTERM. Negative: no limit."
@@ -41,7 +46,7 @@ class StandardSettings(BaseModel):
     log_format: LogFormat = Field(default="auto", description="auto is console on a terminal, and json elsewhere.")
     log_level: LogLevel = Field(default="info", description="The least level that is logged.")
 
-    @field_validator("health_probe_bind_address", "metrics_bind_address")
+    @field_validator("health_probe_bind_address", "metrics_bind_address", "webhook_bind_address", "debug_bind_address")
     @classmethod
     def _check_address(cls, text: str) -> str:
         try:
@@ -60,6 +65,9 @@ class StandardSettings(BaseModel):
             "install_crds": self.install_crds,
             "health_probe_bind_address": self.health_probe_bind_address,
             "metrics_bind_address": self.metrics_bind_address,
+            "webhook_bind_address": self.webhook_bind_address,
+            "webhook_cert_dir": self.webhook_cert_dir,
+            "debug_bind_address": self.debug_bind_address,
             "metrics_secure": self.metrics_secure,
             "metrics_cert_path": self.metrics_cert_path,
             "cache_sync_timeout": self.cache_sync_timeout,

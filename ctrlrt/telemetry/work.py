@@ -3,7 +3,10 @@
 import uuid
 from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Tracer
 
 
 class Change(NamedTuple):
@@ -14,23 +17,37 @@ class Change(NamedTuple):
     new_version: str
 
 
+class Write(NamedTuple):
+    """A write that was sent, and the body of its reply or what was raised."""
+
+    method: str
+    content_type: str
+    kind: str
+    namespace: str
+    name: str
+    body: Any
+    outcome: bytes | BaseException
+
+
 class Work:
     """One run of a reconciler on one key."""
 
-    __slots__ = ("_id", "causes", "changes", "controller", "key", "labels")
+    __slots__ = ("causes", "changes", "controller", "key", "labels", "logged_id", "tracer", "writes")
 
-    def __init__(self, controller: str, labels: dict[str, str], key: Hashable, causes: Sequence[object]) -> None:
+    def __init__(self, controller: str, labels: dict[str, str], key: Hashable, causes: Sequence[Any]) -> None:
         self.controller, self.labels, self.key, self.causes = controller, labels, key, causes
         #: Guarded writes made so far, by which their echoes can be told from other writers' events.
         self.changes: list[Change] = []
-        self._id = ""
+        self.writes: list[Write] = []
+        self.tracer: Tracer | None = None
+        self.logged_id = ""
 
-    def log_fields(self) -> dict[str, str]:
+    def log_fields(self) -> dict[str, Any]:
         """Worked out only when something is logged, which most reconciles never do."""
-        self._id = self._id or str(uuid.uuid4())
+        self.logged_id = self.logged_id or str(uuid.uuid4())
         named = {field: text for field in ("namespace", "name") if (text := getattr(self.key, field, ""))}
         whole = {} if type(self.key).__name__ == "Request" else {"key": str(self.key)}
-        return {**self.labels, **named, **whole, "reconcileID": self._id}
+        return {**self.labels, **named, **whole, "reconcileID": self.logged_id, "triggers": [*map(str, self.causes)]}
 
 
 current_work: ContextVar[Work | None] = ContextVar("current_work", default=None)

@@ -42,8 +42,11 @@ def config(control_plane: ControlPlane) -> Config:
 def manager(config: Config, namespace: str) -> Manager:
     """A manager to wire and then run with `async with`. It is limited to `namespace`, and installs declared CRDs."""
     from ctrlrt import Manager
+    from ctrlrt.testing.webhooks import register_webhooks
 
-    return Manager(config, namespaces=[namespace], install_crds=True)
+    manager = Manager(config, namespaces=[namespace], install_crds=True)
+    register_webhooks(manager, config, namespace)
+    return manager
 
 
 if importlib.util.find_spec("pytest_asyncio"):

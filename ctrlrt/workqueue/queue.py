@@ -54,7 +54,7 @@ class WorkQueue(Generic[K]):
         self._delayed: DelayedKeys[K] = DelayedKeys(self._clock, self._make_ready)
         self._held: dict[K, float] = {}
         self._getters: deque[asyncio.Future[None]] = deque()
-        self._slice_ends = 0.0
+        self._slice_ends = self._last_wait = 0.0
         self._shut_down = False
         self._metrics = QueueMetrics(self._ready.depths, self._held_for)
         if metrics is not None:
@@ -125,7 +125,8 @@ class WorkQueue(Generic[K]):
             await self._wait()
         key, priority, since = taken
         self._held[key] = now = self._clock.monotonic()
-        self._metrics.waited.observe(now - since)
+        self._last_wait = now - since
+        self._metrics.waited.observe(self._last_wait)
         return key, priority
 
     def done(self, key: K) -> None:
