@@ -8,6 +8,7 @@ import anyio
 import structlog
 
 from ctrlrt import APIResource, Error, GroupVersionKind, Manager, NoKindMatch, PartialObjectMetadata, Watch
+from ctrlrt.workqueue import ExponentialBackoff
 from ctrlrt_karmada.preemption.matching import GroupKind
 from ctrlrt_karmada.preemption.policies import Policies
 from ctrlrt_karmada.preemption.skipping import is_template_kind
@@ -15,6 +16,7 @@ from ctrlrt_karmada.preemption.templates import TemplateKey, Templates
 
 #: How long a kind that does not answer may hold up the deletion of policies that do not name it.
 PATIENCE = 10.0
+_FIRST_RETRY = 0.25
 _WHILE_MISSING = 2.0
 _WHILE_SERVED = 30.0
 
@@ -27,6 +29,7 @@ class _Followed:
     gvk: GroupVersionKind | None = None
     watch: Watch | None = None
     looked_up: bool = False
+    wanted: bool = False
 
 
 class TemplateKinds:
@@ -49,6 +52,7 @@ class TemplateKinds:
         if kind not in self._followed:
             self._followed[kind] = _Followed(since=self._clock.monotonic())
             self._new.put_nowait(kind)
+        self._followed[kind].wanted = True
 
     def follows(self, kind: GroupKind) -> bool:
         return kind in self._followed
@@ -80,17 +84,23 @@ class TemplateKinds:
                 tasks.start_soon(self._keep_watching, await self._new.get())
 
     async def _keep_watching(self, kind: GroupKind) -> None:
-        followed = self._followed[kind]
-        # A misspelt kind is given up once its policy is corrected.
-        while followed.watch or not followed.looked_up or await self._policies.any_names(kind):
+        followed, backoff = self._followed[kind], ExponentialBackoff(_FIRST_RETRY, _WHILE_SERVED)
+        while True:
+            followed.wanted = False
             try:
                 await self._update(kind, followed)
+                # A misspelt kind is given up once its policy is corrected. Another may name it while we ask.
+                if not (followed.watch or await self._policies.any_names(kind) or followed.wanted):
+                    del self._followed[kind]
+                    return
+                backoff.forget(kind)
+                pause = _WHILE_SERVED if followed.watch else _WHILE_MISSING
             except Error as error:
                 log.warning("Cannot look up a kind of template", group=kind.group, kind=kind.kind, error=str(error))
-            await self._clock.sleep(_WHILE_SERVED if followed.watch else _WHILE_MISSING)
+                pause = backoff.when(kind)
+            await self._clock.sleep(pause)
             if followed.gvk:
                 self._client.discovery.forget(followed.gvk)
-        del self._followed[kind]
 
     async def _update(self, kind: GroupKind, followed: _Followed) -> None:
         resource = await self.look_up(kind)

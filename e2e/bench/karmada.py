@@ -1,0 +1,157 @@
+"""Karmada's three controllers in one manager at two sizes: CPU must grow linearly, and a restart must change nothing.
+
+Each binding is of a Deployment with 3 dependencies and 5 Works. One policy claims every 10 Deployments. All are in one
+namespace, which is the worst case for anything that scans.
+"""
+
+import argparse
+import sys
+from dataclasses import dataclass
+from functools import partial
+
+from e2e.cluster import Cluster, Json, open_cluster
+from e2e.manager import ManagerProcess
+from e2e.measure import cpu_seconds, in_parallel, peak_rss_mib, wait_until_idle
+
+CONTROLLERS = "--controllers=dependencies-distributor,binding-status,policy-preemption"
+NAMESPACE = "bench"
+MEMBERS = [f"member-{number}" for number in range(5)]
+BINDINGS_PER_POLICY = 10
+SLACK = 1.2
+MAX_MIB = 250
+
+_BINDING = ("work.karmada.io/v1alpha2", "ResourceBinding")
+_WORK = ("work.karmada.io/v1alpha1", "Work")
+_POLICY = ("policy.karmada.io/v1alpha1", "PropagationPolicy")
+_DEPLOYMENT = ("apps/v1", "Deployment")
+_DEPENDENCIES = [("v1", "ConfigMap"), ("v1", "Secret"), ("v1", "ServiceAccount")]
+_BINDING_KEY = "resourcebinding.karmada.io/"
+
+
+@dataclass
+class Figures:
+    bindings: int
+    cpu: float
+    restart_cpu: float
+    peak_mib: float
+    unsettled: int
+    changed_by_restart: int
+
+
+def create(cluster: Cluster, kind: tuple[str, str], metadata: Json, **body: Json) -> None:
+    cluster.create({"apiVersion": kind[0], "kind": kind[1], "metadata": metadata, **body}, NAMESPACE)
+
+
+def add_policy(cluster: Cluster, number: int) -> None:
+    labels = {"matchLabels": {"team": f"team-{number}"}}
+    selector = {"apiVersion": "apps/v1", "kind": "Deployment", "labelSelector": labels}
+    create(cluster, _POLICY, {"name": f"team-{number}"}, spec={"resourceSelectors": [selector]})
+
+
+def add_workload(cluster: Cluster, number: int) -> None:
+    name = f"app-{number}"
+    for kind in _DEPENDENCIES:
+        create(cluster, kind, {"name": name})
+    sources = [{"configMapRef": {"name": name}}, {"secretRef": {"name": name}}]
+    pod = {"serviceAccountName": name, "containers": [{"name": "app", "image": "app", "envFrom": sources}]}
+    spec = {
+        "selector": {"matchLabels": {"app": name}},
+        "template": {"metadata": {"labels": {"app": name}}, "spec": pod},
+    }
+    create(cluster, _DEPLOYMENT, {"name": name, "labels": {"team": f"team-{number // BINDINGS_PER_POLICY}"}}, spec=spec)
+
+    typed, named = {"apiVersion": "apps/v1", "kind": "Deployment"}, {"namespace": NAMESPACE, "name": name}
+    labels = {_BINDING_KEY + "permanent-id": name}
+    clusters = [{"name": member, "replicas": 1} for member in MEMBERS]
+    scheduled = {"resource": typed | named, "propagateDeps": True, "clusters": clusters}
+    create(cluster, _BINDING, {"name": f"{name}-deployment", "labels": labels}, spec=scheduled)
+
+    annotations = {_BINDING_KEY + "namespace": NAMESPACE, _BINDING_KEY + "name": f"{name}-deployment"}
+    identifier = {"ordinal": 0, "group": "apps", "version": "v1", "kind": "Deployment", "resource": "deployments"}
+    report = {"identifier": identifier | named, "health": "Healthy", "status": {"replicas": 1, "readyReplicas": 1}}
+    applied = {"type": "Applied", "status": "True", "reason": "Applied", "lastTransitionTime": "2025-01-01T00:00:00Z"}
+    status = {"conditions": [applied], "manifestStatuses": [report]}
+    for namespace in (f"karmada-es-{member}" for member in MEMBERS):
+        metadata = {"namespace": namespace, "name": name, "labels": labels, "annotations": annotations}
+        create(cluster, _WORK, metadata, spec={"workload": {"manifests": [{**typed, "metadata": named, "spec": spec}]}})
+        cluster.request("PATCH", cluster.path(*_WORK, namespace, name) + "/status", {"status": status})
+
+
+def items(cluster: Cluster, kind: tuple[str, str]) -> list[Json]:
+    found: list[Json] = cluster.request("GET", cluster.path(*kind))["items"]
+    return [each for each in found if each["metadata"]["namespace"].startswith((NAMESPACE, "karmada-es-"))]
+
+
+def count_unsettled(cluster: Cluster, bindings: int) -> int:
+    """The claims, summed statuses and attached bindings that are missing."""
+    deployments = items(cluster, _DEPLOYMENT)
+    claimed = sum(
+        "propagationpolicy.karmada.io/name" in each["metadata"].get("annotations", {}) for each in deployments
+    )
+    summed = sum(each["status"].get("readyReplicas") == len(MEMBERS) for each in deployments)
+    attached = sum("requiredBy" in each["spec"] for each in items(cluster, _BINDING))
+    return (2 + len(_DEPENDENCIES)) * bindings - claimed - summed - attached
+
+
+def versions(cluster: Cluster) -> dict[str, str]:
+    kinds = [_BINDING, _WORK, _POLICY, _DEPLOYMENT, *_DEPENDENCIES]
+    return {each["metadata"]["uid"]: each["metadata"]["resourceVersion"] for k in kinds for each in items(cluster, k)}
+
+
+def measure(bindings: int) -> Figures:
+    with open_cluster() as cluster:
+        with ManagerProcess(cluster.kubeconfig, CONTROLLERS, "--install-crds"):
+            pass
+        for namespace in (NAMESPACE, *(f"karmada-es-{member}" for member in MEMBERS)):
+            cluster.create_namespace(namespace)
+        in_parallel(partial(add_policy, cluster), range(-(-bindings // BINDINGS_PER_POLICY)))
+        in_parallel(partial(add_workload, cluster), range(bindings))
+
+        def run() -> tuple[float, float]:
+            with ManagerProcess(cluster.kubeconfig, CONTROLLERS) as manager:
+                wait_until_idle(manager, quiet=5)
+                return cpu_seconds(manager), peak_rss_mib(manager)
+
+        cpu, peak = run()
+        unsettled, before = count_unsettled(cluster, bindings), versions(cluster)
+        restart_cpu, restart_peak = run()
+        changed = {uid for uid, _ in before.items() ^ versions(cluster).items()}
+        return Figures(bindings, cpu, restart_cpu, max(peak, restart_peak), unsettled, len(changed))
+
+
+def missed_limits(small: Figures, large: Figures) -> list[str]:
+    missed = []
+    if large.cpu / small.cpu > (allowed := SLACK * large.bindings / small.bindings):
+        missed.append(f"CPU grew more than {allowed:g} times")
+    for each in (small, large):
+        if each.peak_mib >= MAX_MIB:
+            missed.append(f"{each.bindings} bindings took {MAX_MIB} MiB or more")
+        if each.unsettled:
+            missed.append(f"with {each.bindings} bindings, {each.unsettled} expected results are missing")
+        if each.changed_by_restart:
+            missed.append(f"with {each.bindings} bindings, a restart changed {each.changed_by_restart} objects")
+    return missed
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", type=int, nargs=2, default=[200, 2000], metavar=("SMALL", "LARGE"))
+    sizes = parser.parse_args().sizes
+    if not 0 < sizes[0] < sizes[1]:
+        parser.error("--sizes takes two numbers of bindings, the smaller first")
+    print("bindings  CPU to settle (s)  CPU of a restart (s)  peak (MiB)  changed by the restart", flush=True)
+    results = []
+    for each in map(measure, sizes):
+        row = f"{each.bindings:8}  {each.cpu:17.1f}  {each.restart_cpu:20.1f}  {each.peak_mib:10.0f}"
+        print(f"{row}  {each.changed_by_restart:22}", flush=True)
+        results.append(each)
+    small, large = results
+    print(f"{large.bindings / small.bindings:g} times the bindings took {large.cpu / small.cpu:.1f} times the CPU.")
+    missed = missed_limits(small, large)
+    for limit in missed:
+        print(f"Missed: {limit}.", file=sys.stderr)
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
