@@ -145,6 +145,16 @@ async def test_every_native_status_is_accepted_and_then_never_written_again(worl
     assert not world.proxy.writes(f"*/namespaces/{world.namespace}/*")
 
 
+@pytest.mark.parametrize(("status", "writes"), [({"phase": "Bound"}, 1), (None, 0)])
+async def test_what_the_server_adds_to_a_volume_causes_no_write(world, status, writes):
+    spec = {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/data"}}
+    await world.bind("v1 PersistentVolume", world.namespace, spec, status)
+    for _ in range(2):
+        async with world.running() as manager:
+            await settled(manager)
+    assert len(world.proxy.writes(f"*/persistentvolumes/{world.namespace}/status")) == writes
+
+
 async def test_a_lost_second_write_is_made_up_for_at_start(world):
     web = await world.bind(DEPLOYMENT, spec=WORKLOAD, status={"replicas": 2})
     with world.proxy.when("PUT", "*/status").answer(403):
