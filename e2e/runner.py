@@ -1,6 +1,7 @@
 """Plays many scenarios against one manager."""
 
 import contextlib
+import re
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -8,11 +9,13 @@ from pathlib import Path
 from ctrlrt.errors import Error
 from e2e.cluster import Cluster
 from e2e.manager import ManagerProcess
+from e2e.roles import generated_role
 from e2e.scenario import PATIENCE, Scenario, StepFailed
 
 _FOLDER = Path(__file__).parent / "scenarios"
 _AT_ONCE = 8
 _LOG_LINES = 12
+_MISSING_RULE = re.compile(r"manager\.permissions\(.*?\)")
 
 
 def scenario_files(controller: str = "*") -> list[Path]:
@@ -31,19 +34,18 @@ def play_controller(
 ) -> dict[Path, str]:
     """Start a controller and play its scenarios, or only `files`. Returns what went wrong, by file.
 
-    `kubeconfig` is for the manager alone, which then needs no right to install CRDs.
+    The manager runs under the role that `ctrlrt manifests` gives it, unless `kubeconfig` holds other credentials.
     """
-    chosen = f"--controllers={controller}"
     with contextlib.ExitStack() as stack:
         with cluster.installing_crds():
-            if kubeconfig is None:
-                flags = ["--install-crds", *flags]
-            else:
-                with ManagerProcess(cluster.kubeconfig, chosen, "--install-crds"):
-                    pass
-            manager = ManagerProcess(kubeconfig or cluster.kubeconfig, chosen, *flags, replicas=replicas)
-            stack.enter_context(manager)
-        return play(scenario_files(controller) if files is None else files, cluster, manager, patience)
+            role = stack.enter_context(generated_role(controller, flags, cluster))
+        manager = ManagerProcess(kubeconfig or role, f"--controllers={controller}", *flags, replicas=replicas)
+        stack.enter_context(manager)
+        problems = play(scenario_files(controller) if files is None else files, cluster, manager, patience)
+        # A scenario can pass although a request was refused, such as one for an Event.
+        if rules := sorted(set(_MISSING_RULE.findall(manager.log.read_text(errors="replace")))):
+            raise Error(f"the role of {controller} lacks {', '.join(rules)}")
+        return problems
 
 
 def play(
