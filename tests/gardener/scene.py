@@ -134,11 +134,6 @@ class Scene:
 
         await eventually(check)
 
-    async def serves(self, kind):
-        with contextlib.suppress(ctrlrt.NoKindMatch):
-            return await self.manager.client.discovery.resource(kind)
-        return None
-
     async def reconciles(self, more, controller="managed-resource"):
         """Wait until so many more have ended."""
         wanted = self.reconciled(controller) + more

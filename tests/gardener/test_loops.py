@@ -35,7 +35,6 @@ async def test_an_hvpa_keeps_replicas_and_resources_even_if_its_kind_comes_late(
         await scene.manage(*map(scene.deployment, hvpas))
         await scene.reaches("ApplySucceeded")
         control_plane.install_crds([crd(HVPA, "hvpas")])
-        await eventually(lambda: scene.serves(HVPA))
         for name, spec in hvpas.items():
             await scene.create(scene.manifest(HVPA, name, spec=spec))
             await scene.patch(DEPLOYMENT, name, scene.deployment(name, replicas=5, cpu="3"))

@@ -42,9 +42,12 @@ class Autoscalers:
 
     async def live(self, namespace: str) -> list[Scaled]:
         found: list[ctrlrt.Unstructured] = []
+        reader = self._cluster.api_reader
         for kind in (HPA, HVPA):
+            if reader.discovery.known(kind) is None:
+                reader.discovery.forget(kind)  # Or a miss of a moment ago would be taken for the answer.
             with suppress(ctrlrt.NoKindMatch):
-                found += await self._cluster.api_reader.list(kind, namespace=namespace)
+                found += await reader.list(kind, namespace=namespace)
         return [scaled for obj in found for scaled in _scaled(obj)]
 
 

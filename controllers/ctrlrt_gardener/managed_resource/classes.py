@@ -20,10 +20,7 @@ class ResourceClass:
         """Whether its objects are ours to delete."""
         return self.finalizer in resource.metadata.finalizers
 
-    def is_in_charge(self, resource: ManagedResource) -> bool:
-        """Responsible, and not waiting for the previous class to delete its objects."""
+    def may_act(self, resource: ManagedResource) -> bool:
+        """A new class waits until the previous one has deleted its objects."""
         held_by_any = any(name.startswith(_FINALIZER) for name in resource.metadata.finalizers)
-        return self.is_responsible(resource) and (self.holds(resource) or not held_by_any)
-
-    def may_write(self, resource: ManagedResource) -> bool:
-        return self.holds(resource) or self.is_in_charge(resource)
+        return self.holds(resource) or (self.is_responsible(resource) and not held_by_any)

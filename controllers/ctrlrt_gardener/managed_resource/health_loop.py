@@ -32,7 +32,7 @@ class HealthLoop:
     async def _check(self, request: ctrlrt.Request) -> ctrlrt.Result | None:
         self._observer.forget(request)
         resource = await self._manager.client.find(ManagedResource, request)
-        if resource is None or not self._ours.is_in_charge(resource) or triggers.is_ignored(resource):
+        if resource is None or not self._ours.is_responsible(resource) or triggers.is_ignored(resource):
             self._observer.release(request)
             return None
         if resource.metadata.deletion_timestamp is not None:

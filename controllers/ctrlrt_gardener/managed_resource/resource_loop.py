@@ -72,7 +72,7 @@ class ResourceLoop:
     async def _attend(self, request: ctrlrt.Request) -> ctrlrt.Result | None:
         client, ours = self._manager.client, self._ours
         resource = await self._manager.api_reader.get(ManagedResource, request)
-        if not ours.may_write(resource) or triggers.waits_for_state(resource):
+        if not ours.may_act(resource) or triggers.waits_for_state(resource):
             return None
         if resource.metadata.annotations.get(markers.OPERATION) == "reconcile":
             await client.patch(resource, {"metadata": {"annotations": {markers.OPERATION: None}}})

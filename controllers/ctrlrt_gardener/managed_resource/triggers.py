@@ -8,14 +8,14 @@ from ctrlrt_gardener.managed_resource.classes import ResourceClass
 
 def needs_pass(event: ctrlrt.Event[ManagedResource], ours: ResourceClass) -> bool:
     new = event.object
-    if not ours.may_write(new):
+    if not ours.may_act(new):
         return False
     old = event.old
     if old is None or new.metadata.annotations.get(markers.OPERATION) in ("reconcile", "restore", "migrate"):
         return True
     was, now = (conditions.state_of(resource, conditions.HEALTHY).status for resource in (old, new))
     fell_ill = was in ("", "True") and now == "False"
-    return fell_ill or not ours.may_write(old) or _orders(old) != _orders(new)
+    return fell_ill or not ours.may_act(old) or _orders(old) != _orders(new)
 
 
 def has_new_references(event: ctrlrt.Event[ManagedResource]) -> bool:

@@ -66,7 +66,7 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
 
 def _declare(manager: ctrlrt.Manager, settings: Settings) -> None:
     manager.crds(ManagedResource)
-    manager.permissions(Secret, verbs=["patch"])
+    manager.permissions(ManagedResource, Secret, verbs=["patch"])
     if settings.cluster_id in ("<cluster>", "<default>"):
         manager.permissions(ConfigMap, verbs=["get"])
     if settings.target_kubeconfig is None:
