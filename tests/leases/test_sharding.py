@@ -57,6 +57,13 @@ async def test_replicas_that_start_together_agree(group):
     assert await group.time_until(lambda: shares(*replicas) == [4, 4, 4]) <= 4
 
 
+async def test_many_shards_take_few_connections(group):
+    replica = await group.start(shards=40)
+
+    assert len(replica.shards) == 40
+    assert replica.wire.most_waiting <= 16
+
+
 async def test_a_spare_replica_stands_by(group):
     holder, spare = await group.start(shards=1), await group.start(shards=1)
     await group.run_for(4)

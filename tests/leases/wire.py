@@ -51,13 +51,15 @@ class Traffic:
 class Wire(HttpTransport):
     def __init__(self, config, traffic):
         super().__init__(config)
-        self.traffic, self.waiting, self.watches = traffic, 0, set()
+        self.traffic, self.watches = traffic, set()
+        self.waiting = self.most_waiting = 0
         self.stalled = self.deaf = False
         """Set by a test whose fault keeps back this replica's answers, or just its watch events."""
         traffic.wires.append(self)
 
     async def counted(self, awaitable):
         self.waiting += 1
+        self.most_waiting = max(self.most_waiting, self.waiting)
         try:
             return await awaitable
         finally:

@@ -6,6 +6,7 @@ import uuid
 from functools import cached_property
 from typing import Any, TypeVar
 
+import anyio
 import msgspec
 import structlog
 
@@ -24,6 +25,8 @@ T = TypeVar("T")
 
 LEASES = APIResource(GroupVersionKind("coordination.k8s.io", "v1", "Lease"), "leases", namespaced=True)
 _REPEAT_WARNING_AFTER = 30
+# Shards gained together are renewed together, and each request at once takes a connection.
+_REQUESTS_AT_ONCE = 16
 
 log = structlog.get_logger()
 
@@ -46,6 +49,8 @@ class Store:
         self.identity = f"{socket.gethostname()}_{self.uuid}"
         # One request that hangs must leave time for another.
         self.timeout = max(options.renew_deadline / 2, 1)
+        self._turns = anyio.Semaphore(_REQUESTS_AT_ONCE, fast_acquire=True)
+        self._warned: dict[tuple[str, type[Error]], float] = {}
 
     @cached_property
     def namespace(self) -> str:
@@ -59,7 +64,6 @@ class Store:
     @property
     def group(self) -> Collection:
         return Collection(self._rest, LEASES, self.namespace, labels=f"{GROUP_LABEL}={self.options.id}")
-        self._warned: dict[tuple[str, type[Error]], float] = {}
 
     async def find(self, name: str) -> Lease | None:
         try:
@@ -111,7 +115,8 @@ class Store:
 
     async def _request(self, method: str, path: str, body: Any = None) -> bytes:
         content = None if body is None else msgspec.json.encode(body)
-        return (await self._rest.request(method, path, content, pool="leases", timeout=self.timeout)).body
+        async with self._turns:
+            return (await self._rest.request(method, path, content, pool="leases", timeout=self.timeout)).body
 
 
 def decode(raw: bytes, shape: type[T]) -> T:
