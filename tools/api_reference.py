@@ -12,8 +12,22 @@ PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 MODULES = ("", ".predicates", ".handlers", ".sources", ".workqueue", ".webhook", ".testing")
 #: ctrlrt hands these out, so their constructors are private.
 HANDED_OUT = frozenset(
-    "APIResource Admission Builder Cache Cluster Controller Discovery Event Fault ProxiedRequest Reader Recorder "
-    "Watch Webhooks".split()
+    [
+        "APIResource",
+        "Admission",
+        "Builder",
+        "Cache",
+        "Cluster",
+        "Controller",
+        "Discovery",
+        "Event",
+        "Fault",
+        "ProxiedRequest",
+        "Reader",
+        "Recorder",
+        "Watch",
+        "Webhooks",
+    ]
 )
 _DUNDERS = ("__aenter__", "__enter__")
 _HEAD = """# API reference
