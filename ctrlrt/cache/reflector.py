@@ -1,6 +1,7 @@
 """Lists a collection and then watches it, for ever, whatever goes wrong."""
 
 import random
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 
 import msgspec
@@ -15,7 +16,7 @@ from ctrlrt.telemetry.clock import Clock
 
 #: HTTP/1.1 has no pings, so watches are short, and a clean end is a sign of life.
 WATCH_SECONDS = (20, 25)
-# A watch that ends sooner than this, with no event, has not worked.
+# A watch that ends sooner than this, with no progress, has not worked.
 _SHORT = 1.0
 # One that lasts this long shows that the trouble is over.
 _RECOVERED = 10.0
@@ -34,9 +35,6 @@ class Backoff:
         asked = error.retry_after if isinstance(error, ApiError) else None
         return max(self._step * random.uniform(1, 2), min(asked or 0, 60))
 
-    def reset(self) -> None:
-        self._step = 0.0
-
 
 class _Annotated(msgspec.Struct):
     annotations: dict[str, str] = {}
@@ -54,12 +52,15 @@ class Reflector:
         self.synced = self.readable = False
         self.failure: Error | None = None
         self._discovery, self._clock, self._changed = discovery, clock, changed
-        self._backoff = Backoff()
+        # One for each sort of trouble: a restart brings refusals, then 429, then 410, and the waits must not pile up.
+        self._backoffs: defaultdict[tuple[bool, bool], Backoff] = defaultdict(Backoff)
         self._streaming = True
         self._version: str | None = None
         self._opened_at: float | None = None
         self._heard_at = self._good_at = clock.monotonic()
-        self._had_events = False
+        self._advanced = False
+        # Watches in a row that timed out. After two, one that merely opens proves nothing.
+        self._silences = 0
 
     def staleness(self) -> float:
         """Seconds since the store was last known to be following the server."""
@@ -71,16 +72,15 @@ class Reflector:
     async def run(self) -> None:
         """Ends only by raising `NoKindMatch`, once discovery confirms that the kind is no longer served."""
         while True:
-            self._opened_at, self._had_events = None, False
+            self._opened_at, self._advanced = None, False
             try:
                 await self._attempt()
-            except (msgspec.MsgspecError, RecursionError):
+            except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
                 await self._recover(UnreadableEvent("the server sent an object without readable metadata"))
             except Error as error:
                 await self._recover(error)
             else:
-                self._note_working()
-                self._good_at = self._clock.monotonic()
+                self._note_working(self._clock.monotonic())
 
     async def _attempt(self) -> None:
         if self._version is None:
@@ -145,7 +145,11 @@ class Reflector:
         self._opened_at = self._heard_at = self._clock.monotonic()
         self._apply(first)
         async for batch in batches:
+            self._silences = 0
             self._apply(batch)
+            if self.failure is not None and self._advanced:
+                self._note_working(self._heard_at)
+        self._silences = 0
 
     def _apply(self, batch: list[WatchEvent]) -> None:
         for event in batch:
@@ -153,24 +157,28 @@ class Reflector:
             if event.type not in _EVENT_TYPES or not (identity.name or event.type == "BOOKMARK"):
                 raise UnreadableEvent("the watch sent an event of an unknown type, or without a name")
             self.partition.apply(event.type, event.object, identity)
-            self._version = identity.resource_version or self._version
-            self._had_events = True
+            if identity.resource_version not in ("", self._version):
+                self._version, self._advanced = identity.resource_version, True
         self._heard_at = self._clock.monotonic()
 
     def _working(self) -> bool:
-        opened = self._opened_at
-        return opened is not None and (self._had_events or self._clock.monotonic() - opened >= _SHORT)
+        if self._opened_at is None:
+            return False
+        return self._advanced or (self._silences < 2 and self._clock.monotonic() - self._opened_at >= _SHORT)
 
-    def _note_working(self) -> None:
+    def _note_working(self, until: float) -> None:
         if self.failure is not None:
             log.info("A watch has recovered", **self._subject())
-        self.failure, self._good_at = None, self._heard_at
+        self.failure, self._good_at = None, until
         if self._opened_at is not None and self._clock.monotonic() - self._opened_at >= _RECOVERED:
-            self._backoff.reset()
+            self._backoffs.clear()
 
     async def _recover(self, error: Error) -> None:
+        now = self._clock.monotonic()
+        silent = self._opened_at is not None and now - self._heard_at > WATCH_SECONDS[1]
+        self._silences += silent
         if was_working := self._working():
-            self._note_working()
+            self._note_working(self._heard_at if silent else now)
         if _needs_list(error, in_stream=self._opened_at is not None):
             self._version = None
         self._opened_at = None
@@ -179,7 +187,8 @@ class Reflector:
         if was_working and self._version is not None and isinstance(error, TransportError):
             log.info("A watch broke, and is resumed", **self._subject(), error=str(error))
             return
-        self.failure, delay = error, self._backoff.next(error)
+        backoff = self._backoffs[isinstance(error, ApiError), isinstance(error, Gone)]
+        self.failure, delay = error, backoff.next(error)
         self._changed()
         report = log.info if isinstance(error, Gone) else log.warning
         report("A watch failed", **self._subject(), error=str(error), retry_in=round(delay, 1))
@@ -187,14 +196,16 @@ class Reflector:
 
     async def _check_served(self) -> None:
         """A 404 may come from a proxy, or from an API server that is still starting."""
-        gvk = self.partition.collection.resource.gvk
-        self._discovery.forget(gvk)
+        known = self.partition.collection.resource
+        self._discovery.forget(known.gvk)
         try:
-            await self._discovery.resource(gvk)
+            found = await self._discovery.resource(known.gvk)
         except NoKindMatch:
             raise
         except Error:
             return
+        if (found.plural, found.namespaced) != (known.plural, known.namespaced):
+            raise NoKindMatch(f"the CRD of {known.gvk} was replaced by one with another plural or scope")
 
     def _subject(self) -> dict[str, str]:
         collection = self.partition.collection

@@ -44,7 +44,9 @@ def api_error(code: int, body: bytes, retry_after: str | None = None) -> ApiErro
     status = _parse_status(body)
     code = code or _field(status, "code", 0)
     reason, details = _field(status, "reason", ""), _field(status, "details", {})
-    kind = BY_REASON.get(reason) or _BY_CODE.get(code) or (errors.ServerError if code >= 500 else ApiError)
+    # Whatever its body says, a failing server has not shown that anything is absent.
+    trusted = "" if reason == "NotFound" and (code == 429 or code >= 500) else reason
+    kind = BY_REASON.get(trusted) or _BY_CODE.get(code) or (errors.ServerError if code >= 500 else ApiError)
     causes = [
         Cause(_field(cause, "reason", ""), _field(cause, "field", ""), _field(cause, "message", ""))
         for cause in _field(details, "causes", [])

@@ -25,11 +25,12 @@ class Impatient(FastClock):
 
     def __init__(self):
         super().__init__()
-        self.sleeps = []
+        self.sleeps, self.on_sleep = [], lambda: None
 
     async def sleep(self, seconds):
         if seconds > 120:
             return await super().sleep(seconds)
         self.sleeps.append(seconds)
+        self.on_sleep()
         await super().sleep(0.01)
         return self.skip(seconds)
