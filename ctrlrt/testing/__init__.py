@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from ctrlrt.testing.faults import Fault as Fault
     from ctrlrt.testing.programs import program_path as program_path
     from ctrlrt.testing.proxy import FaultProxy as FaultProxy
-    from ctrlrt.testing.traffic import ProxiedRequest as ProxiedRequest
     from ctrlrt.testing.settling import settled as settled
+    from ctrlrt.testing.traffic import ProxiedRequest as ProxiedRequest
     from ctrlrt.testing.waiting import eventually as eventually
 
 # Loaded on first use, since pytest imports this package in every project that has ctrlrt installed.

@@ -1,6 +1,8 @@
 """The scenario runner must be able to fail."""
 
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -10,7 +12,7 @@ from e2e import measure
 from e2e.cluster import open_cluster
 from e2e.manager import ManagerProcess
 from e2e.matching import MISSING, mismatch
-from e2e.runner import play
+from e2e.runner import play, scenario_files
 
 IDLE = (sys.executable, "-c", "import sys, time; print('manager started', *sys.argv[2:], flush=True); time.sleep(600)")
 CREATE = {"create": {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"k": "$(ns)"}}}
@@ -44,6 +46,12 @@ def test_a_mismatch_says_where():
     assert mismatch({"a": [{"b": 1}]}, {"a": [{}]}) == ".a[0].b: want 1, have nothing"
     with pytest.raises(ValueError, match="unknown matcher"):
         mismatch({"$absnet": True}, MISSING)
+
+
+def test_pytest_plays_each_controllers_scenarios_once():
+    command = [sys.executable, "-m", "pytest", "--setup-plan", "e2e/test_scenarios.py"]
+    plan = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
+    assert plan.count("SETUP    M problems") == len({file.parent for file in scenario_files()})
 
 
 @pytest.fixture(scope="module")
