@@ -75,6 +75,8 @@ async def test_overlays_apply_in_turn(names):
     assert await names(files, yaml={"overlays": ["one", "absent", "two"]}) == ["new", "replaced", "two"]
     with pytest.raises(RenderError, match=r"failed to patch d/a\.yaml"):
         await names(files, yaml={"overlays": ["two"]})
+    with pytest.raises(RenderError, match="neither a map nor a list"):
+        await names(files | {"overlays/one/d/a_patch.yaml": "name:x"}, yaml={"overlays": ["one"]})
 
 
 @pytest.mark.parametrize(
@@ -101,7 +103,10 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ({"name": "a\0.yaml"}, "no file name"),
         ({"name": "a.yaml", "content": "!", "encoding": "base64"}, "not valid base64"),
         ({"name": "a.yaml", "content": "aGk=", "encoding": "base64+gz"}, "not valid base64"),
-        ({"name": "a.yaml", "content": "password: [hunter2"}, r"a\.yaml: it is not valid YAML \(line \d\)$"),
+        (
+            {"name": "a.yaml", "content": "password: [hunter2"},
+            r"a\.yaml: did not find expected ',' or '\]' \(line \d\)$",
+        ),
         ({"name": "a.yaml", "content": BOMB}, "expands to more than"),
         ({"name": "a.yaml", "content": "[" * 500 + "]" * 500}, "nested more than 100 deep"),
         (encoded("a.bin", bytes(33 * 2**20), "base64+gz"), "limit of 32 MiB"),

@@ -20,8 +20,10 @@ async def purge_if_orphaned(manager: ctrlrt.Manager, obj: ctrlrt.Resource, repo:
 
 
 def setup_image_scans(manager: ctrlrt.Manager, rate_limiter: RateLimiter[ctrlrt.Request]) -> None:
-    async def reconcile(scan: ImageScan) -> None:
-        await purge_if_orphaned(manager, scan, scan.spec.gitrepo_name)
+    async def reconcile(key: ctrlrt.Request) -> None:
+        scan = await manager.client.find(ImageScan, key)
+        if scan and not scan.metadata.deletion_timestamp:
+            await purge_if_orphaned(manager, scan, scan.spec.gitrepo_name)
 
     async def scans_of(event: ctrlrt.Event[ctrlrt.PartialObjectMetadata]) -> list[ctrlrt.Request]:
         if event.type != "delete":
@@ -30,5 +32,6 @@ def setup_image_scans(manager: ctrlrt.Manager, rate_limiter: RateLimiter[ctrlrt.
         scans = await manager.client.list(ImageScan, namespace=namespace, metadata_only=True)
         return [ctrlrt.Request(namespace=namespace, name=scan.metadata.name) for scan in scans]
 
-    controller = manager.controller(ImageScan, name="imagescan-orphan", rate_limiter=rate_limiter)
-    controller.watches(GitRepo, scans_of, metadata_only=True).complete_with_object(reconcile)
+    # As its primary kind, ImageScan would bring permission to write a status that is not ours.
+    controller = manager.controller(None, name="imagescan-orphan", rate_limiter=rate_limiter)
+    controller.watches(ImageScan).watches(GitRepo, scans_of, metadata_only=True).complete(reconcile)

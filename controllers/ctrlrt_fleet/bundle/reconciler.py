@@ -111,7 +111,7 @@ class Reconciler:
         # Rendering takes time, and a rollout has to count what is down now.
         memory.found = await self._inventory.deployments(key)
         targets = await self._targets(key, bundle, matches, staged, memory.found)
-        status = plan(bundle.spec.rollout_strategy, targets)
+        status = await anyio.to_thread.run_sync(plan, bundle.spec.rollout_strategy, targets)
         status.resource_key = keys
         await memory.writer.write(bundle, targets)
         await self._pruner.prune(key, memory.found, matches)

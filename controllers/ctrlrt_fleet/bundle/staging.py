@@ -48,13 +48,17 @@ class Stager:
         }
         await self._render(list(jobs.values()))
 
-        def finish(index: int, options: Staged | _Template) -> Staged:
-            if isinstance(options, Staged):
-                return options
-            helm = options.form["helm"] | {"values": self._rendered[jobs[index]]}
-            return _staged(manifest_id, options.form | {"helm": helm})
+        def finish() -> list[Staged]:
+            staged, size = [], 0
+            for index, options in enumerate(prepared):
+                if isinstance(options, _Template):
+                    helm = options.form["helm"] | {"values": self._rendered[jobs[index]]}
+                    options = _staged(manifest_id, options.form | {"helm": helm})
+                    size = _within_limit(size + len(options.options))
+                staged.append(options)
+            return staged
 
-        return await anyio.to_thread.run_sync(lambda: [finish(*each) for each in enumerate(prepared)])
+        return await anyio.to_thread.run_sync(finish)
 
     async def _render(self, jobs: Sequence[Job]) -> None:
         rendered = {job: self._rendered[job] for job in jobs if job in self._rendered}
@@ -82,9 +86,9 @@ def _prepare(spec: BundleSpec, manifest_id: str, matches: Sequence[Match]) -> li
             form = go_form(with_labels(options, labels))
             helm = form.get("helm", {})
             values = encode(helm.get("values"))
-            size = _within_limit(size + len(values))
             if "values" in helm:
                 helm["values"] = Encoded(values.decode())
+            size = _within_limit(size + len(encode(form)))
             templated = b"${" in values and not helm.get("disablePreProcess")
             shared[key] = _Template(form, values) if templated else _staged(manifest_id, form)
         prepared.append(shared[key])
@@ -98,5 +102,5 @@ def _staged(manifest_id: str, form: dict[str, Any]) -> Staged:
 
 def _within_limit(size: int) -> int:
     if size > MAX_OPTIONS_SIZE:
-        raise RenderError(f"the helm values of all clusters together are larger than {MAX_OPTIONS_SIZE // MIB} MiB")
+        raise RenderError(f"the options of all clusters together are larger than {MAX_OPTIONS_SIZE // MIB} MiB")
     return size

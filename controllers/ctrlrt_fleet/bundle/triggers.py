@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import ctrlrt
+from ctrlrt.predicates import annotations_changed, any_of, changed, generation_changed, labels_changed
 from ctrlrt_fleet.api import REPO_LABEL, Bundle, BundleNamespaceMapping, Cluster
 from ctrlrt_fleet.bundle.inventory import NAMESPACE
 from ctrlrt_fleet.bundle.objectset import SET_ID_ANNOTATION, bundle_of
-from ctrlrt_fleet.bundle.targets import Candidate, mapping_selectors
+from ctrlrt_fleet.bundle.targets import mapping_selectors
 
 Keys = list[ctrlrt.Request]
 
@@ -15,14 +16,12 @@ _BY_AUDIENCE = "bundle-audience"
 _ANY_CLUSTER = "*"
 
 
-def cluster_changed(event: ctrlrt.Event[Cluster]) -> bool:
-    """Agents write a Cluster's status all the time, and only `status.namespace` matters here."""
-    old = event.old
-    return (
-        old is None
-        or old.metadata.annotations != event.metadata.annotations
-        or Candidate.of(old) != Candidate.of(event.object)
-    )
+def _deployment_namespace(cluster: Cluster) -> str:
+    return cluster.status.namespace
+
+
+# Agents write a Cluster's status all the time, and only `status.namespace` matters here.
+cluster_changed = any_of(generation_changed, labels_changed, annotations_changed, changed(_deployment_namespace))
 
 
 def is_news(event: ctrlrt.Event[Any]) -> bool:

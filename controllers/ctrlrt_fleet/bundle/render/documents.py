@@ -47,8 +47,8 @@ def documents(name: str, content: bytes) -> Iterator[Any]:
     try:
         yield from _Reader(content).documents()
     except (yaml.YAMLError, ValueError) as error:
-        # A parser's own text quotes the input, which may be a Secret.
-        problem = error if isinstance(error, ValueError) else "it is not valid YAML"
+        # A parser's whole text quotes the input, which may be a Secret. Its problem is a fixed phrase.
+        problem = getattr(error, "problem", None) or getattr(error, "reason", None) or error
         mark = getattr(error, "problem_mark", None)
         raise RenderError(f"cannot read {name}: {problem}" + (f" (line {mark.line + 1})" if mark else "")) from None
 
