@@ -7,7 +7,7 @@ Stop: running reconciles finish, then runnables end, the Lease is released, and 
 import asyncio
 import contextvars
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Container
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Any
@@ -37,7 +37,7 @@ class Lifecycle:
         self.controllers: list[Controller[Any]] = []
         self.crds: list[type[Resource]] = []
         #: The group and kind of each that has a conversion webhook.
-        self.converted: Callable[[], Container[tuple[str, str]]] = tuple
+        self.converted: Callable[[], Collection[tuple[str, str]]] = tuple
         self.hooks: list[Runnable] = []
         #: Entered first and left last, on every replica.
         self.servers: list[Callable[[], AbstractAsyncContextManager[object]]] = []

@@ -81,9 +81,7 @@ class Manager:
             metrics_secure,
             metrics_cert_path,
         )
-        self._webhook_server = WebhookServer(
-            self._lifecycle, self._monitoring.probes, self.metrics, webhook_bind_address, webhook_cert_dir
-        )
+        self._webhook_server = WebhookServer(self._lifecycle, self.metrics, webhook_bind_address, webhook_cert_dir)
         self.webhooks = self._webhook_server.webhooks
         self._lifecycle.servers.append(self._webhook_server.running)
         if address := parse_address(debug_bind_address, DEBUG_FLAG):

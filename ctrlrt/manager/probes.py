@@ -30,9 +30,6 @@ class _Explained(Error):
 
 class Probes:
     def __init__(self, lifecycle: Lifecycle) -> None:
-        #: The group and kind of each that this process converts. The API server calls only pods that are ready,
-        #: so readiness that depended on reading those kinds could never come, or come back.
-        self.converted: set[tuple[str, str]] = set()
         self._lifecycle = lifecycle
         self._checks: dict[str, dict[str, Check]] = {
             "healthz": {"ping": lambda: None},
@@ -93,7 +90,7 @@ class Probes:
 
     def _check_started(self) -> None:
         lifecycle = self._lifecycle
-        if not (lifecycle.serving if self.converted else lifecycle.synced.is_set()):
+        if not (lifecycle.serving if lifecycle.converted() else lifecycle.synced.is_set()):
             kinds = [str(informer.gvk) for informer in self._informers() if not informer.synced]
             raise _Explained(f"waiting for the first list of {'; '.join(kinds)}" if kinds else "still starting")
 
@@ -102,11 +99,13 @@ class Probes:
             raise _Explained("; ".join(map(_trouble, stale)))
 
     def _informers(self) -> list[Informer]:
+        """The API server calls only pods that are ready, so readiness must not depend on a kind that we convert."""
+        converted = self._lifecycle.converted()
         return [
             informer
             for cluster in self._lifecycle.clusters
             for informer in cluster._informers
-            if is_followed(cluster, informer) and (informer.gvk.group, informer.gvk.kind) not in self.converted
+            if is_followed(cluster, informer) and (informer.gvk.group, informer.gvk.kind) not in converted
         ]
 
 

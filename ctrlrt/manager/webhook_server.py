@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from ctrlrt.manager.address import parse_address
 from ctrlrt.manager.certificates import CertWatcher
 from ctrlrt.manager.lifecycle import Lifecycle
-from ctrlrt.manager.probes import Probes
 from ctrlrt.manager.serving import NOT_FOUND, Reply, Server
 from ctrlrt.telemetry.metrics import Metrics
 from ctrlrt.webhook.registry import Webhooks
@@ -23,21 +22,18 @@ _FLAG = "--webhook-bind-address"
 
 
 class WebhookServer:
-    def __init__(
-        self, lifecycle: Lifecycle, probes: Probes, metrics: Metrics, address: str, cert_dir: Path | str | None
-    ) -> None:
+    def __init__(self, lifecycle: Lifecycle, metrics: Metrics, address: str, cert_dir: Path | str | None) -> None:
         self.webhooks = Webhooks(lifecycle.check_not_started)
         self.address, self.cert_dir = parse_address(address, _FLAG), cert_dir
         lifecycle.converted = self.webhooks._conversions.kinds.keys
         self.server: Server | None = None
-        self._lifecycle, self._probes, self._metrics = lifecycle, probes, metrics
+        self._lifecycle, self._metrics = lifecycle, metrics
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         if self.address is None or not self.webhooks._wanted:
             yield
             return
-        self._probes.converted.update(self.webhooks._conversions.kinds)
         folder = Path(self.cert_dir or Path(tempfile.gettempdir(), "k8s-webhook-server", "serving-certs"))
         certificate = CertWatcher(folder, "--webhook-cert-dir", self._metrics)
         reviews = Reviews(self.webhooks, self._metrics, self._lifecycle.caches_running.wait)

@@ -131,7 +131,7 @@ async def test_readiness_does_not_wait_for_the_lease(observed, proxy, namespace)
 
 async def test_a_process_that_converts_a_kind_is_ready_without_it_but_not_without_others(observed, proxy):
     manager = observed(clock=Impatient())
-    manager._monitoring.probes.converted.add((Gadget.gvk.group, "Gadget"))
+    manager._lifecycle.converted = lambda: {(Gadget.gvk.group, "Gadget")}
     Spy().watch(manager, Gadget)
     proxy.when(path="*/gadgets").answer(500)
 
