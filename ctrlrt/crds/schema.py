@@ -16,6 +16,7 @@ from ctrlrt.crds.structural import PRESERVE, REFUSAL, Schema, Structural
 from ctrlrt.errors import WiringError
 from ctrlrt.objects.layout import note_edits
 from ctrlrt.objects.meta import Condition
+from ctrlrt.objects.model import Model
 from ctrlrt.objects.resource import Resource, Unstructured
 
 # The server owns these, and takes nothing more about them.
@@ -32,6 +33,8 @@ def schema_of(model: type[Resource], *, partial: bool) -> Schema:
     definitions = root.pop("$defs", {})
     if "$ref" in root:
         root = definitions[root["$ref"].rpartition("/")[2]]
+    if REFUSAL in root:
+        raise WiringError(f"{model.__name__} cannot go in a CRD: {root[REFUSAL]}")
     own = {name: child for name, child in root["properties"].items() if name not in _ROOT_FIELDS}
     schema = Structural(definitions, partial=partial).rewrite(root | {"properties": own}, model.__name__)
     schema["properties"] = {name: dict(child) for name, child in _ROOT_FIELDS.items()} | schema.get("properties", {})
@@ -53,9 +56,20 @@ class _Generator(GenerateJsonSchema):
         model: type[BaseModel] = schema["cls"]
         if issubclass(model, Unstructured):
             return {"type": "object", "x-kubernetes-embedded-resource": True, PRESERVE: True}
+        if model is Resource:
+            return {REFUSAL: "only its metadata would be written; use Unstructured, or the kind's own model"}
+        if model is Model:
+            return {"type": "object", PRESERVE: True}
+        if computed := next(iter(model.model_computed_fields), None):
+            return {REFUSAL: f"the server would drop its computed field {computed}; use a plain property"}
         result = super().model_schema(schema)
+        # A Model keeps unknown fields only to survive a newer CRD. Any other model that does so means to hold them.
+        if not issubclass(model, Model) and model.model_config.get("extra") == "allow":
+            result[PRESERVE] = True
         for name, field in model.model_fields.items():
-            child = result.get("properties", {}).get(field.alias or name)
+            if (field.validation_alias or name) != (field.serialization_alias or name):
+                return {REFUSAL: f"its field {name} is read and written under different names; name it with Wire"}
+            child = result.get("properties", {}).get(field.serialization_alias or name)
             if child is None:
                 continue
             if (default := self._default(model, name, field)) is not None:
@@ -69,6 +83,9 @@ class _Generator(GenerateJsonSchema):
 
     def bytes_schema(self, schema: core_schema.BytesSchema) -> Schema:
         return {"type": "string", "format": "byte"}
+
+    def decimal_schema(self, schema: core_schema.DecimalSchema) -> Schema:
+        return {"type": "string"}
 
     def list_schema(self, schema: core_schema.ListSchema) -> Schema:
         result = super().list_schema(schema)

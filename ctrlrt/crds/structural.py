@@ -21,9 +21,7 @@ _KEPT = frozenset({
     "minProperties",
 })  # fmt: skip
 # The formats that mean the same to pydantic and to the server.
-_FORMATS = frozenset(
-    {"byte", "date", "date-time", "email", "int32", "int64", "ipv4", "ipv6", "password", "uri", "uuid"}
-)
+_FORMATS = frozenset({"byte", "date", "date-time", "email", "int32", "int64", "ipv4", "ipv6", "uri", "uuid"})
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
@@ -39,6 +37,8 @@ class Structural:
         """Raises `WiringError`, naming `path` or a field below it, if the server could not keep every value."""
         if REFUSAL in schema:
             raise _refusal(path, schema[REFUSAL])
+        if schema.get("writeOnly"):
+            raise _refusal(path, "a secret type would be written back as asterisks; refer to a Secret instead")
         if "$ref" in schema:
             return self._inline(schema, path)
         if _INT_OR_STRING in schema:

@@ -78,7 +78,7 @@ def note_edits(value: object) -> None:
     elif isinstance(value, dict):
         for item in value.values():
             note_edits(item)
-    elif hasattr(type(value), "__pydantic_fields__"):
+    elif hasattr(type(value), "__pydantic_fields_set__"):
         model: Any = value
         layout, values, given = layout_of(type(model)), model.__dict__, model.__pydantic_fields_set__
         for name in model.__pydantic_extra__ or ():
@@ -91,6 +91,8 @@ def note_edits(value: object) -> None:
         for name, edited in layout.edit_tests:
             if name not in given and (child := values.get(name)) is not None and edited(child):
                 given.add(name)
+    elif fields := getattr(type(value), "__dataclass_fields__", None):
+        note_edits([getattr(value, name, None) for name in fields])
 
 
 def _has_content(model: BaseModel) -> bool:

@@ -3,10 +3,11 @@
 import re
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 import pytest
-from pydantic import Field, JsonValue, create_model
+from pydantic import BaseModel, Field, JsonValue, SecretStr, computed_field, create_model
 
 from ctrlrt.api.meta.v1 import Condition
 from ctrlrt.crds.definition import crd_for
@@ -39,6 +40,20 @@ class Size(Model):
     high: int = 3
 
 
+class Open(BaseModel, extra="allow"):
+    name: str | None = None
+
+
+class Computing(Model):
+    @computed_field
+    def total(self) -> int:
+        return 1
+
+
+class Renamed(Model):
+    size: int = Field(serialization_alias="length")
+
+
 def kind_with(annotation, default=...):
     spec = create_model("Spec", __base__=Model, value=(annotation, default))
     return create_model("Thing", __base__=Resource, __cls_kwargs__={"api_version": "a.example/v1"}, spec=(spec, ...))
@@ -62,6 +77,9 @@ def schema_for(annotation, default=...):
         (Annotated[float, Field(gt=0, le=1)], {"type": "number", "minimum": 0, "exclusiveMinimum": True, "maximum": 1}),
         (Annotated[int | None, Field(multiple_of=2)], {**INTEGER, "multipleOf": 2, "nullable": True}),
         (uuid.UUID, {**STRING, "format": "uuid"}),
+        (Decimal, STRING),
+        (Model, {"type": "object", **PRESERVE}),
+        (Open, {"type": "object", "properties": {"name": {**STRING, "nullable": True}}, **PRESERVE}),
         (Any, ANY),
         (JsonValue, ANY),
         (dict, {"type": "object", **PRESERVE}),
@@ -131,6 +149,10 @@ def test_conditions_are_keyed_by_type_unless_told_otherwise():
         (Annotated[list[Size], ListType("map", "name")], "key 'name' is not the wire name of a scalar field"),
         (Annotated[str, ListType("set")], "ListType goes on a list"),
         (Annotated[dict[str, str], ListType("set")], "ListType goes on a list"),
+        (Computing, "Thing.spec.value cannot go in a CRD: the server would drop its computed field total"),
+        (list[Renamed], "Thing.spec.value[*] cannot go in a CRD: its field size is read and written under different"),
+        (SecretStr | None, "Thing.spec.value cannot go in a CRD: a secret type would be written back as asterisks"),
+        (Resource, "Thing.spec.value cannot go in a CRD: only its metadata would be written"),
         ("Missing", "Missing is not defined"),
     ],
     ids=str,
@@ -138,6 +160,14 @@ def test_conditions_are_keyed_by_type_unless_told_otherwise():
 def test_a_type_with_no_structural_schema_is_refused_with_its_path(annotation, complaint):
     with pytest.raises(WiringError, match=re.escape(complaint)):
         crd_for(kind_with(annotation))
+
+
+def test_a_kind_itself_can_be_refused():
+    class Sum(Resource, Computing, api_version="a.example/v1"):
+        pass
+
+    with pytest.raises(WiringError, match="Sum cannot go in a CRD: the server would drop"):
+        crd_for(Sum)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import copy
+import dataclasses
 import pickle
 import traceback
 from datetime import UTC, datetime, timedelta, timezone
@@ -79,6 +80,19 @@ def test_defaults_edited_in_place_are_sent_and_never_shared():
             "spec": {"modes": ["a", "b"], "parts": [{"name": "p", "args": ["-v"]}]},
             "status": {"count": 0},
         }
+
+
+def test_edits_below_a_dataclass_are_sent():
+    @dataclasses.dataclass
+    class Pair:
+        part: Part
+
+    class Holder(Model):
+        pair: Pair
+
+    holder = Holder(pair=Pair(Part(name="p")))
+    holder.pair.part.args.append("-v")
+    assert holder.to_dict() == {"pair": {"part": {"name": "p", "args": ["-v"]}}}
 
 
 def test_assigning_none_removes_a_field():
