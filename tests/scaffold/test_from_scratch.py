@@ -51,11 +51,10 @@ def test_its_own_tests_pass(project):
     assert "3 passed" in run(sys.executable, "-m", "pytest", "-q", cwd=project)
 
 
-def test_it_and_generated_models_pass_mypy_strict(project, tmp_path, pytestconfig):
+def test_it_and_generated_models_pass_mypy_strict(project, tmp_path):
     (tmp_path / "gadgets.py").write_text(run(CTRLRT, "models", Path(__file__).with_name("gadgets.yaml")))
-    cache = f"--cache-dir={pytestconfig.cache.mkdir('mypy-scaffold')}"
 
-    run(sys.executable, "-m", "mypy", "--strict", cache, "guestbook_operator", tmp_path / "gadgets.py", cwd=project)
+    run(sys.executable, "-m", "mypy", "--strict", "guestbook_operator", tmp_path / "gadgets.py", cwd=project)
 
 
 def test_it_installs_reconciles_and_cleans_up(project, installed, control_plane, namespace, tmp_path):
