@@ -25,6 +25,8 @@ def setup(manager: Manager, settings: Settings) -> None:
     manager.permissions(ResourceBinding, verbs=["create", "patch"])
     # A workload, and what it needs, can be of any kind.
     manager.permissions("*.*", verbs=["get", "list", "watch"])
+    # Some API servers ask this of whoever sets blockOwnerDeletion.
+    manager.permissions("*.*", verbs=["update"], subresource="finalizers")
 
     woken = Channel[PartialObjectMetadata]()
     waker = ParentWaker(manager, woken)
