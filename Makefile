@@ -4,7 +4,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint e2e-sharded e2e-kind venv
+.PHONY: demo test soak lint e2e-sharded e2e-kind venv
 
 demo: $(VENV)/.testing
 	@$(BIN)/python -m examples.demo $(if $(filter-out 0,$(KEEP)),--keep) $(ARGS)
@@ -12,6 +12,9 @@ demo: $(VENV)/.testing
 # A file's tests share servers, so they stay on one worker.
 test: venv
 	$(BIN)/python -m pytest -q --numprocesses=2 --dist=loadfile $(ARGS)
+
+soak: venv
+	$(BIN)/python -m e2e.chaos $(ARGS)
 
 lint: venv
 	$(BIN)/ruff check .

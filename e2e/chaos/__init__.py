@@ -1,0 +1,1 @@
+"""Edits objects at random while faults strike, and then checks that the cluster holds exactly what was wanted."""

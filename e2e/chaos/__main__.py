@@ -1,0 +1,118 @@
+"""The soak test: `make soak`, or `python -m e2e.chaos [--minutes 20] [--seed N] [SUITE ...]`.
+
+The suites run side by side. For a third of the time, two replicas suffer every fault, signals included. For the rest,
+one process suffers the network's faults, and its memory, tasks and sockets must stay flat.
+"""
+
+import argparse
+import secrets
+import sys
+import time
+from functools import partial
+from statistics import median
+from typing import NamedTuple
+
+import anyio
+import psutil
+from anyio.to_thread import run_sync
+
+from ctrlrt.errors import Error
+from e2e.chaos.faults import NETWORK, SIGNALS
+from e2e.chaos.replica import Replica
+from e2e.chaos.run import SUITES, Run, install_crds, open_run
+from e2e.cluster import Cluster, open_cluster
+
+# Long enough for watches to count as recovered, so that backoffs do not grow from round to round.
+_CALM = 12
+
+
+class Usage(NamedTuple):
+    memory_mib: float
+    tasks: float
+    sockets: float
+
+
+#: How much the median may grow from the second quarter of the measurement to the last. The first is for warming up.
+ALLOWED = Usage(memory_mib=3, tasks=5, sockets=8)
+
+
+def usage_of(replica: Replica) -> Usage:
+    if not replica.alive:
+        raise Error(f"the measured process exited: {replica.lines()[-1]}")
+    process = psutil.Process(replica.process.pid)
+    tasks = replica.metrics()["ctrlrt_event_loop_tasks"]
+    return Usage(process.memory_info().rss / 2**20, tasks, len(process.net_connections("all")))
+
+
+def judge(samples: list[Usage]) -> tuple[list[str], bool]:
+    """A line for each measure, and whether all are flat."""
+    size = len(samples) // 4
+    quarters = [Usage(*map(median, zip(*samples[n * size : (n + 1) * size], strict=True))) for n in range(4)]
+    lines, flat = [], True
+    for name, allowed, medians in zip(Usage._fields, ALLOWED, zip(*quarters, strict=True), strict=True):
+        growth = medians[3] - medians[1]
+        flat &= growth <= allowed
+        figures = " ".join(f"{each:7.1f}" for each in medians)
+        lines.append(f"{name:<11}{figures}   {growth:+.1f} of {allowed:+g}: {'flat' if growth <= allowed else 'GROWS'}")
+    return lines, flat
+
+
+async def play_until(deadline: float, run: Run, faults: list[str]) -> None:
+    while True:
+        began = time.monotonic()
+        await run.round(faults, _CALM)
+        counts = ", ".join(f"{run.counts[name]} {name}" for name in ("rounds", "edits", "writes", "processes"))
+        print(f"{run.suite}: settled after {time.monotonic() - began:.0f} s; so far {counts}", flush=True)
+        if time.monotonic() >= deadline:
+            return
+
+
+async def soak(suite: str, seed: int, seconds: float, cluster: Cluster, failed: list[str]) -> None:
+    samples: list[Usage] = []
+
+    async def measure(replica: Replica) -> None:
+        while True:
+            samples.append(await run_sync(usage_of, replica))
+            await anyio.sleep(1)
+
+    began = time.monotonic()
+    async with open_run(suite, seed, cluster) as run:
+        async with run.running(2, lasting_lease=False):
+            await play_until(began + seconds / 3, run, [*NETWORK, *SIGNALS])
+        async with run.running(1, lasting_lease=True):
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(measure, run.replicas[0])
+                await play_until(began + seconds, run, list(NETWORK))
+                tasks.cancel_scope.cancel()
+            await run.clear()
+    lines, flat = judge(samples)
+    print(f"{suite}: nothing is left. {dict(run.counts)}\nMedians by quarter:", *lines, sep="\n", flush=True)
+    if not flat:
+        failed.append(suite)
+
+
+async def soak_all(suites: list[str], seed: int, seconds: float, cluster: Cluster) -> list[str]:
+    failed: list[str] = []
+    async with anyio.create_task_group() as tasks:
+        for suite in suites:
+            tasks.start_soon(soak, suite, seed, seconds, cluster, failed)
+    return failed
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}; by default both")
+    parser.add_argument("--minutes", type=float, default=20, help="no round starts later than this")
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
+    options = parser.parse_args()
+    if unknown := set(options.suites) - SUITES.keys():
+        parser.error(f"no suite is named {unknown.pop()}")
+    print(f"--seed={options.seed}", flush=True)
+    with open_cluster() as cluster:
+        install_crds(cluster)
+        suites = list(dict.fromkeys(options.suites or SUITES))
+        return bool(anyio.run(partial(soak_all, suites, options.seed, options.minutes * 60, cluster)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,174 @@
+"""One suite's replicas, proxy and workloads, and the rounds that are played with them."""
+
+import secrets
+import signal
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from importlib.metadata import entry_points
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+import anyio
+from anyio.to_thread import run_sync
+
+from ctrlrt.errors import Error
+from ctrlrt.testing import FaultProxy, eventually
+from ctrlrt.testing.processes import ProcessGroup, tail
+from e2e.chaos import workloads
+from e2e.chaos.faults import NETWORK, SIGNALS
+from e2e.chaos.replica import Replica
+from e2e.chaos.workload import Unsettled, Workload
+from e2e.cluster import Cluster
+from e2e.manager import ManagerProcess
+
+PATIENCE = 180
+_LEASE = "chaos"
+_HERE = Path(__file__).parent
+MIRROR = f"{_HERE.parents[1] / 'examples/mirror.py'}:setup"
+
+
+class Suite(NamedTuple):
+    controllers: str
+    workloads: Sequence[type[Workload]]
+
+
+SUITES = {
+    "mirror": Suite(f"{MIRROR},{_HERE / 'receipts.py'}:setup", [workloads.Mirror]),
+    "all": Suite(
+        "all",
+        [workloads.ManagedResources, workloads.Dependencies, workloads.Statuses, workloads.Claims, workloads.Bundles],
+    ),
+}
+
+
+def install_crds(cluster: Cluster) -> None:
+    chosen = f"--controllers={','.join([MIRROR, *entry_points(group='ctrlrt.controllers').names])}"
+    with cluster.installing_crds(), ManagerProcess(cluster.kubeconfig, chosen, "--install-crds"):
+        pass
+
+
+class Run:
+    """The seed fixes the edits and the faults, though not how they interleave."""
+
+    def __init__(self, suite: str, seed: int, cluster: Cluster, proxy: FaultProxy, group: ProcessGroup) -> None:
+        self.suite, self.namespace = suite, f"chaos-{secrets.token_hex(3)}"
+        #: Those that are running, as far as is known.
+        self.replicas: list[Replica] = []
+        self.counts = Counter[str]()
+        self._proxy, self._group, self._everyone = proxy, group, list[Replica]()
+        self._cluster, self._lasting = cluster, False
+        self._edits, self._faults = Random(f"{seed} edits"), Random(f"{seed} faults")
+        cluster.create_namespace(self.namespace)
+        self._workloads = [make(cluster, self.namespace) for make in SUITES[suite].workloads]
+
+    @asynccontextmanager
+    async def running(self, count: int, *, lasting_lease: bool) -> AsyncIterator[None]:
+        """Keep so many replicas running, as a Deployment would. Afterwards each must stop cleanly.
+
+        A lasting Lease is lost to no fault and no load, and is freed by hand when its holder has been killed.
+        """
+        self._lasting = lasting_lease
+        flags = [f"--controllers={SUITES[self.suite].controllers}", f"--namespace={self.namespace}", "--leader-elect"]
+        election = {"id": _LEASE, "namespace": self.namespace}
+        if lasting_lease:
+            election |= {"lease-duration": "24h", "renew-deadline": "23h"}
+        flags += [f"--leader-election-{name}={value}" for name, value in election.items()]
+
+        async def replace_the_dead() -> None:
+            while True:
+                self.replicas[:] = [replica for replica in self.replicas if replica.alive]
+                while len(self.replicas) < count:
+                    self.replicas.append(Replica(self._group, self._proxy.kubeconfig, flags))
+                    self._everyone.append(self.replicas[-1])
+                    self.counts["processes"] += 1
+                await anyio.sleep(0.2)
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(replace_the_dead)
+            await eventually(lambda: any(replica.leads for replica in self.replicas), timeout=PATIENCE)
+            yield
+            await eventually(lambda: all(replica.started for replica in self.replicas), timeout=PATIENCE)
+            tasks.cancel_scope.cancel()
+        # A silent connection would hold the release of the Lease up.
+        self._proxy.reset_connections()
+        for replica in self.replicas:
+            replica.process.terminate()
+        for replica in self.replicas:
+            if await run_sync(replica.process.wait, PATIENCE) != 0:
+                raise Error(f"a replica exited with {replica.process.returncode} on SIGTERM:\n{tail(replica.log)}")
+        self._check_logs()
+
+    async def round(self, faults: Sequence[str], calm: float = 0) -> None:
+        """Edit for `calm` seconds, then while each fault strikes once, and wait until the cluster is as wanted."""
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._keep_editing)
+            await anyio.sleep(calm)
+            for name in self._faults.sample(faults, len(faults)):
+                if name in SIGNALS:
+                    await self._strike_leader(SIGNALS[name])
+                else:
+                    async with NETWORK[name](self._proxy, self._faults):
+                        await anyio.sleep(self._faults.uniform(0.2, 0.8))
+                self.counts[name] += 1
+                await anyio.sleep(self._faults.uniform(0, 0.4))
+            tasks.cancel_scope.cancel()
+        self.counts["facts"] += await self._settle()
+        self.counts["rounds"] += 1
+        self.counts["writes"] += sum("/leases" not in request.path for request in self._proxy.writes())
+        self._proxy.requests.clear()
+
+    async def clear(self) -> None:
+        """Delete every input. Each finalizer must then let go, and all that was made must go."""
+        for workload in self._workloads:
+            await run_sync(workload.clear)
+        if left := await self._settle():
+            raise Error(f"{left} facts still hold after every input was deleted")
+
+    async def _strike_leader(self, number: signal.Signals) -> None:
+        """Returns once another replica leads, and the old one has ended."""
+        leader = await eventually(lambda: next((each for each in self.replicas if each.leads), None), timeout=PATIENCE)
+        leader.process.send_signal(number)
+        if self._lasting and number == signal.SIGKILL:
+            await run_sync(leader.process.wait)
+            lease = self._cluster.path("coordination.k8s.io/v1", "Lease", self.namespace, _LEASE)
+            await run_sync(self._cluster.request, "PATCH", lease, {"spec": {"holderIdentity": ""}})
+        await eventually(lambda: any(each.leads for each in self.replicas if each is not leader), timeout=PATIENCE)
+        leader.process.send_signal(signal.SIGCONT)
+        await eventually(lambda: not leader.alive, timeout=PATIENCE)
+
+    async def _keep_editing(self) -> None:
+        while True:
+            await run_sync(self._edits.choice(self._workloads).edit, self._edits)
+            self.counts["edits"] += 1
+            await anyio.sleep(0.04)
+
+    async def _settle(self) -> int:
+        """Twice in a row, since the workloads' lists are not taken at one instant."""
+        problem, passes = "", 0
+        with anyio.move_on_after(PATIENCE):
+            while True:
+                try:
+                    facts = await run_sync(lambda: sum(workload.check() for workload in self._workloads))
+                    if (passes := passes + 1) == 2:
+                        return facts
+                except Unsettled as error:
+                    problem, passes = str(error), 0
+                await anyio.sleep(0.3)
+        self._check_logs()
+        logs = "\n\n".join(tail(replica.log, 30 if replica.leads else 1) for replica in self._everyone[-5:])
+        raise Error(f"{self.suite} did not settle within {PATIENCE} s: {problem}\nThe last replicas' logs:\n{logs}")
+
+    def _check_logs(self) -> None:
+        for replica in self._everyone:
+            if tracebacks := replica.tracebacks():
+                raise Error(f"a replica logged a traceback:\n{tracebacks[0]}")
+
+
+@asynccontextmanager
+async def open_run(suite: str, seed: int, cluster: Cluster) -> AsyncIterator[Run]:
+    assert cluster.plane is not None, "the fault proxy needs a local control plane"
+    async with FaultProxy(cluster.plane) as proxy:
+        with ProcessGroup() as group:
+            yield await run_sync(Run, suite, seed, cluster, proxy, group)
