@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ctrlrt_gardener.managed_resource.decoding import limits
-from ctrlrt_gardener.managed_resource.decoding.manifests import Manifest, Problem, decode_secret
+from ctrlrt_gardener.managed_resource.decoding.manifests import Manifest, Problem, decode_secrets
 
 BOM = "\ufeff"
 
@@ -22,8 +22,12 @@ def as_json(name, **more):
     return json.dumps({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, **more})
 
 
+def decode_secret(data):
+    return decode_secrets([("ns/s", data)])
+
+
 def decode(text, key="k"):
-    return decode_secret("ns/s", {key: text.encode() if isinstance(text, str) else text})
+    return decode_secret({key: text.encode() if isinstance(text, str) else text})
 
 
 def outline(text, key="k"):
@@ -141,7 +145,7 @@ def test_a_problem_gives_the_line_in_the_whole_key():
 
 def test_keys_are_read_in_order_and_only_br_is_decompressed():
     packed = brotli.compress(doc("b").encode())
-    decoded = decode_secret("ns/s", {"z": doc("z").encode(), "b.br": packed, "c": packed})
+    decoded = decode_secret({"z": doc("z").encode(), "b.br": packed, "c": packed})
     assert [getattr(item, "source", None) for item in decoded] == [packed, None, doc("z").encode()]
 
 
@@ -157,7 +161,7 @@ def test_decompressed_size_is_limited():
     assert outline(padded(limits.MAX_KEY_BYTES), "k.br") == ["a"]
     too_large = padded(limits.MAX_KEY_BYTES + 1)
     assert "more than 16 MiB" in problem(too_large, "k.br")
-    last = decode_secret("ns/s", {f"{number:02}.br": too_large for number in range(50)})[-1]
+    last = decode_secret({f"{number:02}.br": too_large for number in range(50)})[-1]
     assert "more than 64 MiB" in str(last)
 
 
@@ -189,6 +193,11 @@ def test_the_size_and_number_of_manifests_are_limited():
     assert "larger than 3 MiB" in problem(doc("a", f"data: {'a' * limits.MAX_MANIFEST_BYTES}"))
     assert "more than 10000 documents" in problem("#\n---\n" * 200_000)
     assert "more than 1000000 values" in problem(as_json("a", data=[0] * 1_000_001))
+
+
+def test_many_references_to_a_secret_share_one_budget():
+    [found] = decode_secrets([("ns/s", {"k": b"#" * limits.MIB})] * 50_000)
+    assert "more than 64 MiB" in str(found)
 
 
 FRAGMENTS = [
@@ -237,4 +246,4 @@ def test_any_json_value_survives_every_form(data):
     obj = json.loads(as_json("a", data=data))
     forms = {"json": json.dumps(obj).encode(), "yaml": yaml.dump(obj, Dumper=QuotingDumper).encode()}
     forms["yaml.br"] = brotli.compress(forms["yaml"], quality=1)
-    assert [manifest.body() for manifest in decode_secret("ns/s", forms)] == [obj] * 3
+    assert [manifest.body() for manifest in decode_secret(forms)] == [obj] * 3

@@ -1,5 +1,8 @@
 """The rules that need a server, and that no end-to-end scenario covers."""
 
+import base64
+
+import brotli
 import pytest
 
 import ctrlrt
@@ -74,6 +77,25 @@ async def test_wait_for_state_suspends_passes_until_restore(scene):
         await scene.annotate({markers.OPERATION: "restore"})
         await scene.reaches("ApplySucceeded")
     assert (await scene.resource()).metadata.annotations == {markers.OPERATION: "restore"}
+
+
+async def test_a_terminating_resource_says_so_even_if_it_was_never_applied(scene):
+    await scene.manage(metadata={"finalizers": [f"{FINALIZER}-seed"]})
+    await scene.delete(ManagedResource, "mr")
+    async with scene.running():
+        await scene.reaches("DeletionPending")
+    states = [(each.type, each.status) for each in (await scene.resource()).status.conditions]
+    assert states == [("ResourcesHealthy", "False"), ("ResourcesProgressing", "True")]
+
+
+async def test_a_manifest_past_a_limit_prunes_nothing(scene):
+    await scene.manage(scene.manifest(CONFIG_MAP, "a"))
+    bomb = base64.b64encode(brotli.compress(b"#" * 2**26, quality=1)).decode()
+    async with scene.running():
+        await scene.reaches("ApplySucceeded")
+        await scene.patch(SECRET, "s", {"data": {"objects.json": None, "objects.json.br": bomb}})
+        await scene.reaches("DecodingFailed", "decompresses to more than 16 MiB")
+    assert (await scene.listed(), scene.proxy.seen("DELETE")) == (["a"], [])
 
 
 async def test_foreign_conditions_are_kept(scene):

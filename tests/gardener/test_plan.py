@@ -7,7 +7,7 @@ import pytest
 
 from ctrlrt_gardener.api import ManagedResource
 from ctrlrt_gardener.managed_resource import markers
-from ctrlrt_gardener.managed_resource.decoding.manifests import decode_secret
+from ctrlrt_gardener.managed_resource.decoding.manifests import decode_secrets
 from ctrlrt_gardener.managed_resource.plan import Plan, ref_of
 
 SCOPES = {("", "ConfigMap"): True, ("", "Namespace"): False, ("x.io", "Global"): False}
@@ -28,7 +28,7 @@ def manifest(text, **more):
 
 def plan(*manifests, stored=(), scopes=SCOPES, labels=None, **spec):
     resource = ManagedResource.from_dict({"spec": {"secretRefs": [], **spec}, "status": {"resources": stored}})
-    return Plan(resource, decode_secret("ns/s", {"k": b"".join(manifests)}), scopes, labels or {})
+    return Plan(resource, decode_secrets([("ns/s", {"k": b"".join(manifests)})]), scopes, labels or {})
 
 
 def listed(plan, written=None):

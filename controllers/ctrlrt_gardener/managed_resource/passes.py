@@ -1,7 +1,6 @@
 """One pass over a ManagedResource: decode, prune, release, apply, and record the outcome."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn
 
@@ -17,7 +16,7 @@ from ctrlrt_gardener.managed_resource import conditions, markers, messages, targ
 from ctrlrt_gardener.managed_resource.applying import Applier
 from ctrlrt_gardener.managed_resource.autoscalers import Autoscalers, Scaled, scaling_by_key
 from ctrlrt_gardener.managed_resource.conditions import State
-from ctrlrt_gardener.managed_resource.decoding.manifests import Manifest, Problem, decode_secret
+from ctrlrt_gardener.managed_resource.decoding.manifests import Manifest, decode_secrets
 from ctrlrt_gardener.managed_resource.deleting import Deleter
 from ctrlrt_gardener.managed_resource.identity import Ref
 from ctrlrt_gardener.managed_resource.merge import MergeRules, Scaling
@@ -84,7 +83,7 @@ class Pass:
 
     async def run(self) -> ctrlrt.Result:
         context, resource = self._context, self._resource
-        plan = await self._plan(await self._read_secrets())
+        plan = await self._plan()
         await self._announce(plan)
         if plan.pruned:
             await self._confirm_inputs()
@@ -102,23 +101,24 @@ class Pass:
         await self._record(plan)
         return ctrlrt.Result(requeue_after=context.settings.sync_period)
 
-    async def _read_secrets(self) -> list[Secret]:
-        secrets, failures, namespace = [], [], self._resource.metadata.namespace
-        for name in (ref.name for ref in self._resource.spec.secret_refs):
+    async def _read_secrets(self) -> list[tuple[str, dict[str, bytes]]]:
+        namespace, names = self._resource.metadata.namespace, [ref.name for ref in self._resource.spec.secret_refs]
+        data, failures = {}, []
+        for name in dict.fromkeys(names):
             try:
-                secrets.append(await self._context.manager.api_reader.get(Secret, name, namespace=namespace))
-                self._secrets[name] = secrets[-1].metadata.resource_version
+                secret = await self._context.manager.api_reader.get(Secret, name, namespace=namespace)
+                data[name], self._secrets[name] = secret.data, secret.metadata.resource_version
             except target.FAILURES as error:
                 cause = f'secrets "{name}" not found' if isinstance(error, ctrlrt.NotFound) else error
                 failures.append(f'error reading "v1/Secret/{namespace}/{name}": {messages.one_line(cause)}')
         if failures:
-            self._memory.attempted = b""
+            self._memory.attempted = b""  # Whatever comes next is no retry.
             await self._fail(conditions.cannot_read_secret(failures))
-        return secrets
+        return [(f"{namespace}/{name}", data[name]) for name in names]
 
-    async def _plan(self, secrets: Sequence[Secret]) -> Plan:
+    async def _plan(self) -> Plan:
         context, resource = self._context, self._resource
-        decoded = await anyio.to_thread.run_sync(_decode, secrets, limiter=context.decoders)
+        decoded = await anyio.to_thread.run_sync(decode_secrets, await self._read_secrets(), limiter=context.decoders)
         refs = [*map(ref_of, resource.status.resources), *(item.ref for item in decoded if isinstance(item, Manifest))]
         namespaced = await target.scopes(context.cluster.client.discovery, refs)
         labels = dict(resource.spec.inject_labels)
@@ -238,8 +238,3 @@ class Pass:
     async def _fail(self, state: State) -> NoReturn:
         await self._context.save(self._resource, state)
         raise PassFailed(state.message)
-
-
-def _decode(secrets: Sequence[Secret]) -> list[Manifest | Problem]:
-    named = ((f"{secret.metadata.namespace}/{secret.metadata.name}", secret.data) for secret in secrets)
-    return [item for name, data in named for item in decode_secret(name, data)]

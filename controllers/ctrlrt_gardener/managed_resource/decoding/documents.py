@@ -39,6 +39,7 @@ def read_documents(key: str, stored: bytes, budget: Budget) -> list[Document]:
     """The documents under one key of a Secret, without the empty ones."""
     documents: list[Document] = []
     try:
+        budget.spend(size=len(stored))
         text = _to_utf8(_decompress(stored, budget) if key.endswith(".br") else stored)
         for document in _json_or_yaml(text, budget):
             documents.append(document)

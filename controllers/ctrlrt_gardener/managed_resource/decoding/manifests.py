@@ -1,13 +1,13 @@
 """Turns the documents of a Secret into manifests, or into problems that say where and what, but quote nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
 from ctrlrt_gardener.managed_resource.decoding.documents import read_documents
-from ctrlrt_gardener.managed_resource.decoding.limits import MAX_MANIFEST_BYTES, MIB, Budget, Malformed
+from ctrlrt_gardener.managed_resource.decoding.limits import MAX_MANIFEST_BYTES, MIB, Budget, Malformed, OverBudget
 from ctrlrt_gardener.managed_resource.identity import Ref, is_api_version
 from ctrlrt_gardener.managed_resource.trees import Json, map_at
 
@@ -48,17 +48,19 @@ class Manifest:
         return msgspec.json.decode(self.encoded, type=Json)
 
 
-def decode_secret(name: str, data: Mapping[str, bytes]) -> list[Manifest | Problem]:
-    """Everything in the Secret `NAMESPACE/NAME`, in the order of its sorted keys. This can take seconds."""
+def decode_secrets(secrets: Iterable[tuple[str, Mapping[str, bytes]]]) -> list[Manifest | Problem]:
+    """Everything in these Secrets (`NAMESPACE/NAME` and data), each by sorted keys. This can take seconds."""
     budget = Budget()
     decoded: list[Manifest | Problem] = []
-    for key, stored in sorted(data.items()):
+    for name, key, stored in ((name, *item) for name, data in secrets for item in sorted(data.items())):
         for position, line, content in read_documents(key, stored, budget):
             place = Place(name, key, position, line)
             try:
                 decoded.append(_manifest(content, place, stored))
             except Malformed as error:
                 decoded.append(Problem(place, error.reason))
+                if isinstance(error, OverBudget):
+                    return decoded
     return decoded
 
 
