@@ -286,3 +286,17 @@ async def test_a_conflict_is_not_shown_but_a_refusal_is(world):
         assert [write.status for write in world.proxy.writes("*/bundle*")][:4] == [409, 409, 403, 200]
     await world.deployed("a")
     assert conflict.hits == 2
+
+
+async def test_a_slow_render_holds_up_no_other_bundle(world, tmp_path):
+    helm, running = tmp_path / "helm", tmp_path / "running"
+    helm.write_text(f"#!/bin/sh\n: > '{running}'\nwhile [ -e '{running}' ]; do /bin/sleep 0.05; done\nexit 1\n")
+    helm.chmod(0o755)
+    await world.cluster("a")
+    await world.bundle("slow", helm={"values": {"v": "${ 1 }"}})
+    await world.start(helm=str(helm))
+    await eventually(running.exists)
+    await world.bundle("plain")
+    await world.deployed("a", "plain")
+    running.unlink()
+    assert (await world.error("slow")).startswith("failed to parse helm values template")

@@ -8,9 +8,11 @@ import tarfile
 
 import pytest
 
+import ctrlrt
+from ctrlrt.testing import FakeClient
 from ctrlrt_fleet.bundle.errors import RenderError
 from ctrlrt_fleet.bundle.render.chart import release_name
-from ctrlrt_fleet.bundle.render.keys import Renderer
+from ctrlrt_fleet.bundle.render.keys import Renderer, resource_keys
 from tests.fleet.objects import bundle
 
 CHART = "apiVersion: v2\nname: app\nversion: 1.0.0"
@@ -233,3 +235,11 @@ async def test_no_kustomization_leads_out_of_the_bundle(names, url, tmp_path, ku
 async def test_no_plugin_runs(names, kustomization, message):
     with pytest.raises(RenderError, match=message):
         await names({"kustomization.yaml": kustomization})
+
+
+async def test_a_target_with_too_many_objects_is_left_out(programs, monkeypatch):
+    monkeypatch.setattr("ctrlrt_fleet.bundle.render.keys.MAX_KEYS", 1)
+    targets = [{"namespace": "large", "yaml": {"overlays": ["more"]}}, {"namespace": "small"}]
+    obj = bundle(files={"a.yaml": manifest("a"), "overlays/more/b.yaml": manifest("b")}, targets=targets)
+    keys = await resource_keys(obj, programs, FakeClient().discovery, ctrlrt.Clock())
+    assert [(key.namespace, key.name) for key in keys] == [("small", "a")]
