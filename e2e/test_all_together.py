@@ -20,6 +20,7 @@ async def test_all_five_work_side_by_side_and_stop_cleanly(cluster):
             cluster.plane.restart_garbage_collector()
         replica = Replica(group, role, ["--controllers=all", *flags])
         await eventually(lambda: replica.leads or not replica.alive, timeout=120)
+        assert replica.alive, replica.log.read_text()
         assert replica.get("probes", "/readyz") == (200, "ok")
 
         workloads = [make(cluster, "together") for make in SUITES["all"].workloads]

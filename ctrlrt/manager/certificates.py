@@ -1,5 +1,6 @@
 """Serving certificates: from files that may be rotated, or made up for one run."""
 
+import codecs
 import ssl
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
@@ -69,7 +70,7 @@ class CertWatcher:
             raise ConfigError(f"cannot read {path}: {error.strerror}") from None
         if len(content) > _MAX_BYTES:
             raise ConfigError(f"{path} is over the limit of {_MAX_BYTES >> 20} MiB")
-        return content
+        return content.removeprefix(codecs.BOM_UTF8)
 
 
 def self_signed() -> ssl.SSLContext:

@@ -129,6 +129,7 @@ class Run:
     async def _strike_leader(self, number: signal.Signals) -> None:
         """Returns once another replica leads, and the old one has ended."""
         leader = await eventually(lambda: next((each for each in self.replicas if each.leads), None), timeout=PATIENCE)
+        await anyio.sleep(self._faults.uniform(0.5, 1.5))  # So that it is struck at work.
         leader.process.send_signal(number)
         if self._lasting and number == signal.SIGKILL:
             await run_sync(leader.process.wait)

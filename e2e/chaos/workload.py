@@ -47,13 +47,16 @@ class Workload(ABC):
 
     def clear(self) -> None:
         for kind in self.inputs:
-            for name in self.objects(kind):
+            for name in self.listed(kind):
                 self.delete(kind, name)
 
-    def objects(self, kind: str, namespace: str = "") -> dict[str, Json]:
-        """By name. One that is still held by a finalizer raises `Unsettled`."""
+    def listed(self, kind: str, namespace: str = "") -> dict[str, Json]:
         items = self.cluster.request("GET", self._path(kind, "", namespace))["items"]
-        ours = {name: item for item in items if (name := item["metadata"]["name"]).startswith(self.prefix)}
+        return {name: item for item in items if (name := item["metadata"]["name"]).startswith(self.prefix)}
+
+    def objects(self, kind: str, namespace: str = "") -> dict[str, Json]:
+        """As `listed`, but one that is still held by a finalizer raises `Unsettled`."""
+        ours = self.listed(kind, namespace)
         for name, item in ours.items():
             if "deletionTimestamp" in item["metadata"]:
                 raise Unsettled(f"{kind} {name} is still held by {item['metadata'].get('finalizers')}")
@@ -84,8 +87,16 @@ class Workload(ABC):
         self.cluster.request("PATCH", f"{self._path(kind, name, namespace)}/status", {"status": status})
 
     def delete(self, kind: str, name: str, namespace: str = "") -> None:
-        with contextlib.suppress(NotFound):
-            self.cluster.request("DELETE", self._path(kind, name, namespace))
+        """Guarded, or the API server may ignore a finalizer that is added meanwhile (kubernetes#77988)."""
+        path = self._path(kind, name, namespace)
+        try:
+            version = self.cluster.request("GET", path)["metadata"]["resourceVersion"]
+            self.cluster.request("DELETE", path, {"preconditions": {"resourceVersion": version}})
+        except ApiError as error:
+            if error.code == 409:
+                self.delete(kind, name, namespace)
+            elif error.code != 404:
+                raise
 
     def pick(self, random: Random, among: int, role: str = "") -> str:
         return f"{self.prefix}{role}{random.randrange(among)}"

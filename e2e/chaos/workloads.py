@@ -90,11 +90,12 @@ class ManagedResources(Workload):
 
 
 class Dependencies(Workload):
-    """Stands in for Karmada's detector too, which passes a workload's edits on through its binding."""
+    """Stands in for Karmada's detector, which passes a workload's edits on, and for its binding controller."""
 
     prefix, inputs = "needy-", (DEPLOYMENT, CONFIG_MAP)
 
     def edit(self, random: Random) -> None:
+        self._let_attached_go()
         name, action = self.pick(random, 3), random.choice(["put", "put", "delete", "supply", "supply", "withdraw"])
         if action == "put":
             needs = sorted({self.pick(random, 3, "map-") for _ in range(random.randrange(4))})
@@ -109,6 +110,10 @@ class Dependencies(Workload):
             self.put(CONFIG_MAP, self.pick(random, 3, "map-"), data={"value": str(random.random())})
         else:
             self.delete(CONFIG_MAP, self.pick(random, 3, "map-"))
+
+    def check(self) -> int:
+        self._let_attached_go()
+        return super().check()
 
     def clear(self) -> None:
         """Attached bindings go with their ConfigMaps."""
@@ -137,8 +142,14 @@ class Dependencies(Workload):
                 facts[f"{parent['name']} needs {resource['name']}"] = parent["clusters"], resource["resourceVersion"]
         return facts
 
+    def _let_attached_go(self) -> None:
+        for name, binding in self.listed(BINDING).items():
+            metadata = binding["metadata"]
+            if "deletionTimestamp" in metadata and metadata.get("finalizers") == ["karmada.io/binding-controller"]:
+                self.amend(BINDING, name, metadata={"finalizers": None})
+
     def _parents(self) -> dict[str, Json]:
-        return {name: each for name, each in self.objects(BINDING).items() if field(each, "spec.propagateDeps")}
+        return {name: each for name, each in self.listed(BINDING).items() if field(each, "spec.propagateDeps")}
 
 
 class Statuses(Workload):

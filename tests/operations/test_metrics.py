@@ -157,7 +157,7 @@ async def test_a_rotated_certificate_is_served_once_its_key_has_come(observed, t
         assert await is_trusted_by(first)
         (tmp_path / "tls.key").unlink()
         assert await is_trusted_by(first)
-        (tmp_path / "tls.key").write_bytes(key)
+        (tmp_path / "tls.key").write_bytes(b"\xef\xbb\xbf" + key.replace(b"\n", b"\r\n"))
         assert [await is_trusted_by(second), await is_trusted_by(first)] == [True, False]
     assert manager.metrics.get_sample_value("certwatcher_read_certificate_errors_total") == 2
     assert manager.metrics.get_sample_value("certwatcher_read_certificate_total") == 4
