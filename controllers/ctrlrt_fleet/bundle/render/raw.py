@@ -60,8 +60,9 @@ def _first(name: str, content: bytes) -> Any:
 def _patched(document: Any, patch: Any, name: str) -> bytes:
     if not isinstance(patch, dict | list):
         raise RenderError(f"failed to patch {name}: the patch is neither a map nor a list")
-    apply = ctrlrt.apply_json_patch if isinstance(patch, list) else ctrlrt.apply_merge_patch
     try:
-        return to_json(apply(document, patch))
+        if isinstance(patch, list):
+            return to_json(ctrlrt.apply_json_patch(document, patch))
+        return to_json(ctrlrt.apply_merge_patch(document, patch))
     except (ValueError, RecursionError) as error:
         raise RenderError(f"failed to patch {name}: {error}") from None
