@@ -1,5 +1,6 @@
 """One round of the soak test, without its slowest faults."""
 
+import anyio
 import pytest
 
 from e2e.chaos.__main__ import Usage, judge
@@ -16,12 +17,18 @@ def local_cluster():
         yield cluster
 
 
-@pytest.mark.parametrize("suite", SUITES)
-async def test_after_faults_kills_and_hand_overs_the_state_is_as_wanted_and_nothing_leaks(local_cluster, suite):
-    async with open_run(suite, 1, local_cluster) as run, run.running(2, lasting_lease=True):
+async def play(suite, cluster):
+    async with open_run(suite, 1, cluster) as run, run.running(2, lasting_lease=True):
         await run.round([name for name in (*NETWORK, *SIGNALS) if name not in SLOW])
         await run.clear()
     assert run.counts["facts"] > 0 and run.counts["writes"] > 0 and run.counts["processes"] >= 4
+
+
+async def test_after_faults_kills_and_hand_overs_the_state_is_as_wanted_and_nothing_leaks(local_cluster):
+    """Side by side, since they mostly wait."""
+    async with anyio.create_task_group() as tasks:
+        for suite in SUITES:
+            tasks.start_soon(play, suite, local_cluster)
 
 
 @pytest.mark.parametrize("leaking", Usage._fields)

@@ -46,8 +46,9 @@ class Replica:
         return [json.loads(line) if line.startswith("{") else {"event": line} for line in written]
 
     def tracebacks(self) -> list[str]:
-        """Faults are expected, and are logged without one. So each is a bug."""
-        texts = ("\n".join(map(str, line.values())) for line in self.lines())
+        """Faults are expected, and are logged without one. So each is a bug, but for uvloop's on an ill-timed reset."""
+        ours = (line for line in self.lines() if not line["event"].startswith("Fatal error on SSL protocol"))
+        texts = ("\n".join(map(str, line.values())) for line in ours)
         return [text for text in texts if "Traceback (most recent call last)" in text]
 
     def get(self, server: str, path: str) -> tuple[int, str]:
