@@ -4,7 +4,7 @@ One that raises is tried again, with backoff. Handlers run on every replica, so 
 """
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -47,9 +47,19 @@ def map_metadata(function: Callable[[Metadata], Iterable[K] | Awaitable[Iterable
     return map_metadata
 
 
-async def _map(function: Callable[[T], Iterable[K] | Awaitable[Iterable[K]]], states: list[T]) -> list[K]:
+async def _map(function: Callable[[T], Iterable[K] | Awaitable[Iterable[K]]], states: list[T]) -> Iterable[K]:
+    """If one state fails, the other's keys still come first: the update that mends an object has a broken old state."""
     keys: dict[K, None] = {}
+    failure = None
     for state in states:
-        found = function(state)
-        keys.update(dict.fromkeys(await found if inspect.isawaitable(found) else found))
-    return list(keys)
+        try:
+            found = function(state)
+            keys.update(dict.fromkeys(await found if inspect.isawaitable(found) else found))
+        except Exception as error:
+            failure = failure or error
+    return list(keys) if failure is None else _then_raise(keys, failure)
+
+
+def _then_raise(keys: Iterable[K], failure: Exception) -> Iterator[K]:
+    yield from keys
+    raise failure

@@ -16,7 +16,7 @@ from ctrlrt.controller.result import Result
 from ctrlrt.controller.scheduler import Scheduler
 from ctrlrt.controller.wiring import Host, Permission, WatchSpec, check_async
 from ctrlrt.controller.workers import Reconciler, Workers
-from ctrlrt.errors import WiringError
+from ctrlrt.errors import NoKindMatch, WiringError
 from ctrlrt.objects.form import Kind, form_of
 from ctrlrt.objects.gvk import GroupVersionKind
 from ctrlrt.objects.request import Request
@@ -214,7 +214,13 @@ def _owner_handler(kind: Kind, cluster: Cluster) -> Handler[Any, Request]:
     by_scope = {namespaced: for_owner(kind, namespaced=namespaced) for namespaced in (True, False)}
 
     async def owners(event: Any) -> Any:
-        return by_scope[(await cluster.client.discovery.resource(kind)).namespaced](event)
+        if not (keys := by_scope[True](event)):
+            return keys
+        try:
+            return keys if (await cluster.client.discovery.resource(kind)).namespaced else by_scope[False](event)
+        except NoKindMatch:
+            # An owner that appears with its kind is woken by its own watch.
+            return ()
 
     return owners
 

@@ -13,6 +13,7 @@ from ctrlrt.controller.event import Event, Handler, Predicate, Replayed, is_resy
 from ctrlrt.controller.feeds import ChannelFeed, Feed, Function, FunctionFeed, KindFeed
 from ctrlrt.controller.owners import for_object
 from ctrlrt.controller.pipeline import Pipeline
+from ctrlrt.controller.result import check_seconds
 from ctrlrt.controller.scheduler import Scheduler
 from ctrlrt.controller.watch import Watch
 from ctrlrt.controller.wiring import READ, Host, Permission, WatchSpec, checked_predicates
@@ -38,6 +39,7 @@ class Controller(Generic[K]):
     def enqueue(self, key: K, *, after: float = 0) -> None:
         """Have the key reconciled, now or in `after` seconds. Call it on the event loop."""
         self._check(key)
+        check_seconds(after, "after")
         self._scheduler.wake(key, "enqueue", 0, after)
 
     async def watch(

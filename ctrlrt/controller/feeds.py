@@ -15,6 +15,7 @@ from ctrlrt.cache.informers import Informers
 from ctrlrt.controller.channel import Channel
 from ctrlrt.controller.event import Event, Replayed
 from ctrlrt.controller.pipeline import Pipeline
+from ctrlrt.controller.slips import run_task
 from ctrlrt.objects.form import Form
 
 K = TypeVar("K")
@@ -142,7 +143,7 @@ class FunctionFeed(Feed):
         self.synced.set()
         while True:
             with anyio.CancelScope() as self._attempt:
-                await self._source.produce(self._enqueue)
+                await run_task(partial(self._source.produce, self._enqueue), "a function source")
                 await anyio.sleep_forever()
 
     def replay(self, shards: frozenset[int]) -> None:

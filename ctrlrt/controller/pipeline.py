@@ -13,11 +13,14 @@ import structlog
 from ctrlrt.cache.entry import Key
 from ctrlrt.client.listing import BATCH
 from ctrlrt.controller.event import Event, Handler, Predicate
+from ctrlrt.controller.slips import BUGS, is_cancelled, stray_cancellation
 from ctrlrt.controller.wiring import Host
-from ctrlrt.errors import DecodeError, Error
+from ctrlrt.errors import DecodeError, Error, NotFound, WiringError
 from ctrlrt.telemetry.clock import Timer
 
 _FIRST_RETRY, _LAST_RETRY = 0.05, 60.0
+# Waiting does not cure these, so they are retried only until the backoff is at its longest: about 100 s in all.
+_LASTING = (*BUGS, ValueError, NotFound, WiringError)
 
 log = structlog.get_logger()
 
@@ -119,14 +122,22 @@ class Pipeline:
                 keys = await keys
             for key in _checked(keys):
                 self._deliver(key, event)
+        except asyncio.CancelledError:
+            if is_cancelled():
+                raise
+            self._fail(event, delay, stray_cancellation("the handler"))
         except Exception as error:
-            # The informer has reported it, and only a change can mend it.
-            if isinstance(error, DecodeError) and _is_about(error, event):
-                return
-            trace = None if isinstance(error, Error) else error
-            log.error(
-                "A handler failed, and will be tried again", **self._about(event), error=str(error), exc_info=trace
-            )
+            self._fail(event, delay, error)
+
+    def _fail(self, event: Event[Any], delay: float, error: Exception) -> None:
+        # The informer has reported it, and only a change can mend it.
+        if isinstance(error, DecodeError) and _is_about(error, event):
+            return
+        fields = {**self._about(event), "error": str(error), "exc_info": None if isinstance(error, Error) else error}
+        if delay >= _LAST_RETRY and isinstance(error, _LASTING):
+            log.error("A handler keeps failing, and waits for the object's next change", **fields)
+        else:
+            log.error("A handler failed, and will be tried again", **fields)
             self._retry_later(event, delay)
 
     def _retry_later(self, event: Event[Any], delay: float) -> None:

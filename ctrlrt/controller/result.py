@@ -14,5 +14,15 @@ class Result:
     priority: int | None = None
 
     def __post_init__(self) -> None:
-        if self.requeue_after is not None and self.requeue_after != self.requeue_after:
-            raise ValueError("requeue_after must be a number of seconds, not nan")
+        if self.requeue_after is not None:
+            check_seconds(self.requeue_after, "requeue_after")
+        if not (self.priority is None or isinstance(self.priority, int)):
+            raise TypeError(f"priority is an int, not a {type(self.priority).__name__}")
+
+
+def check_seconds(seconds: object, name: str) -> None:
+    """At once, since the queue is given it only after the reconcile, where an error would end the worker."""
+    if not isinstance(seconds, (int, float)):
+        raise TypeError(f"{name} is a number of seconds, not a {type(seconds).__name__}")
+    if seconds != seconds:
+        raise ValueError(f"{name} is a number of seconds, not nan")

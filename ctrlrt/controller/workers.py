@@ -1,12 +1,12 @@
 """The loop that takes keys and runs the reconciler on them."""
 
 import asyncio
-import math
 from collections.abc import Awaitable, Callable, Hashable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import anyio
 import structlog
+from structlog.contextvars import bind_contextvars, clear_contextvars, get_contextvars
 
 from ctrlrt.client.guard import write_guard
 from ctrlrt.controller.history import Outcome
@@ -14,6 +14,7 @@ from ctrlrt.controller.hot_loops import HotLoops
 from ctrlrt.controller.metrics import ControllerMetrics
 from ctrlrt.controller.result import Result
 from ctrlrt.controller.scheduler import Scheduler
+from ctrlrt.controller.slips import BUGS, is_cancelled, stray_cancellation
 from ctrlrt.controller.wiring import Host
 from ctrlrt.errors import AlreadyExists, Conflict, Error, LeaseLost, TerminalError
 from ctrlrt.telemetry.tracing import find_tracer, span
@@ -26,8 +27,6 @@ if TYPE_CHECKING:
 K = TypeVar("K", bound=Hashable)
 Reconciler = Callable[[K], Awaitable[Result | None]]
 
-# Python's nearest to Go's panics.
-_BUGS = (ArithmeticError, AssertionError, AttributeError, LookupError, NameError, RecursionError, TypeError)
 _SUCCESS = Outcome("success")
 
 log = structlog.get_logger()
@@ -79,7 +78,7 @@ class Workers(Generic[K]):
 
     async def _work(self) -> None:
         """One scope serves until it is cancelled, since one for each reconcile would cost more than many reconciles."""
-        queue = self._scheduler.queue
+        queue, log_fields = self._scheduler.queue, get_contextvars()
         while True:
             with anyio.CancelScope() as scope:
                 while not scope.cancel_called:
@@ -88,6 +87,10 @@ class Workers(Generic[K]):
                     except ShutDown:
                         return
                     await self._take(key, priority, scope)
+                    # What one reconcile has bound must not show in the next one's log lines.
+                    if get_contextvars() != log_fields:
+                        clear_contextvars()
+                        bind_contextvars(**log_fields)
 
     async def _take(self, key: K, priority: int, scope: anyio.CancelScope) -> None:
         scheduler = self._scheduler
@@ -130,10 +133,10 @@ class Workers(Generic[K]):
             if result is not None and not isinstance(result, Result):
                 raise TypeError(f"a reconciler returns a Result or None, not a {type(result).__name__}")
         except asyncio.CancelledError:
-            if _is_cancelled():
+            if is_cancelled():
                 self._abandon(key)
                 raise
-            outcome = self._fail(key, priority, work, Error("the reconciler awaited something that had been cancelled"))
+            outcome = self._fail(key, priority, work, stray_cancellation("the reconciler"))
         except Exception as error:
             outcome = self._fail(key, priority, work, error)
         else:
@@ -176,7 +179,7 @@ class Workers(Generic[K]):
         metrics.errors.inc()
         if terminal:
             metrics.terminal_errors.inc()
-        elif isinstance(error, _BUGS):
+        elif isinstance(error, BUGS):
             metrics.panics.inc()
         delay = self._scheduler.failed(key, work.changes, priority, retry=not terminal)
         text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
@@ -191,11 +194,6 @@ class Workers(Generic[K]):
             report = log.info if routine else log.error
             report("Reconcile failed", error=text, retry_in=round(delay, 3), exc_info=trace)
         return Outcome("terminal error" if terminal else "error", error, delay)
-
-
-def _is_cancelled() -> bool:
-    task = asyncio.current_task()
-    return anyio.current_effective_deadline() == -math.inf or (task is not None and task.cancelling() > 0)
 
 
 def _is_terminal(error: BaseException | None, depth: int = 0) -> bool:

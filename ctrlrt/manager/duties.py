@@ -11,6 +11,7 @@ from ctrlrt.cache.cluster import Cluster
 from ctrlrt.client.guard import write_guard
 from ctrlrt.controller.controller import Controller
 from ctrlrt.controller.shards import Shards
+from ctrlrt.controller.slips import run_task
 from ctrlrt.errors import LeaseLost
 from ctrlrt.telemetry.clock import Clock
 
@@ -99,7 +100,7 @@ class Duties:
         try:
             with scope:
                 if not scope.cancel_called:
-                    await runnable()
+                    await run_task(runnable, "a runnable")
         except* LeaseLost:
             pass  # The coordinator is about to say so itself.
         except* Exception as errors:

@@ -17,6 +17,7 @@ import structlog
 from anyio.abc import TaskStatus
 
 from ctrlrt.controller.controller import Controller
+from ctrlrt.controller.slips import run_task
 from ctrlrt.controller.watch import Watch
 from ctrlrt.controller.wiring import Host
 from ctrlrt.errors import Error, WiringError
@@ -39,6 +40,8 @@ class Lifecycle:
         #: The group and kind of each that has a conversion webhook.
         self.converted: Callable[[], Collection[tuple[str, str]]] = tuple
         self.hooks: list[Runnable] = []
+        #: Called, perhaps more than once, when the manager begins to stop or loses its Lease.
+        self.ending: Callable[[], None] = lambda: None
         #: Entered first and left last, on every replica.
         self.servers: list[Callable[[], AbstractAsyncContextManager[object]]] = []
         #: Whether all the servers have started.
@@ -97,6 +100,7 @@ class Lifecycle:
             cluster.cache._check_plugins()
 
     def stop(self) -> None:
+        self.ending()
         self.stopping.set()
         if self._starting is not None:
             self._starting.cancel()
@@ -154,11 +158,19 @@ class Lifecycle:
         self._start_watches = await stack.enter_async_context(self._tasks())
         for controller in self.controllers:
             self._start_watches(controller._run_watches)
-        for cluster in self.clusters:
-            for informer in cluster._informers:
-                await informer.attempted()
+        await self._first_lists()
         for hook in self.hooks:
-            await hook()
+            await run_task(hook, "a start function")
+
+    async def _first_lists(self) -> None:
+        with self._host.clock.move_on_after(self._sync_timeout) as limit:
+            for cluster in self.clusters:
+                for informer in cluster._informers:
+                    await informer.attempted()
+        if limit.cancelled_caught:
+            raise Error(
+                f"{informer.gvk} could not be listed within {self._sync_timeout:g} s: raise --cache-sync-timeout"
+            )
 
     async def _work(self, task_status: TaskStatus[None]) -> None:
         """The Lease is renewed until all work has ended, and released only if none had to be cut short."""
@@ -188,7 +200,10 @@ class Lifecycle:
         self.synced.set()
         log.info("manager started", controllers=[controller.name for controller in self.controllers])
         if self.coordinator is not None and not self.stopping.is_set():
-            await self.coordinator.run()
+            try:
+                await self.coordinator.run()
+            finally:
+                self.ending()
 
     async def _run_workers(self, controller: Controller[Any]) -> None:
         barrier, clock = self._barriers[controller.name], self._host.clock
@@ -224,7 +239,7 @@ class Lifecycle:
 
         async def supervise(function: Callable[[], Awaitable[object]]) -> None:
             try:
-                await function()
+                await run_task(function, "a runnable")
             except Exception as error:
                 self._fail(error)
 

@@ -102,6 +102,25 @@ async def test_a_kind_that_never_syncs_holds_up_only_its_controller_until_the_li
             await anyio.sleep_forever()
 
 
+async def test_a_first_list_that_hangs_fails_the_start_at_the_limit(proxy, namespace):
+    clock = ManualClock()
+    manager = ctrlrt.Manager(
+        ctrlrt.Config.load(proxy.kubeconfig), namespaces=[namespace], clock=clock, cache_sync_timeout=3
+    )
+    Spy().watch(manager, ConfigMap)
+    silence = proxy.when("GET", "*/configmaps").silence()
+
+    async def run():
+        with pytest.raises(ctrlrt.Error, match="v1 ConfigMap could not be listed within 3 s"):
+            await manager.run()
+
+    with anyio.fail_after(10):
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(run)
+            await eventually(lambda: silence.hits)
+            await clock.advance(3)
+
+
 async def test_a_controller_without_a_reconciler_is_refused(manager):
     manager.controller(Gadget)
     with pytest.raises(ctrlrt.WiringError, match="gadget has no reconciler"):
