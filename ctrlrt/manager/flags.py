@@ -5,12 +5,14 @@ import inspect
 import types
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Annotated, Any, Literal, NoReturn, Union, get_args, get_origin
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from ctrlrt.errors import ConfigError, WiringError
+from ctrlrt.manager.settings import StandardSettings
 from ctrlrt.objects.durations import Duration, format_duration
 
 _RESERVED = ("help", "version", "controllers")
@@ -51,6 +53,11 @@ class _Flag:
 
     def value(self, texts: list[str], source: str) -> Any:
         """Collections take repeats and commas, as in Go. Of anything else, the last counts."""
+        if self.shape is timedelta:
+            try:
+                return timedelta(seconds=TypeAdapter(Duration).validate_python(texts[-1]))
+            except ValidationError:
+                raise UsageError(f"{source}: a duration is a number of seconds, or text such as 1m30s") from None
         if self.shape not in (*_COLLECTIONS, dict, Mapping):
             return texts[-1]
         items = [item.strip() for text in texts if text for item in text.split(",")]
@@ -70,7 +77,7 @@ class _Flag:
         group.add_argument(self.name, action="append", dest=self.field, help=text, **optional)
 
     def _is_duration(self) -> bool:
-        return get_args(Duration)[1] in self.info.metadata
+        return self.shape is timedelta or get_args(Duration)[1] in self.info.metadata
 
     def _default(self) -> str:
         default = self.info.default
@@ -78,6 +85,8 @@ class _Flag:
             return "(required)"
         if self.info.default_factory is not None or not default:
             return ""
+        if isinstance(default, timedelta):
+            default = default.total_seconds()
         if isinstance(default, _COLLECTIONS) and not isinstance(default, str):
             default = ",".join(map(str, default))
         return f"(default: {format_duration(default) if self._is_duration() else default})"
@@ -97,7 +106,7 @@ class Flags:
         for field, info in model.model_fields.items():
             origin = next(base for base in model.__mro__ if field in inspect.get_annotations(base))
             flag = _Flag(field, info, origin)
-            if field in _RESERVED:
+            if field in _RESERVED or (field in StandardSettings.model_fields and origin is not StandardSettings):
                 raise WiringError(f"{flag.name} is a standard flag: rename {model.__name__}.{field}")
             if (known := self._flags.setdefault(field, flag)) is flag:
                 flag.add_to(group)

@@ -5,8 +5,10 @@ import gc
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +22,9 @@ from ctrlrt.telemetry.logs import configure_logging, forward_standard_logging
 
 if TYPE_CHECKING:
     from ctrlrt.manager.manager import Manager
+
+# After the grace period: for releasing Leases, writing Events and closing connections.
+_WIND_UP_SECONDS = 30
 
 log = structlog.get_logger()
 
@@ -49,12 +54,17 @@ def exit_on_error() -> Iterator[None]:
 def serve(program: Program) -> None:
     if not structlog.is_configured():
         configure_logging(program.standard.log_format, program.standard.log_level)
-    forward_standard_logging(program.standard.log_level)
+        # Not otherwise: a program's own structlog may write through `logging`, and each line would go round and round.
+        forward_standard_logging(program.standard.log_level)
     manager = program.wire()
     # What exists by now lasts as long as the process, so collections need not walk it again and again.
     gc.freeze()
     try:
-        with asyncio.Runner(loop_factory=_loop_factory()) as runner, _signals(manager, runner.get_loop()):
+        with (
+            _last_resort(manager),
+            asyncio.Runner(loop_factory=_loop_factory()) as runner,
+            _signals(manager, runner.get_loop()),
+        ):
             runner.run(manager.run())
     except (ConfigError, WiringError):
         raise
@@ -63,6 +73,23 @@ def serve(program: Program) -> None:
         log.error("manager failed", error=text, exc_info=None if isinstance(error, Error) else error)
         raise SystemExit(1) from None
     log.info("manager stopped")
+
+
+@contextmanager
+def _last_resort(manager: "Manager") -> Iterator[None]:
+    """A thread cannot be cancelled, and a process that has lost its Lease gets no SIGKILL: it would linger for ever."""
+
+    def give_up() -> None:
+        log.error("manager failed", error="work that cannot be cancelled, such as a thread, outlasted the grace period")
+        os._exit(1)
+
+    countdown = threading.Timer(min(manager._lifecycle._grace + _WIND_UP_SECONDS, threading.TIMEOUT_MAX), give_up)
+    countdown.daemon = True
+    manager._lifecycle.ending = cache(countdown.start)
+    try:
+        yield
+    finally:
+        countdown.cancel()
 
 
 def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop] | None:

@@ -1,4 +1,5 @@
 import sys
+from datetime import timedelta
 from pathlib import Path
 from typing import Literal
 
@@ -18,6 +19,7 @@ class Shared(BaseModel):
 
 class Settings(Shared):
     period: ctrlrt.Duration = Field(default=90, description="100% of the time.")
+    pause: timedelta = timedelta(seconds=1)
     fast: bool = True
     names: list[str] = []
     gates: dict[str, bool] = {}
@@ -42,6 +44,8 @@ def parse(*argv, model=Settings, **environment):
         (["--period", "1m30.5s"], {}, "period", 90.5),
         (["--period=2"], {"CTRLRT_PERIOD": "3s"}, "period", 2),
         ([], {"CTRLRT_PERIOD": "3s"}, "period", 3),
+        (["--pause=1m30s"], {}, "pause", timedelta(seconds=90)),
+        (["--pause=2"], {}, "pause", timedelta(seconds=2)),
         (["--fast=false"], {}, "fast", False),
         (["--fast=F", "--fast"], {}, "fast", True),
         (["--names=a,b", "--names", "c"], {}, "names", ["a", "b", "c"]),
@@ -73,6 +77,7 @@ def test_the_standard_flags_reach_the_manager(tmp_path):
         (["--perio=hunter2"], "unknown flag --perio;"),
         (["hunter2"], "without a flag"),
         (["--period=soon"], "--period: "),
+        (["--pause=hunter2"], "--pause: a duration is"),
         (["--mode=c"], "--mode: .*'a' or 'b'"),
         (["--gates=A"], "--gates takes pairs"),
         (["--token=hunter2"], "--token: "),
@@ -96,6 +101,14 @@ def test_a_required_setting_and_a_wrong_variable_are_named():
         parse(model=Needy)
     with pytest.raises(ctrlrt.ConfigError, match="CTRLRT_QPS: "):
         parse(CTRLRT_QPS="many")
+
+
+def test_a_setting_cannot_take_the_name_of_a_standard_flag():
+    class Clashing(BaseModel):
+        namespace: str = ""
+
+    with pytest.raises(ctrlrt.WiringError, match=r"--namespace is a standard flag: rename Clashing\.namespace"):
+        parse(model=Clashing)
 
 
 def test_two_models_share_a_flag_only_by_inheriting_it():

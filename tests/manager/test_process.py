@@ -29,8 +29,8 @@ ctrlrt.run(setup)
 
 
 @contextmanager
-def running(*flags, stderr=subprocess.PIPE):
-    command = [sys.executable, "-c", PROGRAM, *map(str, flags)]
+def running(*flags, stderr=subprocess.PIPE, first=""):
+    command = [sys.executable, "-c", first + PROGRAM, *map(str, flags)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=stderr, text=True) as process:
         try:
             yield process
@@ -59,6 +59,22 @@ def test_a_second_signal_exits_1_at_once(control_plane):
         read_until(process, "manager stopping")
         process.terminate()
         assert process.wait() == 1
+
+
+def test_a_thread_that_never_returns_cannot_keep_the_process_alive(control_plane):
+    flags = "--kubeconfig", control_plane.kubeconfig, "--log-level=debug", "--graceful-shutdown-timeout=0"
+    with running(*flags, first="from ctrlrt.manager import running; running._WIND_UP_SECONDS = 0.1") as process:
+        read_until(process, "began")
+        process.terminate()
+        assert process.wait(timeout=20) == 1
+        assert "cannot be cancelled" in process.stderr.read().splitlines()[-1]
+
+
+def test_structlog_that_is_set_to_write_through_logging_is_left_alone(control_plane):
+    first = "import structlog; structlog.configure(logger_factory=structlog.stdlib.LoggerFactory())"
+    first += "\nimport atexit; atexit.register(structlog.get_logger().warning, 'leaving')"
+    with running("--kubeconfig", control_plane.kubeconfig.parent / "missing", first=first) as process:
+        assert [line.count("[warning") for line in process.stderr if "leaving" in line] == [1]
 
 
 @pytest.mark.parametrize(("flags", "is_json"), [([], False), (["--log-format=json"], True)])
