@@ -1,5 +1,6 @@
 """What users may tell the cache."""
 
+import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, overload
@@ -49,6 +50,7 @@ class Cache:
             chosen = namespace_set(namespaces)
             if all_namespaces or not chosen:
                 raise WiringError("give either namespaces, with at least one name, or all_namespaces=True")
+        _check_plain(transform, "a transform")
         if not resync >= 0:
             raise WiringError(f"resync is a number of seconds, or 0 for never, not {resync}")
         scope = Scope(chosen, Selector(labels), FieldSelector(fields), transform, managed_fields, resync)
@@ -82,6 +84,7 @@ class Cache:
     ) -> None:
         """Let `client.list(kind, index=(name, value))` find the objects for which `function` gives that value."""
         form = form_of(kind, metadata_only)
+        _check_plain(function, "an index function")
         if self._informers.indexes[form].setdefault(name, function) != function:
             raise WiringError(f"{form.gvk} already has an index named {name!r}: choose another name")
         self._note_use(form)
@@ -105,6 +108,11 @@ class Cache:
                 raise WiringError(
                     f"{min(narrowing)} narrows the cache of {form.gvk}, which {min(others)} uses whole; {_OWN_MODEL}"
                 )
+
+
+def _check_plain(function: object, role: str) -> None:
+    if inspect.iscoroutinefunction(function):
+        raise WiringError(f"{role} is a plain function of one object, not async")
 
 
 _OWN_MODEL = "to have a view of your own, use a model of your own, such as a subclass"

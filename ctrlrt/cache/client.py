@@ -51,6 +51,9 @@ class CachedClient(Client):
                 return informer, None
 
     async def _list(self, form: Form, query: Query) -> builtins.list[Any]:
+        for path, _, _ in query.fields.terms if form.metadata_only else ():
+            if not path.startswith("metadata."):
+                raise ValueError(f"cached metadata cannot select by {path}: list whole objects, or use api_reader")
         while True:
             informer = self._informers.get(form)
             try:

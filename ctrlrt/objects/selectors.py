@@ -139,7 +139,7 @@ class FieldSelector:
         return not self._terms
 
     def matches(self, document: Mapping[str, Any]) -> bool:
-        """Test an object's JSON. An absent field counts as the empty string."""
+        """Test an object's JSON. An absent field counts as the empty string, or as what the server takes it for."""
         return all((_field_text(document, path) == value) == equal for path, equal, value in self._terms)
 
     def __str__(self) -> str:
@@ -248,10 +248,20 @@ def _term(path: str, equal: bool, value: str) -> tuple[str, bool, str]:
     return path, equal, value
 
 
+# Where the API server selects by another field than the one named, or gives an absent one a value.
+_SERVER_FIELDS = {
+    ("Event", "source"): ("source.component", ""),
+    ("Job", "status.successful"): ("status.succeeded", "0"),
+    ("Node", "spec.unschedulable"): ("spec.unschedulable", "false"),
+    ("Pod", "spec.hostNetwork"): ("spec.hostNetwork", "false"),
+}
+
+
 def _field_text(document: Mapping[str, Any], path: str) -> str:
     value: Any = document
+    path, absent = _SERVER_FIELDS.get((str(document.get("kind")), path), (path, ""))
     for name in path.split("."):
         value = value.get(name) if isinstance(value, Mapping) else None
     if isinstance(value, bool):
         return "true" if value else "false"
-    return "" if value is None else str(value)
+    return absent if value is None else str(value)

@@ -46,6 +46,22 @@ async def test_lists_select_by_label_field_and_index_in_order_of_name(proxied, c
             await cached.list(Gadget, labels=None)
 
 
+async def test_a_list_by_field_agrees_with_the_server_or_is_refused(manager, client, namespace):
+    head = {"metadata": {"name": "it", "namespace": namespace}}
+    spec = {"containers": [{"name": "c", "image": "c"}], "restartPolicy": "Never"}
+    job = {"apiVersion": "batch/v1", "kind": "Job", **head, "spec": {"template": {"spec": spec}}}
+    pod = {"apiVersion": "v1", "kind": "Pod", **head, "spec": spec}
+    async with manager:
+        for document, fields in ((pod, "spec.hostNetwork=false"), (job, "status.successful=0")):
+            kind = (await client.create(ctrlrt.Unstructured.from_dict(document))).gvk
+            for reader in (client, manager.client):
+                assert names(await reader.list(kind, namespace=namespace, fields=fields)) == ["it"]
+        await client.create(config_map(namespace, a="b"))
+        assert names(await manager.client.list(ConfigMap, metadata_only=True, fields="metadata.name=c")) == ["c"]
+        with pytest.raises(ValueError, match=r"cannot select by data\.a"):
+            await manager.client.list(ConfigMap, metadata_only=True, fields="data.a=b")
+
+
 async def test_models_share_a_watch_unless_their_scopes_differ(proxied, client, namespace):
     class Red(Gadget):
         pass

@@ -231,6 +231,8 @@ def plain(key):
         (lambda m: [b := m.controller(Gadget), b.complete(nothing), b.owns(ConfigMap)], "complete already"),
         (lambda m: ctrlrt.Finalizer("no domain", nothing), "example.com/cleanup"),
         (lambda m: m.permissions(Gadget, verbs="get"), "a list of verbs"),
+        (lambda m: m.cache.add_index(Gadget, "i", nothing), "not async"),
+        (lambda m: m.cache.configure(Gadget, transform=nothing), "not async"),
         (lambda m: m.crds(Gadget.gvk), "subclass of ctrlrt.Resource"),
     ],
 )
