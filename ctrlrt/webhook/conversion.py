@@ -10,6 +10,7 @@ import msgspec
 
 from ctrlrt.errors import Error, WiringError
 from ctrlrt.objects.gvk import GroupVersionKind
+from ctrlrt.objects.meta import ObjectMeta
 from ctrlrt.objects.resource import Resource, decode, names_of
 
 Json = dict[str, Any]
@@ -86,15 +87,19 @@ class Conversions:
 
 
 async def _apply(converter: Converter, obj: Resource, model: type[Resource]) -> Resource:
-    """A converter need not pass the metadata on. If it did not, its labels and annotations add to the source's."""
+    """Unless the converter passed all the metadata on, its labels and annotations add to the source's."""
     metadata = obj.metadata.model_copy(deep=True)
     result = converter(obj)
     if inspect.isawaitable(result):
         result = await result
     if not isinstance(result, model) or result.gvk != model.gvk:
         raise TypeError(f"a converter must return a {model.__name__}, not a {type(result).__name__}")
-    if not (result.metadata is obj.metadata or (metadata.name and result.metadata.name == metadata.name)):
+    if not (result.metadata is obj.metadata or (metadata.name and _fixed(result.metadata) == _fixed(metadata))):
         metadata.labels |= result.metadata.labels
         metadata.annotations |= result.metadata.annotations
         result.metadata = metadata
     return result
+
+
+def _fixed(metadata: ObjectMeta) -> Json:
+    return {key: value for key, value in metadata.to_dict().items() if key not in ("labels", "annotations")}

@@ -97,6 +97,8 @@ class Webhooks:
             raise WiringError(f"operations is a list from {allowed}")
         if hook.failure_policy not in ("Fail", "Ignore") or hook.timeout not in range(1, 31):
             raise WiringError("failure_policy is 'Fail' or 'Ignore', and timeout is 1 to 30 whole seconds")
+        if not all(isinstance(each, LabelSelector | None) for each in (hook.namespace_selector, hook.object_selector)):
+            raise WiringError("a webhook's selectors are of the type ctrlrt.api.meta.v1.LabelSelector")
         if not re.fullmatch(r"/[a-z0-9]([-a-z0-9]*[a-z0-9])?", hook.path):
             raise WiringError(f"a webhook's path is a slash, then lower-case letters, digits and dashes: {hook.path!r}")
         if hook.path in (*self._hooks, CONVERSION_PATH):

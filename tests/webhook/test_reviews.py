@@ -7,6 +7,7 @@ import anyio.lowlevel
 import pytest
 
 import ctrlrt
+from ctrlrt.api.meta.v1 import ObjectMeta
 from ctrlrt.webhook.reviews import Reviews
 from examples import versions
 from examples.versions import OldSchedule, Schedule
@@ -102,6 +103,19 @@ async def test_two_spokes_convert_by_way_of_the_hub_and_keep_their_metadata():
     assert (converted["apiVersion"], converted["spec"]["minuteOfDay"]) == ("example.com/v1", 60)
 
 
+@pytest.mark.parametrize(("whole", "labels"), [(False, {"a": "1", "b": "2"}), (True, {"b": "2"})])
+async def test_only_a_converter_that_passes_all_the_metadata_on_can_drop_a_label(whole, labels):
+    def downgrade(hub):
+        old = versions.downgrade(hub)
+        old.metadata = hub.metadata.model_copy(deep=True) if whole else ObjectMeta(name=hub.metadata.name)
+        old.metadata.labels.pop("a", None)
+        return old
+
+    metadata = {"name": "s", "uid": "1", "labels": {"a": "1", "b": "2"}}
+    response = await convert({**GOOD, "metadata": metadata}, "example.com/v1", downgrade)
+    assert response["convertedObjects"][0]["metadata"] == {**metadata, "labels": labels}
+
+
 @pytest.mark.parametrize(
     ("obj", "version", "downgrade", "message"),
     [
@@ -121,6 +135,7 @@ async def test_a_conversion_that_fails_converts_nothing(obj, version, downgrade,
     [
         (lambda hooks: [hooks.validating(Schedule, crash) for _ in "ab"], "two webhooks have the path"),
         (lambda hooks: hooks.defaulting(Schedule, crash, operations=["DELETE"]), "operations is a list"),
+        (lambda hooks: hooks.validating(Schedule, crash, object_selector={"a": "b"}), "LabelSelector"),
         (lambda hooks: hooks.validating(Schedule, crash, timeout=60), "1 to 30"),
         (lambda hooks: hooks.validating(Schedule, crash, path="/a?b"), "path is a slash"),
         (lambda hooks: hooks.validating(Schedule, versions.upgrade), "must be async"),
