@@ -12,7 +12,7 @@ from e2e.roles import generated_role
 
 
 async def test_all_five_work_side_by_side_and_stop_cleanly(cluster):
-    flags = ["--leader-elect", "--leader-election-id=together"]
+    flags = ["--leader-elect", "--leader-election-id=together", "--namespace=together"]
     cluster.create_namespace("together")
     with ProcessGroup() as group, generated_role("all", flags, cluster) as role:
         if cluster.plane:

@@ -54,22 +54,23 @@ async def test_no_change_or_deletion_is_missed_and_none_is_made_up(
         assert sorted(spy.history) == [("create", "new"), ("delete", "gone"), ("update", "edited")]
 
 
-@pytest.mark.parametrize("optional", [False, True])
-async def test_a_crd_can_be_installed_removed_and_installed_again(observed, proxy, control_plane, namespace, optional):
+async def test_a_crd_can_be_installed_removed_and_installed_again(observed, proxy, control_plane, namespace):
     class Late(ctrlrt.Resource, api_version=f"{namespace}.example.com/v1"):
         pass
 
-    crd, spy = ctrlrt.crd_for(Late), Spy()
-    manager = observed(clock=FastClock(10), cache_sync_timeout=1000)
-    spy.watch(manager, Late, optional=optional)
+    crd = ctrlrt.crd_for(Late)
+    strict, lenient = (observed(clock=FastClock(10), cache_sync_timeout=1000) for _ in range(2))
+    spies = {strict: Spy(), lenient: Spy()}
+    for manager, spy in spies.items():
+        spy.watch(manager, Late, optional=manager is lenient)
 
     async def install_and_use(name):
         await anyio.to_thread.run_sync(control_plane.install_crds, [crd])
         path = f"/apis/{Late.gvk.api_version}/namespaces/{namespace}/{crd['spec']['names']['plural']}"
         body = {"apiVersion": Late.gvk.api_version, "kind": "Late", "metadata": {"name": name}}
         await anyio.to_thread.run_sync(control_plane.request, "POST", path, body)
-        await eventually(lambda: name in spy.names)
-        assert names(await manager.client.list(Late)) == [name]
+        await eventually(lambda: all(name in spy.names for spy in spies.values()))
+        assert [names(await manager.client.list(Late)) for manager in spies] == [[name], [name]]
 
     def is_removed():
         try:
@@ -78,27 +79,27 @@ async def test_a_crd_can_be_installed_removed_and_installed_again(observed, prox
             return True
         return False
 
-    async def is_known_to_be_missing():
-        if optional:
-            return not manager.cluster._informers._by_kind[Late.gvk.group, "Late"][0].served and await is_ready(manager)
-        return f"{Late.gvk} is not served" in (await probe(manager))[1]
+    async def only_the_strict_one_minds():
+        return f"{Late.gvk} is not served" in (await probe(strict))[1] and await is_ready(lenient)
 
-    async with manager:
+    async with strict, lenient:
         await install_and_use("first")
         await eventually(is_removed)
-        await eventually(is_known_to_be_missing)
+        await eventually(only_the_strict_one_minds)
+        assert await lenient.client.list(Late) == []
         await install_and_use("second")
 
-        # This time it is back, under another path, before the manager has looked.
+        # This time it is back, under another path, before the managers have looked.
         with proxy.when(path="*/lates").delay():
             await eventually(is_removed)
             crd["spec"]["names"]["plural"], crd["metadata"]["name"] = "latecomers", f"latecomers.{Late.gvk.group}"
             await anyio.to_thread.run_sync(control_plane.install_crds, [crd])
         await install_and_use("third")
-    assert [each for each in spy.history if each[0] != "update"] == [
-        ("create", "first"),
-        ("delete", "first"),
-        ("create", "second"),
-        ("delete", "second"),
-        ("create", "third"),
-    ]
+    for spy in spies.values():
+        assert [each for each in spy.history if each[0] != "update"] == [
+            ("create", "first"),
+            ("delete", "first"),
+            ("create", "second"),
+            ("delete", "second"),
+            ("create", "third"),
+        ]
