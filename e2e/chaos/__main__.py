@@ -24,6 +24,8 @@ from e2e.cluster import Cluster, open_cluster
 
 # Long enough for watches to count as recovered, so that backoffs do not grow from round to round.
 _CALM = 12
+# Usage is measured at rest, once pooled connections have closed: under load and faults it swings too much.
+_REST = 9
 
 
 class Usage(NamedTuple):
@@ -46,8 +48,10 @@ def usage_of(replica: Replica) -> Usage:
 
 def judge(samples: list[Usage]) -> tuple[list[str], bool]:
     """A line for each measure, and whether all are flat."""
-    size = len(samples) // 4
-    quarters = [Usage(*map(median, zip(*samples[n * size : (n + 1) * size], strict=True))) for n in range(4)]
+    size = len(samples) / 4
+    quarters = [
+        Usage(*map(median, zip(*samples[round(n * size) : round((n + 1) * size)], strict=True))) for n in range(4)
+    ]
     lines, flat = [], True
     for name, allowed, medians in zip(Usage._fields, ALLOWED, zip(*quarters, strict=True), strict=True):
         growth = medians[3] - medians[1]
@@ -57,33 +61,26 @@ def judge(samples: list[Usage]) -> tuple[list[str], bool]:
     return lines, flat
 
 
-async def play_until(deadline: float, run: Run, faults: list[str]) -> None:
-    while True:
-        began = time.monotonic()
-        await run.round(faults, _CALM)
-        counts = ", ".join(f"{run.counts[name]} {name}" for name in ("rounds", "edits", "writes", "processes"))
-        print(f"{run.suite}: settled after {time.monotonic() - began:.0f} s; so far {counts}", flush=True)
-        if time.monotonic() >= deadline:
-            return
+async def play_round(run: Run, faults: list[str]) -> None:
+    began = time.monotonic()
+    await run.round(faults, _CALM)
+    counts = ", ".join(f"{run.counts[name]} {name}" for name in ("rounds", "edits", "writes", "processes"))
+    print(f"{run.suite}: settled after {time.monotonic() - began:.0f} s; so far {counts}", flush=True)
 
 
 async def soak(suite: str, seed: int, seconds: float, cluster: Cluster, failed: list[str]) -> None:
     samples: list[Usage] = []
-
-    async def measure(replica: Replica) -> None:
-        while True:
-            samples.append(await run_sync(usage_of, replica))
-            await anyio.sleep(1)
-
     began = time.monotonic()
     async with open_run(suite, seed, cluster) as run:
         async with run.running(2, lasting_lease=False):
-            await play_until(began + seconds / 3, run, [*NETWORK, *SIGNALS])
+            while not run.counts["rounds"] or time.monotonic() < began + seconds / 3:
+                await play_round(run, [*NETWORK, *SIGNALS])
         async with run.running(1, lasting_lease=True):
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(measure, run.replicas[0])
-                await play_until(began + seconds, run, list(NETWORK))
-                tasks.cancel_scope.cancel()
+            (measured,) = run.replicas
+            while len(samples) < 4 or time.monotonic() < began + seconds:
+                await play_round(run, list(NETWORK))
+                await anyio.sleep(_REST)
+                samples.append(await run_sync(usage_of, measured))
             await run.clear()
     lines, flat = judge(samples)
     print(f"{suite}: nothing is left. {dict(run.counts)}\nMedians by quarter:", *lines, sep="\n", flush=True)
@@ -102,7 +99,7 @@ async def soak_all(suites: list[str], seed: int, seconds: float, cluster: Cluste
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}; by default both")
-    parser.add_argument("--minutes", type=float, default=20, help="no round starts later than this")
+    parser.add_argument("--minutes", type=float, default=20, help="it lasts five rounds at least")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     options = parser.parse_args()
     if unknown := set(options.suites) - SUITES.keys():
