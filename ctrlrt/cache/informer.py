@@ -56,6 +56,8 @@ class Informer:
     ) -> None:
         self.gvk, self.metadata_only, self.scope = gvk, metadata_only, scope
         self.subscribers: list[Subscriber] = []
+        #: The other informers of this kind, each with a watch of its own that may be behind this one.
+        self.siblings: list[Informer] = []
         self.reflectors: dict[str, Reflector] = {}
         self.invalid: dict[Key, str] = {}
         self.resource: APIResource | None = None
@@ -268,6 +270,11 @@ class Informer:
                 self._dropped(old.uid)
             if self.invalid and (new is None or self.invalid.get((old.namespace, old.name)) != new.version):
                 self.invalid.pop((old.namespace, old.name), None)
+        if self.siblings and self.subscribers and (entry := new or old):
+            # A reconcile that this wakes may read a sibling, whose own event would wake nobody.
+            for sibling in self.siblings:
+                if (sibling.synced or not listed) and (partition := sibling.partition(entry.namespace)):
+                    partition.overtaken(entry, missed_deletion=listed and new is None)
         for subscriber in self.subscribers:
             subscriber(old, new, listed)
 

@@ -84,6 +84,7 @@ class Informers:
         kind = informer.gvk.group, informer.gvk.kind
         if others := [other for other in self._by_kind.pop(kind, ()) if other is not informer]:
             self._by_kind[kind] = others
+            _introduce(others)
 
     def is_optional(self, informer: Informer) -> bool:
         return all(form in self.optional for form, other in self._by_form.items() if other is informer)
@@ -149,7 +150,9 @@ class Informers:
         informer = Informer(
             form.gvk, form.metadata_only, scope, self._rest, self._discovery, self._report, self.dropped
         )
-        self._by_kind.setdefault((form.gvk.group, form.gvk.kind), []).append(informer)
+        of_kind = self._by_kind.setdefault((form.gvk.group, form.gvk.kind), [])
+        of_kind.append(informer)
+        _introduce(of_kind)
         self._start(informer.run)
         return informer
 
@@ -157,6 +160,11 @@ class Informers:
         log.warning("An object does not fit its model", error=str(error))
         reference = {"namespace": entry.namespace, "name": entry.name, "uid": entry.uid}
         self._events.warn({"apiVersion": gvk.api_version, "kind": gvk.kind, **reference}, "DecodeFailed", str(error))
+
+
+def _introduce(of_one_kind: list[Informer]) -> None:
+    for informer in of_one_kind:
+        informer.siblings = [other for other in of_one_kind if other is not informer]
 
 
 def _is_gone(gvk: GroupVersionKind, parts: Parts, raw: bytes) -> bool:

@@ -107,12 +107,27 @@ class Partition:
         if not self.store.hide(key, uid):
             self.doubt(key)
 
+    def overtaken(self, entry: Entry, *, missed_deletion: bool) -> None:
+        """Another watch has told of a change. If this one will too, readers must not see the time before it."""
+        key, store, scope = (entry.namespace, entry.name), self.store, self._scope
+        if missed_deletion:
+            if (shown := store.get(*key)) is not None and shown.uid == entry.uid:
+                self.doubt(key)
+        elif (version := as_number(entry.version)) and store.is_news(key, version):
+            concerned = (
+                not scope.selective
+                or store.watched(key)
+                or (scope.fields.empty and scope.labels.matches(labels_of(entry.raw)))
+            )
+            if concerned and not store.is_gone(key, entry.uid):
+                self.doubt(key, version)
+
     def doubt(self, key: Key = _EVERYTHING, version: float = math.inf) -> None:
         if len(self.doubts) >= _MAX_DOUBTS:
             position = self.store.position
             self.doubts = {each: doubt for each, doubt in self.doubts.items() if doubt.version > position}
             if len(self.doubts) >= _MAX_DOUBTS // 2:
-                self.doubts = {_EVERYTHING: Doubt(math.inf)}
+                self.doubts = {_EVERYTHING: Doubt(max(doubt.version for doubt in self.doubts.values()))}
         self.doubts[key] = Doubt(max(version, self.doubts[key].version if key in self.doubts else 0))
 
     async def settle(self, namespace: str = "", name: str = "") -> None:
