@@ -15,7 +15,8 @@ from ctrlrt.objects.envelope import Metadata
 
 __all__ = ["for_object", "for_owner", "map_metadata", "map_object"]
 
-T = TypeVar("T")
+# With no bound, mypy rejects each attribute that a lambda reads before it has worked out the kind.
+T = TypeVar("T", bound=Any)
 K = TypeVar("K")
 
 

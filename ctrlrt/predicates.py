@@ -21,7 +21,8 @@ __all__ = [
     "resource_version_changed",
 ]
 
-T = TypeVar("T")
+# With no bound, mypy rejects each attribute that a lambda reads before it has worked out the kind.
+T = TypeVar("T", bound=Any)
 
 
 def generation_changed(event: Event[Any]) -> bool:

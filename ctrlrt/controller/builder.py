@@ -20,7 +20,7 @@ from ctrlrt.errors import NoKindMatch, WiringError
 from ctrlrt.objects.form import Kind, form_of
 from ctrlrt.objects.gvk import GroupVersionKind
 from ctrlrt.objects.request import Request
-from ctrlrt.objects.resource import R
+from ctrlrt.objects.resource import R, Unstructured
 from ctrlrt.workqueue import RateLimiter, WorkQueue
 
 T = TypeVar("T")
@@ -73,10 +73,19 @@ class Builder(Generic[T, K]):
     @overload
     def owns(
         self,
+        kind: GroupVersionKind,
+        *,
+        predicates: Iterable[Predicate[Unstructured]] = (),
+        optional: bool = False,
+        delay: float = 0,
+    ) -> Self: ...
+    @overload
+    def owns(
+        self,
         kind: Kind,
         *,
+        metadata_only: bool,
         predicates: Iterable[Predicate[Any]] = (),
-        metadata_only: bool = False,
         optional: bool = False,
         delay: float = 0,
     ) -> Self: ...
@@ -117,12 +126,23 @@ class Builder(Generic[T, K]):
     @overload
     def watches(
         self,
+        source: GroupVersionKind,
+        handler: Handler[Unstructured, K] | None = None,
+        *,
+        predicates: Iterable[Predicate[Unstructured]] = (),
+        cluster: Cluster | None = None,
+        optional: bool = False,
+        delay: float = 0,
+    ) -> Self: ...
+    @overload
+    def watches(
+        self,
         source: Kind,
         handler: Handler[Any, K] | None = None,
         *,
+        metadata_only: bool,
         predicates: Iterable[Predicate[Any]] = (),
         cluster: Cluster | None = None,
-        metadata_only: bool = False,
         optional: bool = False,
         delay: float = 0,
     ) -> Self: ...
