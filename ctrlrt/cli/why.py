@@ -26,13 +26,15 @@ def run(options: argparse.Namespace) -> int:
     page = ask(options.address, f"/why?subject={quote(options.subject, safe='', errors='replace')}", "records")
     if not (page["records"] or page["now"]):
         raise Error(plain(f"no controller reconciles {kind}; there are {', '.join(page['kinds']) or 'none'}"))
-    print(json.dumps(page, indent=2) if options.json else "\n".join(map(plain, _lines(page))))
+    print(json.dumps(page, indent=2) if options.json else "\n".join(map(plain, _lines(page, key))))
     return 0
 
 
-def _lines(page: Json) -> Iterator[str]:
+def _lines(page: Json, key: str) -> Iterator[str]:
     if not page["records"]:
         yield "Nothing is recorded: the key has not run here, or has been quiet for so long that it was forgotten."
+        if "/" not in key:
+            yield "If the object has a namespace, name it as KIND/NAMESPACE/NAME."
     for record in page["records"]:
         head = f"{record['time'][11:23].rstrip('Z')}  {record['controller']}"
         if "dropped" in record:

@@ -67,7 +67,10 @@ class History:
         self._add(subject_of(event.gvk.kind, event.request), record)
         for owner in event.metadata.owner_references:
             if owner.controller:
-                self._add(subject_of(owner.kind, f"{event.metadata.namespace}/{owner.name}".lstrip("/")), record)
+                # A reference does not say whether the owner is cluster-scoped, but its own records do.
+                bare = subject_of(owner.kind, owner.name)
+                namespace = "" if bare in self._records else event.metadata.namespace
+                self._add(subject_of(owner.kind, f"{namespace}/{owner.name}") if namespace else bare, record)
 
     def _add(self, subject: str, record: Json) -> None:
         encoded = bytes(memoryview(msgspec.json.encode({"time": self._clock.now(), **record})))

@@ -57,6 +57,8 @@ def serve(program: Program) -> None:
         # Not otherwise: a program's own structlog may write through `logging`, and each line would go round and round.
         forward_standard_logging(program.standard.log_level)
     manager = program.wire()
+    if program.standard.install_crds and not manager._lifecycle.crds:
+        log.warning("--install-crds has nothing to install: declare your kinds in setup, with manager.crds(Kind)")
     # What exists by now lasts as long as the process, so collections need not walk it again and again.
     gc.freeze()
     try:

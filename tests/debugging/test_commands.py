@@ -85,8 +85,19 @@ async def test_why_finds_cluster_scoped_keys_and_names_what_it_knows(manager, co
         for kind in ("Namespace", "spaces"):
             assert f"because  create Namespace {namespace}" in await command("why", f"{kind}/{namespace}")
         assert "Nothing is recorded" in await command("why", "namespace/absent?&")
+        assert "If the object has a namespace" in await command("why", "namespace/absent")
         assert "no controller reconciles pod; there are namespace" in await command("why", "pod/a/b", code=1)
         assert "KIND/NAMESPACE/NAME" in await command("why", "pod", code=1)
+
+
+async def test_why_shows_a_cluster_scoped_owner_its_dropped_events(manager, command, client, namespace):
+    manager.cache.configure(Namespace, fields={"metadata.name": namespace})
+    manager.controller(Namespace).owns(ConfigMap, predicates=[lambda event: False]).complete(Spy().reconcile)
+    async with manager:
+        await settled(manager)
+        await client.ensure(config_map(namespace), owner=await client.get(Namespace, namespace))
+        await settled(manager)
+        assert f"dropped create ConfigMap {namespace}/c" in await command("why", f"namespace/{namespace}")
 
 
 async def test_inspect_shows_queues_informers_and_leases(config, client, namespace, capsys):

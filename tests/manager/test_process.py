@@ -52,6 +52,11 @@ def test_sigterm_lets_the_running_reconcile_finish_starts_no_other_and_exits_0(c
         assert process.wait() == 0
 
 
+def test_install_crds_says_so_when_no_kind_is_declared(control_plane):
+    with running("--kubeconfig", control_plane.kubeconfig, "--install-crds") as process:
+        assert "manager.crds(Kind)" in process.stderr.readline()
+
+
 def test_a_second_signal_exits_1_at_once(control_plane):
     with running("--kubeconfig", control_plane.kubeconfig, "--log-level=debug") as process:
         read_until(process, "began")
