@@ -12,7 +12,7 @@ import ctrlrt.workqueue
 from ctrlrt import Request, Result
 from ctrlrt.telemetry.logs import configure_logging
 from ctrlrt.testing import ManualClock, eventually, settled
-from tests.kinds import Gadget, gadget
+from tests.kinds import Gadget, Spy, gadget
 
 KEY = Request(name="k")
 
@@ -164,6 +164,29 @@ async def test_a_change_during_a_failing_reconcile_is_not_taken_for_its_echo(pro
     async with proxied:
         await client.create(gadget(namespace, size=1))
         await eventually(lambda: runs == [1, 2])
+
+
+async def test_an_echo_that_a_new_list_merges_with_another_change_ends_the_backoff(proxied, proxy, client, namespace):
+    runs = []
+
+    async def reconcile(obj):
+        runs.append(obj.spec.size)
+        if len(runs) == 1:
+            with proxy.when(watch=True).silence():
+                obj.status.note = "failed"
+                await proxied.client.patch_status(obj)
+                await client.patch(obj, {"spec": {"size": 2}})
+            proxy.when(watch=True, times=1).expire()
+            proxy.reset_connections()
+            raise OSError("down")
+
+    slow, spy = ctrlrt.workqueue.ExponentialBackoff(base=500), Spy()
+    proxied.controller(Gadget, rate_limiter=slow).complete_with_object(reconcile)
+    spy.watch(proxied, Gadget)
+    async with proxied:
+        await client.create(gadget(namespace, size=1))
+        await eventually(lambda: runs == [1, 2])
+    assert spy.history == [("create", "g"), ("update", "g")]
 
 
 async def test_log_lines_name_their_reconcile_and_show_no_local_variable(manager, client, namespace, capsys):
