@@ -1,6 +1,7 @@
 """Lists and watches of one collection, as bytes: what both live reads and informers are made of."""
 
-from collections.abc import AsyncIterator, Callable
+import re
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
@@ -26,6 +27,10 @@ MAX_EVENT_BYTES = 64 * 2**20
 #: How long after its requested end a silent watch counts as dead.
 WATCH_GRACE = 5
 
+_PIECE_BYTES, _MAX_MISSES = 2**20, 20
+# The head of a list as Go writes it, with only plain members before the items, and the start of the first item.
+_ITEMS = re.compile(rb'(\{(?:"\w+":(?:"[^"\\]*"|\{[^{}\\]*\}),)*"items":\[)(\{"\w+":)')
+
 
 class _ListMeta(msgspec.Struct, rename={"token": "continue", "version": "resourceVersion"}):
     token: str = ""
@@ -44,7 +49,28 @@ class WatchEvent(msgspec.Struct, gc=False):
 
 
 _decode_page = msgspec.json.Decoder(_Page).decode
+_decode_items = msgspec.json.Decoder(list[Parts]).decode
 _decode_event = msgspec.json.Decoder(WatchEvent).decode
+
+
+def _pieces(body: bytes) -> Iterator[_Page]:
+    """A page, in pieces if it is too large to decode in one turn of the event loop. The last has its metadata.
+
+    A cut is tried wherever something begins as the first item does. It is right if what lies before it parses as
+    whole items, which cannot happen inside an item or a string.
+    """
+    found = _ITEMS.match(body) if len(body) > 2 * _PIECE_BYTES else None
+    head, start = (found[1], found.end(1)) if found else (b"", 0)
+    cut, misses = start + _PIECE_BYTES, 0
+    while found and misses < _MAX_MISSES and (cut := body.find(b"}," + found[2], cut) + 1):
+        try:
+            items = _decode_items(b"[%b]" % body[start:cut])
+        except msgspec.DecodeError:
+            misses += 1
+            continue
+        yield _Page(_ListMeta(), items)
+        start, cut, misses = cut + 1, cut + _PIECE_BYTES, 0
+    yield _decode_page(head + body[start:])
 
 
 def accept(metadata_only: bool, form: str = "PartialObjectMetadata") -> str:
@@ -88,11 +114,12 @@ class Collection:
             path = self.path(limit=limit, **{"continue": token})
             reply = await self.rest.request("GET", path, accept=accept(self.metadata_only, "PartialObjectMetadataList"))
             try:
-                page = _decode_page(reply.body)
-                for number, parts in enumerate(page.items or (), 1):
-                    items.append(convert(parts))
-                    if number % BATCH == 0:
-                        await anyio.lowlevel.checkpoint()
+                for page in _pieces(reply.body):
+                    for number, parts in enumerate(page.items or (), 1):
+                        items.append(convert(parts))
+                        if number % BATCH == 0:
+                            await anyio.lowlevel.checkpoint()
+                    await anyio.lowlevel.checkpoint()
             except (msgspec.MsgspecError, RecursionError):
                 raise TransportError(f"the answer to a list of {self.resource.plural} is not a list") from None
             if not (token := page.metadata.token):

@@ -33,8 +33,7 @@ class Writer(Sender):
     """
 
     async def create(self, obj: R, **options: Unpack[WriteOptions]) -> R:
-        target, edits = await self._target(obj), Edits(obj)
-        edits.before = {}  # Whatever it was copied from, all of it is new here.
+        target, edits = await self._target(obj), Edits(obj, new=True)
         raw = await self._save("POST", target, edits.after, options)
         return self._finish(obj, raw, edits, _half(target, ""), options)
 
@@ -103,6 +102,8 @@ class Writer(Sender):
         saved = _half(target, subresource)
         if patch is None:
             before, after = edits.of(saved)
+            if before is after:
+                return obj
             if (patch := merge_patch(before, after)) is None:
                 # A JSON patch replaces whatever it thinks it is adding, so it needs to know all that is there.
                 if (origin := origin_of(obj)) is None or origin.transformed:

@@ -61,6 +61,8 @@ def serve(program: Program) -> None:
         log.warning("--install-crds has nothing to install: declare your kinds in setup, with manager.crds(Kind)")
     # What exists by now lasts as long as the process, so collections need not walk it again and again.
     gc.freeze()
+    # Decoded objects die young and in no cycle. At the default of 700, each running reconcile's are walked in vain.
+    gc.set_threshold(20_000)
     try:
         with (
             _last_resort(manager),

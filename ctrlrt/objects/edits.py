@@ -1,10 +1,14 @@
 """What was changed in an object since it was read, and how it takes in the server's answer to a write."""
 
+from functools import cached_property
 from typing import Any, Literal
 
 import msgspec
 
 from ctrlrt.objects.decoding import validate
+from ctrlrt.objects.envelope import Parts, parts_of
+from ctrlrt.objects.layout import layout_of, note_edits
+from ctrlrt.objects.meta import ObjectMeta
 from ctrlrt.objects.model import Model
 from ctrlrt.objects.patches import same
 from ctrlrt.objects.resource import Origin, Resource, origin_of, remember
@@ -15,25 +19,81 @@ Half = Literal["all", "status", "rest", "nothing"]
 
 
 class Edits:
-    """An object's wire form as it was read, and as it is now."""
+    """An object's wire form as it was read, and as it is now. Each is worked out only if the write needs it."""
 
-    def __init__(self, obj: Resource) -> None:
-        self._obj = obj
-        origin = origin_of(obj)
-        self.after = obj.to_dict()
+    def __init__(self, obj: Resource, *, new: bool = False) -> None:
+        self._obj, self._origin = obj, None if new else origin_of(obj)
+
+    @cached_property
+    def after(self) -> Json:
+        return self._obj.to_dict()
+
+    @cached_property
+    def before(self) -> Json:
         # A fresh decode, not the bytes themselves: what the model normalises must not count as an edit.
-        self.before = validate(type(obj), origin.raw).to_dict() if origin else {}
+        return validate(type(self._obj), self._origin.raw).to_dict() if self._origin else {}
 
     def of(self, half: Half) -> tuple[Json, Json]:
-        return _only(self.before, half), _only(self.after, half)
+        """Both wire forms of one half. If it is now as the server sent it, there is no need to decode that again."""
+        if half == "nothing":
+            return {}, {}
+        after = _status_of(self._obj) if half == "status" else _only(self.after, half)
+        if self._origin is None:
+            return {}, after
+        if half == "status":
+            if same(_status_in(parts_of(self._origin.raw)), after):
+                return after, after
+            return _status_of(validate(type(self._obj), self._origin.raw)), after
+        if same(_only(msgspec.json.decode(self._origin.raw), half), after):
+            return after, after
+        return _only(self.before, half), after
 
     def absorb(self, raw: bytes, saved: Half) -> None:
         """Make the object what the server answered, apart from the edits that were not `saved`."""
         obj = self._obj
-        before, after = self.of(_OTHER[saved])
-        merged = raw if same(before, after) else msgspec.json.encode(_rebase(before, after, msgspec.json.decode(raw)))
-        _overwrite(obj, validate(type(obj), merged))
+        if not (saved == "status" and self._absorb_version(raw)):
+            before, after = self.of(_OTHER[saved])
+            unsaved = not same(before, after)
+            merged = msgspec.json.encode(_rebase(before, after, msgspec.json.decode(raw))) if unsaved else raw
+            _overwrite(obj, validate(type(obj), merged))
         remember(obj, Origin(raw))
+
+    def _absorb_version(self, raw: bytes) -> bool:
+        """The usual answer to a status write is the status as sent, and else differs only in its bookkeeping."""
+        if self._origin is None or self._origin.transformed or type(self._obj.metadata) is not ObjectMeta:
+            return False
+        was, now = parts_of(self._origin.raw), parts_of(raw)
+        if not same(_status_in(now), _status_of(self._obj)):
+            return False
+        metadata = now["metadata"]
+        old, new = parts_of(was.get("metadata", b"{}")), parts_of(metadata)
+        for parts in (was, now):
+            parts["status"] = parts["metadata"] = metadata
+        for parts in (old, new):
+            parts["resourceVersion"] = parts["managedFields"] = metadata
+        if was != now or old != new:
+            return False
+        answered = validate(ObjectMeta, bytes(metadata))
+        if not answered.managed_fields:
+            return False
+        self._obj.metadata.resource_version = answered.resource_version
+        self._obj.metadata.managed_fields = answered.managed_fields
+        return True
+
+
+def _status_in(parts: Parts) -> Json:
+    return {"status": msgspec.json.decode(parts["status"])} if "status" in parts else {}
+
+
+def _status_of(obj: Resource) -> Json:
+    """The status half of the wire form, without walking the rest."""
+    if not layout_of(type(obj)).has_plain_status:
+        return _only(obj.to_dict(), "status")
+    note_edits(obj, only="status")
+    document: Json = obj.__pydantic_serializer__.to_python(
+        obj, mode="json", by_alias=True, exclude_unset=True, warnings=False, include={"status"}
+    )
+    return document
 
 
 _OTHER: dict[Half, Half] = {"all": "nothing", "nothing": "all", "status": "rest", "rest": "status"}

@@ -14,6 +14,8 @@ from pydantic.fields import FieldInfo
 
 _IMMUTABLE = (str, int, float, bytes, NoneType, date, time, timedelta, Decimal, Enum)
 _CONTAINERS = (list, dict, set)
+_SCALARS = frozenset({str, int, float, bool, NoneType})
+_NESTING = (list, dict, tuple)
 _set = object.__setattr__
 
 
@@ -29,6 +31,10 @@ class Layout:
         self._factories = {name: made for name, field in fields.items() if (made := _factory(field))}
         self.edit_tests = tuple((name, _edit_test(fields[name], made)) for name, made in self._factories.items())
         hooks = model.__pydantic_decorators__
+        #: Whether the status can be serialised by itself, under that name.
+        self.has_plain_status = not hooks.model_serializers and all(
+            (name == "status") == ((field.serialization_alias or name) == "status") for name, field in fields.items()
+        )
         self.can_be_blank = not (
             self.required
             or hooks.model_validators
@@ -70,29 +76,35 @@ def empty_factory(default: object) -> Callable[[], Any] | None:
     return None
 
 
-def note_edits(value: object) -> None:
-    """Mark as set, at any depth, each default that was edited in place: pydantic knows only of assignments."""
-    if isinstance(value, list | tuple):
-        for item in value:
-            note_edits(item)
-    elif isinstance(value, dict):
-        for item in value.values():
-            note_edits(item)
-    elif hasattr(type(value), "__pydantic_fields_set__"):
-        model: Any = value
-        layout, values, given = layout_of(type(model)), model.__dict__, model.__pydantic_fields_set__
-        for name in model.__pydantic_extra__ or ():
-            # An unknown field that is spelt like an attribute makes pydantic count that attribute as set.
-            if name in layout.defaults and values[name] == layout.defaults[name]:
-                given.discard(name)
-        for name in layout.nested:
-            if child := values.get(name):
-                note_edits(child)
+def note_edits(value: Any, only: str = "") -> None:
+    """Mark as set, at any depth, each default that was edited in place: pydantic knows only of assignments.
+
+    `only` limits it to one field of a model.
+    """
+    kind = type(value)
+    if (layout := kind.__dict__.get("__layout__")) is None:
+        if isinstance(value, _NESTING):
+            for item in value.values() if isinstance(value, dict) else value:
+                if type(item) not in _SCALARS:
+                    note_edits(item)
+        elif fields := getattr(kind, "__dataclass_fields__", None):
+            note_edits([getattr(value, name, None) for name in fields])
+        if kind in _NESTING or not isinstance(value, BaseModel):
+            return
+        layout = layout_of(kind)
+    values = value.__dict__
+    for name in value.__pydantic_extra__ or ():
+        # An unknown field that is spelt like an attribute makes pydantic count that attribute as set.
+        if name in layout.defaults and values[name] == layout.defaults[name]:
+            value.__pydantic_fields_set__.discard(name)
+    for name in layout.nested:
+        if (not only or name == only) and (child := values.get(name)):
+            note_edits(child)
+    if layout.edit_tests:
+        given = value.__pydantic_fields_set__
         for name, edited in layout.edit_tests:
             if name not in given and (child := values.get(name)) is not None and edited(child):
                 given.add(name)
-    elif fields := getattr(type(value), "__dataclass_fields__", None):
-        note_edits([getattr(value, name, None) for name in fields])
 
 
 def _has_content(model: BaseModel) -> bool:

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
 import ctrlrt
+from ctrlrt.client import http
 from ctrlrt.client.guard import write_guard
-from ctrlrt.client.http import CONNECTION_LIMITS
 from ctrlrt.client.status import api_error
 from ctrlrt.testing import eventually
 from tests.client.servers import serve
@@ -89,7 +89,7 @@ async def test_a_read_is_repeated_a_second_after_a_reset_or_a_cut(proxied, proxy
 @pytest.mark.parametrize("method", WRITES)
 @pytest.mark.parametrize("fault", ["drop_reply", "cut"])
 async def test_a_write_whose_outcome_is_unknown_is_never_resent(proxied, proxy, pauses, maps, method, fault):
-    # aiohttp would resend on a connection that it had used before.
+    # HTTP libraries tend to resend on a connection that it had used before.
     await proxied.request("GET", "/version")
     getattr(proxy.when(method, times=1), fault)()
     with pytest.raises(ctrlrt.TransportError, match="reset or ended early"):
@@ -193,7 +193,7 @@ async def test_the_guard_is_checked_before_each_retry(proxied, proxy, maps, cloc
 
 @pytest.mark.parametrize("body", [BODY, None])
 async def test_the_guard_is_checked_again_after_waiting_for_a_connection(connect, clock, monkeypatch, body):
-    monkeypatch.setitem(CONNECTION_LIMITS, "requests", 1)
+    monkeypatch.setattr(http, "MAX_REQUESTS", 1)
     methods, release, lease = [], asyncio.Event(), Lease()
 
     async def handle(request):

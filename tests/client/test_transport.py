@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from ctrlrt import ApiError, Config, TransportError
-from ctrlrt.client.http import CONNECTION_LIMITS
+from ctrlrt.client import http
 from ctrlrt.testing import eventually
 from tests.client.servers import SECRET, ok, serve, serve_bytes, serving_context, whoami
 
@@ -178,7 +178,7 @@ async def test_a_lease_renewal_passes_a_full_pool_of_stuck_requests(connect):
         return web.Response()
 
     async with serve(handle) as server:
-        rest, limit = connect(server=server), CONNECTION_LIMITS["requests"]
+        rest, limit = connect(server=server), http.MAX_REQUESTS
         requests = asyncio.gather(*(rest.request("GET", "/stuck") for _ in range(limit + 5)))
         await eventually(lambda: len(stuck) == limit)
         assert (await rest.request("PUT", "/lease", b"{}", pool="leases")).status == 200
