@@ -39,6 +39,12 @@ def run(options: argparse.Namespace) -> int:
             f"If the cluster has the real ones, keep those: pass --only {','.join(p for p in PARTS if p != 'crds')}",
             file=sys.stderr,
         )
+    if "rbac" in parts and (guessed := installation.guessed_resources):
+        print(
+            f"Warning: the role guesses the plural of {', '.join(guessed)}, and is cluster-wide for them. "
+            "To be exact, import a model of each kind, such as `ctrlrt models` prints",
+            file=sys.stderr,
+        )
     sys.stdout.write(to_yaml(documents))
     return 0
 

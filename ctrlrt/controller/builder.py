@@ -16,6 +16,7 @@ from ctrlrt.controller.result import Result
 from ctrlrt.controller.scheduler import Scheduler
 from ctrlrt.controller.wiring import Host, Permission, WatchSpec, check_async
 from ctrlrt.controller.workers import Reconciler, Workers
+from ctrlrt.crds.built_in import built_in_model
 from ctrlrt.errors import NoKindMatch, WiringError
 from ctrlrt.objects.form import Kind, form_of
 from ctrlrt.objects.gvk import GroupVersionKind
@@ -176,7 +177,8 @@ class Builder(Generic[T, K]):
         if plan.kind is not None:
             gvk = form_of(plan.kind).gvk
             labels |= {"controllerGroup": gvk.group, "controllerKind": gvk.kind}
-            self._allow(plan.kind, ("get", "update", "patch"), "status")
+            if _reports_status(plan.kind):
+                self._allow(plan.kind, ("get", "update", "patch"), "status")
         queue = WorkQueue(name=plan.name, rate_limiter=plan.rate_limiter, clock=host.clock, metrics=host.metrics)
         scheduler = Scheduler(queue, host.shards, plan.shard_key)
         workers = Workers(plan.name, labels, plan.workers, plan.timeout, reconcile, scheduler, host)
@@ -225,6 +227,12 @@ class Builder(Generic[T, K]):
     def _check_open(self) -> None:
         if self._done:
             raise WiringError(f"{self._plan.name} is complete already: add a source with `await controller.watch`")
+
+
+def _reports_status(kind: Kind) -> bool:
+    """Whether its controller can be expected to write its status. A built-in kind's is Kubernetes' own to write."""
+    has_status = isinstance(kind, GroupVersionKind) or "status" in kind.model_fields
+    return has_status and built_in_model(form_of(kind).gvk) is None
 
 
 def _owner_handler(kind: Kind, cluster: Cluster) -> Handler[Any, Request]:

@@ -134,6 +134,6 @@ def specify(
         return WatchSpec(source, handler or for_object, checked, cluster, optional, delay)
     form: Form = form_of(source, metadata_only)
     cluster.cache._note_use(form)
-    if (needed := Permission(source, READ, "", cluster)) not in host.permissions:
+    if (needed := Permission(source, READ, "", cluster, metadata_only)) not in host.permissions:
         host.permissions.append(needed)
     return WatchSpec(form, handler or for_object, checked, cluster, optional, delay)

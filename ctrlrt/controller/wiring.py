@@ -24,6 +24,7 @@ class Permission(NamedTuple):
     verbs: tuple[str, ...]
     subresource: str
     cluster: Cluster
+    metadata_only: bool = False
 
 
 @dataclass

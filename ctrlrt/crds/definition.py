@@ -2,11 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ctrlrt.crds.markers import KindOptions, options_of, wire_form
 from ctrlrt.crds.schema import schema_of
+from ctrlrt.crds.structural import PRESERVE, Schema
 from ctrlrt.errors import WiringError
 from ctrlrt.objects.resource import Resource, names_of
 
@@ -57,8 +58,37 @@ def crds_for(kinds: Iterable[type[Resource]]) -> list[dict[str, Any]]:
     return [crd_for(*by_kind[kind].values()) for kind in sorted(by_kind)]
 
 
+def check_needs_no_conversion(crd: dict[str, Any]) -> None:
+    """Without a converter, the server stores another version's fields as they are, and prunes what does not fit."""
+    kind, (stored, *others) = crd["spec"]["names"]["kind"], crd["spec"]["versions"]
+    for other in others:
+        for path in _pruned(other["schema"]["openAPIV3Schema"], stored["schema"]["openAPIV3Schema"], kind):
+            raise WiringError(
+                f"{path} of {other['name']} would be lost, as the stored version {stored['name']} has no place for "
+                "it: give it one, or register a converter with manager.webhooks.conversion"
+            )
+
+
 def is_custom_group(group: str) -> bool:
     return bool(_DOMAIN.fullmatch(group))
+
+
+def _pruned(written: Schema, stored: Schema, path: str) -> Iterator[str]:
+    """The paths of the values that `written` allows and `stored` would not keep."""
+    if "type" in stored and written.get("type") != stored["type"]:
+        if (written.get("type"), stored["type"]) != ("integer", "number"):
+            yield path
+        return
+    if written.get(PRESERVE) and not stored.get(PRESERVE):
+        yield f"{path}[*]"
+    known = stored.get("properties", {})
+    members = [(f".{name}", known.get(name), child) for name, child in written.get("properties", {}).items()]
+    members += [("[*]", stored.get(key), written[key]) for key in ("items", "additionalProperties") if key in written]
+    for step, place, member in members:
+        if place := place or stored.get("additionalProperties"):
+            yield from _pruned(member, place, path + step)
+        elif not stored.get(PRESERVE):
+            yield path + step
 
 
 def _wider(first: type[Resource], second: type[Resource]) -> type[Resource]:

@@ -125,11 +125,16 @@ def crd(
 
 
 def options_of(model: type[Resource]) -> KindOptions:
-    """The options of the nearest decorated class. Another kind's short names are not inherited, as they would clash."""
+    """The options of the nearest decorated class. Another kind's short names would clash, so they are not inherited.
+
+    Nor is another version's deprecation.
+    """
     for base in model.__mro__:
         options: KindOptions | None = vars(base).get("__crd__")
         if options is not None:
             names = getattr(base, "__names__", None)
+            if names and names.gvk != model.gvk:
+                options = replace(options, deprecation_warning=None)
             return options if names and names.gvk.kind == model.gvk.kind else replace(options, short_names=())
     return KindOptions()
 

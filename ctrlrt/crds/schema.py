@@ -71,6 +71,8 @@ class _Generator(GenerateJsonSchema):
                 return {REFUSAL: f"its field {name} is read and written under different names; name it with Wire"}
             child = result.get("properties", {}).get(field.serialization_alias or name)
             if child is None:
+                if "properties" in result and not (field.exclude or model.__pydantic_root_model__):
+                    return {REFUSAL: f"the server would drop its field {name}, which has no JSON Schema"}
                 continue
             if (default := self._default(model, name, field)) is not None:
                 child["default"] = default

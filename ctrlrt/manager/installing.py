@@ -6,7 +6,7 @@ from contextlib import suppress
 import structlog
 
 from ctrlrt.cache.cluster import Cluster
-from ctrlrt.crds.definition import crds_for
+from ctrlrt.crds.definition import check_needs_no_conversion, crds_for
 from ctrlrt.errors import AlreadyExists, ConfigError, Error, NoKindMatch
 from ctrlrt.objects.gvk import GroupVersionKind
 from ctrlrt.objects.resource import Resource, Unstructured
@@ -32,6 +32,7 @@ async def install_crds(
                     f"the CRD of {gvk.kind} must say where its conversion webhook is, which --install-crds cannot "
                     "know, and without it versions would lose data: install it from `ctrlrt manifests`"
                 )
+            check_needs_no_conversion(crd)
             with suppress(AlreadyExists):
                 await cluster.client.create(Unstructured.from_dict(crd))
                 log.info("Installed a CRD", crd=crd["metadata"]["name"])

@@ -20,6 +20,7 @@ _HOMES = {
     "Model": "ctrlrt",
     "Resource": "ctrlrt",
     "Wire": "ctrlrt",
+    "crd": "ctrlrt",
     "Condition": "ctrlrt.api.meta.v1",
     "LabelSelector": "ctrlrt.api.meta.v1",
 }
@@ -52,6 +53,7 @@ class _Version(msgspec.Struct):
     schema: _Validation
     served: bool = True
     storage: bool = False
+    subresources: dict[str, Any] | None = None
 
 
 class _Names(msgspec.Struct):
@@ -80,6 +82,7 @@ class KindVersion:
     version: str
     plural: str
     namespaced: bool
+    status_subresource: bool
     schema: Schema = dataclasses.field(compare=False)
 
 
@@ -106,6 +109,7 @@ def served_versions(crd: Mapping[str, Any]) -> list[KindVersion]:
             version=version.name,
             plural=spec.names.plural,
             namespaced=spec.scope == "Namespaced",
+            status_subresource=(version.subresources or {}).get("status") is not None,
             schema=document["schema"]["openAPIV3Schema"],
         )
         for index, (version, document) in enumerate(served)
@@ -152,7 +156,11 @@ class _Module:
             keywords["namespaced"] = False
         attributes = self._attributes(name, version.schema, resource=True)
         description = version.schema.get("description") or ""
-        self.classes.append(ModelClass(name, attributes, description, tuple(keywords.items())))
+        # The model leaves out the real CRD's rules, so a CRD that is made from it must not pass for that one.
+        options: dict[str, Scalar] = {"partial": True}
+        if version.status_subresource != any(attribute.wire == "status" for attribute in attributes):
+            options["status_subresource"] = version.status_subresource
+        self.classes.append(ModelClass(name, attributes, description, tuple(keywords.items()), tuple(options.items())))
 
     def _attributes(self, name: str, schema: Schema, *, resource: bool = False) -> tuple[Attribute, ...]:
         return attributes_of(schema, lambda child, wire: self._resolve(name + _pascal(wire), child), resource=resource)

@@ -1,7 +1,7 @@
 """The Deployment that runs a manager, at the restricted pod security level."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ctrlrt.errors import ConfigError
 from ctrlrt.manager.address import parse_address
@@ -69,7 +69,7 @@ def _container(image: str, flags: Sequence[str], settings: StandardSettings, web
     if webhooks:
         addresses["webhook"] = settings.webhook_bind_address
         mounts.append({"name": "certificate", "mountPath": str(settings.webhook_cert_dir or _CERTIFICATES)})
-    ports = {name: _port(address) for name, address in addresses.items()}
+    ports = _ports(addresses)
     if ports.get("webhook") == 0:
         raise ConfigError("the webhooks need a port: give --webhook-bind-address one, such as :9443")
     probes = {
@@ -96,9 +96,18 @@ def _container(image: str, flags: Sequence[str], settings: StandardSettings, web
     }
 
 
-def _port(text: str) -> int:
-    address = parse_address(text, "a bind address")
-    return address.port if address else 0
+def _ports(addresses: Mapping[str, str]) -> dict[str, int]:
+    """0 for a server that is off. Refuses what would show only as a Pod that never gets ready."""
+    ports: dict[str, int] = {}
+    for name, text in addresses.items():
+        host, port = parse_address(text, "a bind address") or ("", 0)
+        if rivals := [other for other in ports if port and ports[other] == port]:
+            raise ConfigError(f"the {rivals[0]} and {name} servers cannot both have port {port}: move one")
+        # Metrics may be read by a sidecar.
+        if name != "metrics" and (host in ("localhost", "::1") or host.startswith("127.")):
+            raise ConfigError(f"nothing outside the Pod could reach the {name} server on {host}: write :{port}")
+        ports[name] = port
+    return ports
 
 
 def _probe(path: str, *, period: int, failures: int) -> Json:

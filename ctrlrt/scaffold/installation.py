@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from pathlib import PurePath
 
-from ctrlrt.crds.definition import crds_for
+from ctrlrt.crds.definition import check_needs_no_conversion, crds_for
 from ctrlrt.crds.markers import options_of
 from ctrlrt.errors import ConfigError
 from ctrlrt.manager.plugins import load_plugins
 from ctrlrt.manager.program import Program
 from ctrlrt.scaffold.deployment import deployment
-from ctrlrt.scaffold.rbac import Account, Json, grants_of, role_documents
+from ctrlrt.scaffold.rbac import Account, Json, grants_of, guessed_resources, role_documents
 from ctrlrt.scaffold.webhooks import certificate_documents, webhook_documents, with_conversion
 
 PARTS = ("namespace", "crds", "rbac", "certificate", "deployment", "webhooks")
@@ -18,6 +18,7 @@ PARTS = ("namespace", "crds", "rbac", "certificate", "deployment", "webhooks")
 
 # Leaves room for suffixes such as `-system`.
 _LONGEST_NAME = 50
+_ALWAYS_THERE = ("default", "kube-system", "kube-public", "kube-node-lease")
 
 
 class Installation:
@@ -26,9 +27,17 @@ class Installation:
     def __init__(self, target: str, flags: Sequence[str] = (), *, name: str = "", namespace: str = "") -> None:
         plugins = load_plugins(target)
         name = name or (_name_of(plugins[0].name) if len(plugins) == 1 else "ctrlrt-manager")
-        _check_name("--name", name, _LONGEST_NAME)
+        # It names a Service, which must start with a letter.
+        if len(name) > _LONGEST_NAME or not re.fullmatch(r"[a-z]([-a-z0-9]*[a-z0-9])?", name):
+            raise ConfigError(
+                f"{name!r} cannot name objects: give --name up to {_LONGEST_NAME} lower-case letters, digits and "
+                "dashes, with a letter first"
+            )
+        if namespace and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", namespace):
+            raise ConfigError(
+                f"{namespace!r} is no namespace: give --namespace up to 63 lower-case letters, digits and dashes"
+            )
         self.account = Account(namespace or f"{name}-system", name)
-        _check_name("--namespace", self.account.namespace, 63)
         self._owns_namespace = not namespace
         # Of a flag that is given twice, the last counts.
         own = ["--leader-elect", f"--leader-election-id={name}", "--health-probe-bind-address=:8081", *flags]
@@ -44,14 +53,16 @@ class Installation:
         """The kinds whose models are partial, so whose real CRDs are somebody else's."""
         return sorted({model.gvk.kind for model in self._manager._lifecycle.crds if options_of(model).partial})
 
+    @property
+    def guessed_resources(self) -> list[str]:
+        return guessed_resources(self._manager)
+
     def documents(self, parts: Collection[str], *, image: str = "", replicas: int = 1) -> list[Json]:
         account, webhooks = self.account, self._manager.webhooks
         serves = webhooks._wanted
         makers: dict[str, Callable[[], list[Json]]] = {
             "namespace": self._namespace,
-            "crds": lambda: [
-                with_conversion(crd, webhooks, account) for crd in crds_for(self._manager._lifecycle.crds)
-            ],
+            "crds": self._crds,
             "rbac": self._rbac,
             "certificate": lambda: certificate_documents(account) if serves else [],
             "deployment": lambda: [deployment(account, image, replicas, self._flags, self._settings, webhooks=serves)],
@@ -61,11 +72,19 @@ class Installation:
 
     def _namespace(self) -> list[Json]:
         name = self.account.namespace
-        if name == "default" or name.startswith("kube-"):
+        if name in _ALWAYS_THERE:
             return []
         # A namespace that the user names may hold other pods, which this level could lock out.
         labels = {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}} if self._owns_namespace else {}
         return [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, **labels}}]
+
+    def _crds(self) -> list[Json]:
+        manager = self._manager
+        crds = [with_conversion(crd, manager.webhooks, self.account) for crd in crds_for(manager._lifecycle.crds)]
+        for crd in crds:
+            if "conversion" not in crd["spec"]:
+                check_needs_no_conversion(crd)
+        return crds
 
     def _rbac(self) -> list[Json]:
         account = self.account
@@ -83,11 +102,3 @@ def _name_of(plugin: str) -> str:
     if location.endswith(".py"):
         location = PurePath(location).stem
     return re.sub(r"[^a-z0-9]+", "-", location.lower()).strip("-")
-
-
-def _check_name(flag: str, name: str, longest: int) -> None:
-    if len(name) > longest or not re.fullmatch(r"[a-z]([-a-z0-9]*[a-z0-9])?", name):
-        raise ConfigError(
-            f"{name!r} cannot name objects: give {flag} up to {longest} lower-case letters, digits and dashes, "
-            "with a letter first"
-        )

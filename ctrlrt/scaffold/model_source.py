@@ -45,6 +45,8 @@ class ModelClass:
     attributes: tuple[Attribute, ...]
     description: str = ""
     keywords: tuple[tuple[str, Scalar], ...] = ()
+    crd_options: tuple[tuple[str, Scalar], ...] = ()
+    """The arguments of its `@crd`, if it has one."""
 
     @property
     def base(self) -> str:
@@ -53,7 +55,8 @@ class ModelClass:
     @property
     def uses(self) -> set[str]:
         """The other names that must be in scope where the class is defined."""
-        return {self.base}.union(*(attribute.uses for attribute in self.attributes)) - {self.name}
+        own = {self.base, "crd"} if self.crd_options else {self.base}
+        return own.union(*(attribute.uses for attribute in self.attributes)) - {self.name}
 
 
 def module_source(summary: str, classes: Sequence[ModelClass], homes: Mapping[str, str], exports: Iterable[str]) -> str:
@@ -73,7 +76,7 @@ def module_source(summary: str, classes: Sequence[ModelClass], homes: Mapping[st
 def import_block(homes: Mapping[str, str], indent: str = "") -> str:
     """Sorted imports of each name from its module, `typing` apart from the rest."""
     by_module = defaultdict(list)
-    for name in sorted(homes, key=lambda name: (not name.isupper(), _natural(name.lower()))):
+    for name in sorted(homes, key=lambda name: (not name.isupper(), name[0].islower(), _natural(name.lower()))):
         by_module[homes[name]].append(name)
     blocks = [
         "\n".join(_import(module, by_module[module], indent) for module in sorted(modules, key=_natural))
@@ -113,12 +116,17 @@ def docstring(text: str, indent: str) -> str:
 
 
 def _class_source(model: ModelClass) -> str:
-    arguments = [model.base, *(f"{name}={literal(value)}" for name, value in model.keywords)]
-    header = _bracketed(f"class {model.name}(", arguments, "):")
+    header = _bracketed(f"class {model.name}(", [model.base, *_arguments(model.keywords)], "):")
+    if model.crd_options:
+        header = _bracketed("@crd(", _arguments(model.crd_options), ")\n") + header
     parts = [docstring(model.description, INDENT)] if model.description.strip() else []
     if model.attributes:
         parts.append("\n".join(_attribute_source(attribute, model.name) for attribute in model.attributes).rstrip())
     return header + "\n" + ("\n\n".join(parts) or f"{INDENT}pass")
+
+
+def _arguments(keywords: Iterable[tuple[str, Scalar]]) -> list[str]:
+    return [f"{name}={literal(value)}" for name, value in keywords]
 
 
 def _attribute_source(attribute: Attribute, owner: str) -> str:

@@ -48,7 +48,8 @@ def project_files(folder_name: str, *, group: str, kind: str | None, origin: Ori
     kind = "".join(part[0].upper() + part[1:] for part in parts) if kind is None else kind
     if not re.fullmatch(rf"[A-Z][A-Za-z0-9]{{0,{_LONGEST - 1}}}", kind) or keyword.iskeyword(kind) or kind in _IMPORTED:
         raise Error(f"{kind!r} cannot name the kind: give --kind a name of your own in CamelCase, such as WebApp")
-    if not is_custom_group(group):
+    # The server takes a CRD in Kubernetes' own domains only with that project's approval.
+    if not is_custom_group(group) or f".{group}".endswith((".k8s.io", ".kubernetes.io")):
         raise Error(f"{group!r} cannot name the group: give --group a domain of yours, such as example.com")
     package = distribution.replace("-", "_")
     values = {"name": name, "distribution": distribution, "package": package, "group": group, "kind": kind}

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ctrlrt.controller.wiring import READ
+from ctrlrt.crds.built_in import built_in_model
 from ctrlrt.errors import WiringError
 from ctrlrt.manager.leases.options import LeaderElection
 from ctrlrt.manager.manager import Manager
-from ctrlrt.objects.form import Form, Kind, form_of
+from ctrlrt.objects.form import Form, form_of
 from ctrlrt.objects.gvk import GroupVersionKind
 from ctrlrt.objects.resource import Resource, plural_of
 
@@ -35,30 +36,32 @@ class Account(NamedTuple):
     name: str
 
 
+class _NamedKind(NamedTuple):
+    form: Form
+    plural: str
+    namespaced: bool | None
+    """None if the kind has no model, so that its plural is a guess."""
+
+
 def grants_of(manager: Manager, election: LeaderElection | None, home: str) -> set[Grant]:
     """`home` is the namespace that the manager runs in.
 
     A kind that is cached in only some namespaces is granted in those alone. A resource given by name never is.
     """
-    informers = manager.cluster._informers
-    needs: list[tuple[Form | Kind | str, tuple[str, ...], str]] = [
-        *(permission[:3] for permission in manager._host.permissions if permission.cluster is manager.cluster),
-        *((form, READ, "") for form in informers.scopes.keys() | informers.indexes.keys()),
-    ]
+    informers, needs = manager.cluster._informers, _needs(manager)
+    # Metadata has a cache of its own, whose namespaces may be others than those of the whole objects.
     cached: dict[tuple[str, str], list[frozenset[str]]] = defaultdict(list)
     for kind, verbs, _ in needs:
         if "watch" in verbs and not isinstance(kind, str):
-            form = _form(kind)
-            cached[form.gvk.group, form.gvk.kind].append(informers.scope_of(form).namespaces)
+            cached[_group_kind(kind.form.gvk)].append(informers.scope_of(kind.form).namespaces)
     grants, events = set(), set()
     for kind, verbs, subresource in needs:
         namespaces = frozenset[str]()
         if isinstance(kind, str):
             group, plural = _parse(kind)
         else:
-            gvk = _form(kind).gvk
-            group, (plural, namespaced) = gvk.group, _names(_form(kind))
-            if namespaced and all(scopes := cached[gvk.group, gvk.kind]):
+            group, plural = kind.form.gvk.group, kind.plural
+            if kind.namespaced and all(scopes := cached[_group_kind(kind.form.gvk)]):
                 namespaces = namespaces.union(*scopes)
             if plural == "events" and group in ("", "events.k8s.io") and set(verbs) <= {"create", "patch"}:
                 events.add(group)
@@ -68,6 +71,19 @@ def grants_of(manager: Manager, election: LeaderElection | None, home: str) -> s
         resource = f"{plural}/{subresource}" if subresource else plural
         grants |= {Grant(where, group, resource, verb) for where in namespaces or [CLUSTER_WIDE] for verb in verbs}
     return grants | _event_grants(grants, events) | _lease_grants(election, home)
+
+
+def guessed_resources(manager: Manager) -> list[str]:
+    """Those of kinds that have no model, so that only a server could tell their names, and that no wildcard covers."""
+    needs = _needs(manager)
+    everywhere = {(verb, subresource) for kind, verbs, subresource in needs if kind == "*.*" for verb in verbs}
+    guesses = {
+        f"{kind.plural}.{kind.form.gvk.group}".rstrip(".")
+        for kind, verbs, subresource in needs
+        if not isinstance(kind, str) and kind.namespaced is None
+        if not everywhere.issuperset((verb, subresource) for verb in verbs)
+    }
+    return sorted(guesses)
 
 
 def role_documents(grants: set[Grant], account: Account) -> Iterator[Json]:
@@ -118,8 +134,17 @@ def _rules(grants: set[Grant]) -> list[Json]:
     ]
 
 
-def _form(kind: Form | Kind) -> Form:
-    return kind if isinstance(kind, Form) else form_of(kind)
+def _needs(manager: Manager) -> list[tuple[_NamedKind | str, tuple[str, ...], str]]:
+    """Each kind or resource, with its verbs and its subresource."""
+    informers = manager.cluster._informers
+    needs: list[tuple[_NamedKind | str, tuple[str, ...], str]] = [
+        (_named(form, form.model), READ, "") for form in informers.scopes.keys() | informers.indexes.keys()
+    ]
+    for kind, verbs, subresource, cluster, metadata_only in manager._host.permissions:
+        if cluster is manager.cluster:
+            named = kind if isinstance(kind, str) else _named(form_of(kind, metadata_only), form_of(kind).model)
+            needs.append((named, verbs, subresource))
+    return needs
 
 
 def _parse(resource: str) -> tuple[str, str]:
@@ -131,12 +156,12 @@ def _parse(resource: str) -> tuple[str, str]:
     return match[2] or "", match[1]
 
 
-def _names(form: Form) -> tuple[str, bool]:
-    """The plural, and whether the kind is known to be namespaced. Without any model, only a server could be sure."""
-    for model in (form.model, *_subclasses(Resource)):
-        if (names := model.__names__) and _group_kind(names.gvk) == _group_kind(form.gvk):
-            return names.plural, names.namespaced
-    return "endpoints" if _group_kind(form.gvk) == ("", "Endpoints") else plural_of(form.gvk.kind), False
+def _named(form: Form, given: type[Resource]) -> _NamedKind:
+    """Any model of the kind can tell its names."""
+    for model in (given, built_in_model(form.gvk), *_subclasses(Resource)):
+        if model and (names := model.__names__) and _group_kind(names.gvk) == _group_kind(form.gvk):
+            return _NamedKind(form, names.plural, names.namespaced)
+    return _NamedKind(form, plural_of(form.gvk.kind), None)
 
 
 def _group_kind(gvk: GroupVersionKind) -> tuple[str, str]:

@@ -26,7 +26,9 @@ class Role:
     async def grant(self, manager: Manager, election: LeaderElection | None) -> None:
         """Install the CRDs and the role. From then on a refusal stops the manager, even if its caller copes."""
         installer = Manager(self._admin, install_crds=True)
-        installer.crds(*manager._lifecycle.crds)
+        # A CRD that has converters is installed with the webhooks.
+        converted = manager.webhooks._conversions.kinds
+        installer.crds(*(kind for kind in manager._lifecycle.crds if (kind.gvk.group, kind.gvk.kind) not in converted))
         grants = grants_of(manager, election, self._account.namespace)
         async with installer:
             for document in role_documents(grants, self._account):

@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal
 
 import pytest
 from pydantic import BaseModel, Field, JsonValue, SecretStr, computed_field, create_model
+from pydantic.json_schema import SkipJsonSchema
 
 from ctrlrt.api.meta.v1 import Condition
-from ctrlrt.crds.definition import crd_for
+from ctrlrt.crds.definition import check_needs_no_conversion, crd_for
 from ctrlrt.crds.markers import CelRule, ListType, crd
 from ctrlrt.errors import WiringError
 from ctrlrt.objects.model import Model
@@ -153,6 +154,7 @@ def test_conditions_are_keyed_by_type_unless_told_otherwise():
         (list[Renamed], "Thing.spec.value[*] cannot go in a CRD: its field size is read and written under different"),
         (SecretStr | None, "Thing.spec.value cannot go in a CRD: a secret type would be written back as asterisks"),
         (Resource, "Thing.spec.value cannot go in a CRD: only its metadata would be written"),
+        (SkipJsonSchema[int], "Thing.spec cannot go in a CRD: the server would drop its field value"),
         ("Missing", "Missing is not defined"),
     ],
     ids=str,
@@ -160,6 +162,42 @@ def test_conditions_are_keyed_by_type_unless_told_otherwise():
 def test_a_type_with_no_structural_schema_is_refused_with_its_path(annotation, complaint):
     with pytest.raises(WiringError, match=re.escape(complaint)):
         crd_for(kind_with(annotation))
+
+
+def two_versions(stored, other):
+    definition, second = crd_for(kind_with(stored)), crd_for(kind_with(other))
+    definition["spec"]["versions"].append(second["spec"]["versions"][0] | {"name": "v2"})
+    return definition
+
+
+@pytest.mark.parametrize(
+    ("stored", "narrower", "lost"),
+    [
+        (list[Size], list[create_model("Low", __base__=Model, low=(int, 1))], "value[*].high"),
+        (dict[str, Any], Size, "value[*]"),
+        (dict[str, int], Size, "value[*]"),
+        (Any, list[Size], "value"),
+        (int | str, str, "value"),
+        (float, int, "value"),
+    ],
+    ids=str,
+)
+def test_without_a_converter_the_stored_version_must_hold_the_others(stored, narrower, lost):
+    check_needs_no_conversion(two_versions(stored, narrower))
+
+    with pytest.raises(WiringError, match=re.escape(f"Thing.spec.{lost} of v2 would be lost")):
+        check_needs_no_conversion(two_versions(narrower, stored))
+
+
+def test_a_newer_version_does_not_inherit_a_deprecation():
+    @crd(deprecation_warning="use v2")
+    class Old(Resource, api_version="a.example/v1", kind="Thing"):
+        pass
+
+    class New(Old, api_version="a.example/v2", kind="Thing"):
+        pass
+
+    assert ["deprecated" in version for version in crd_for(New, Old)["spec"]["versions"]] == [False, True]
 
 
 def test_a_kind_itself_can_be_refused():

@@ -67,6 +67,7 @@ def test_the_output_is_the_same_in_every_process_and_environment():
     first, second = (subprocess.run(command, env=os.environ | env, capture_output=True) for env in environments)
 
     assert first.stdout == second.stdout
+    assert b"guesses" not in first.stderr
     assert f"--controllers={','.join(sorted(BUNDLED))}".encode() in first.stdout
 
 
@@ -104,6 +105,43 @@ def test_other_peoples_namespaces_and_crds_are_spared(manifests, capsys):
     assert "the CRDs of ManagedResource are stand-ins" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("flag", "name"), [("--name=kube-janitor", "kube-janitor-system"), ("--namespace=3rd-party", "3rd-party")]
+)
+def test_any_other_namespace_is_made(manifests, flag, name):
+    assert [d["metadata"]["name"] for d in manifests(WEBAPP, "--only=namespace", flag)] == [name]
+
+
+BARE = """
+from ctrlrt import GroupVersionKind
+
+def setup(manager):
+    manager.permissions(GroupVersionKind("", "v1", "Secret"), verbs=["watch"])
+    manager.permissions(GroupVersionKind("bare.example.com", "v1", "Goose"), verbs=["watch"])
+"""
+
+
+def test_a_built_in_kind_needs_no_model_and_a_guess_is_owned_up_to(tmp_path):
+    (tmp_path / "bare.py").write_text(BARE)
+    # In a process that has not imported Secret.
+    command = [sys.executable, "-c", "from ctrlrt.cli.tool import main; main()", "manifests", "bare.py:setup"]
+
+    result = subprocess.run([*command, "--only=rbac", "--", "--namespace=a"], cwd=tmp_path, capture_output=True)
+
+    roles = {d["metadata"].get("namespace"): d["rules"] for d in yaml.safe_load_all(result.stdout) if "rules" in d}
+    assert [rule["resources"] for rule in roles["a"]] == [["secrets"]]
+    assert b"guesses the plural of gooses.bare.example.com, and" in result.stderr
+
+
+def test_versions_that_differ_need_a_converter(tmp_path, capsys):
+    example = Path(WEBAPP).with_name("versions.py").read_text()
+    (tmp_path / "forgetful.py").write_text(example.replace("manager.webhooks.conversion", "# "))
+
+    assert main(["manifests", f"{tmp_path}/forgetful.py:setup", "--only=crds"]) == 1
+
+    assert "Schedule.spec.minuteOfDay of v1 would be lost" in capsys.readouterr().err
+
+
 def test_what_the_operator_prints_stays_out_of_the_yaml(manifests, tmp_path):
     (tmp_path / "Chatty_One.py").write_text("print('loading')\ndef setup(manager): print('wiring')\n")
 
@@ -121,6 +159,8 @@ def test_what_the_operator_prints_stays_out_of_the_yaml(manifests, tmp_path):
         ([WEBAPP, "--image=i", "--name=My.App"], "give --name"),
         ([WEBAPP, "--image=i", "--namespace=a/b"], "give --namespace"),
         ([WEBAPP, "--image=i", "--sync-period=1s"], "unknown flag --sync-period"),
+        ([WEBAPP, "--image=i", "--metrics-bind-address=:8081"], "cannot both have port 8081"),
+        ([WEBAPP, "--image=i", "--health-probe-bind-address=127.0.0.1:8081"], "nothing outside the Pod"),
         ([WEBAPP, "--image=i", "--replicas=-1"], "negative"),
         ([WEBAPP, "--image=i", "--replicas=2", "--leader-elect=false"], "need leader election"),
     ],

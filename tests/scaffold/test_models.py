@@ -18,6 +18,7 @@ from ctrlrt.api.meta.v1 import Condition, LabelSelector, ObjectMeta
 from ctrlrt.cli.tool import main
 from ctrlrt.scaffold.crd_files import MAX_MIB, read_crds
 from ctrlrt.scaffold.crd_models import models_source, served_versions
+from ctrlrt.testing import FakeClient
 from tests.api.samples import Sampler, untyped_fields
 
 FILE = Path(__file__).with_name("gadgets.yaml")
@@ -80,6 +81,17 @@ def test_conditions_and_selectors_are_the_librarys_own():
     assert type(gadget.spec.selector) is LabelSelector
     assert str(Selector(gadget.spec.selector)) == "a=b"
     assert type(type(gadget).from_dict(gadget.to_dict()).status.conditions[0]) is Condition
+
+
+async def test_a_crd_made_from_a_model_keeps_what_the_real_one_would():
+    free = {"type": "object", "properties": {"a": {"type": "string"}}, "x-kubernetes-preserve-unknown-fields": True}
+    crd = crd_with({"type": "object", "properties": {"spec": free, "status": free}})
+    model = load(models_source(served_versions(crd))).Gadget
+    document = {**HEAD, "metadata": {"name": "a"}, "spec": {"b": 1}, "status": {"a": "no subresource"}}
+
+    created = (await FakeClient(kinds=[model]).create(model.from_dict(document))).to_dict()
+
+    assert (created["spec"], created["status"]) == (document["spec"], document["status"])
 
 
 def test_random_objects_round_trip():

@@ -63,6 +63,7 @@ def test_the_current_folder_may_be_used_and_nothing_is_overwritten(tmp_path, mon
         (["none"], "give --kind"),
         (["shop", '--kind=A"'], "give --kind"),
         (["shop", "--group=shop"], "give --group"),
+        (["shop", "--group=shop.k8s.io"], "give --group"),
         (["file/shop"], "cannot write"),
     ],
 )

@@ -14,6 +14,10 @@ EVENTS = {"events": "create patch"}
 
 
 class Mouse(ctrlrt.Resource, api_version="rbac.example.com/v1", plural="mice"):
+    status: dict[str, str] = {}
+
+
+class Stone(ctrlrt.Resource, api_version="rbac.example.com/v1"):
     pass
 
 
@@ -83,6 +87,25 @@ def test_a_metadata_only_watch_keeps_its_models_plural():
     manager.controller(None, name="it").watches(Mouse, metadata_only=True).complete(nothing)
 
     assert roles(manager) == {"": {"mice.rbac.example.com": READ, **EVENTS}}
+
+
+@pytest.mark.parametrize(
+    ("kind", "resource"), [(Stone, "stones.rbac.example.com"), (Node, "nodes"), (Node.gvk, "nodes")], ids=str
+)
+def test_no_status_is_granted_where_there_is_none_or_it_is_kubernetes_own(kind, resource):
+    manager = Manager()
+    manager.controller(kind).complete(nothing)
+
+    assert roles(manager) == {"": {resource: READ, **EVENTS}}
+
+
+@pytest.mark.parametrize(("metadata_only", "where"), [(True, "a"), (False, "")])
+def test_a_metadata_only_watch_is_granted_where_its_own_cache_is(metadata_only, where):
+    manager = Manager()
+    manager.cache.configure(Secret, namespaces=["a"], metadata_only=metadata_only)
+    manager.controller(None, name="it").watches(Secret, metadata_only=True).complete(nothing)
+
+    assert roles(manager) == {where: {"secrets": READ, **EVENTS}}
 
 
 def test_a_manager_in_some_namespaces_gets_no_cluster_role():

@@ -53,6 +53,30 @@ async def test_the_advised_permission_is_enough_also_with_leases(start, client, 
     assert await eventually(read) == {"read": "yes"}
 
 
+class Stored(ctrlrt.Resource, api_version="roles.example.com/v2", kind="Renamed"):
+    title: str = ""
+
+
+class Former(ctrlrt.Resource, api_version="roles.example.com/v1", kind="Renamed"):
+    label: str = ""
+
+
+async def test_versions_that_differ_are_installed_only_with_their_converter(start, client, namespace):
+    def setup(manager):
+        manager.crds(Stored, Former)
+        manager.webhooks.conversion(
+            Former, Stored, to_hub=lambda old: Stored(title=old.label), from_hub=lambda new: Former(label=new.title)
+        )
+
+    with pytest.raises(ctrlrt.WiringError, match=r"Renamed\.label of v1 would be lost"):
+        await start(lambda manager: manager.crds(Stored, Former))
+    await start(setup, under_role=True)
+    await client.create(Former(metadata=ObjectMeta(name="a", namespace=namespace), label="kept"))
+
+    assert (await client.get(Stored, "a", namespace=namespace)).title == "kept"
+    await client.delete(Stored, "a", namespace=namespace)
+
+
 async def test_a_403_names_the_rule_to_add(config, namespace):
     metadata = ObjectMeta(name="a", namespace=namespace)
 

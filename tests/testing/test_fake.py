@@ -148,3 +148,16 @@ async def test_it_judges_by_a_schema_as_the_real_server_does(control_plane, name
     async with ctrlrt.Client(ctrlrt.Config.load(control_plane.kubeconfig)) as real:
         for spec in ({field: value} for field, values in tried.items() for value in values):
             assert await verdict(fake, spec) == await verdict(real, spec), spec
+
+
+async def test_a_step_is_enforced_and_a_pattern_that_only_go_knows_is_not_imitated():
+    class Shelf(ctrlrt.Resource, api_version="fake.example.com/v1"):
+        width: int = Field(default=10, multiple_of=5)
+        label: str | None = Field(default=None, pattern=r"^\p{L}+$")
+
+    client = FakeClient(new(Shelf))
+    assert (await client.patch(new(Shelf), {"width": 15})).width == 15
+    with pytest.raises(ctrlrt.Invalid, match="multipleOf"):
+        await client.patch(new(Shelf), {"width": 7})
+    with pytest.raises(NotImitated, match="pattern"):
+        await client.patch(new(Shelf), {"label": "é"})

@@ -1,7 +1,6 @@
 """The kinds that the fake serves, and what it accepts as an object of each."""
 
 import base64
-import importlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any
 import msgspec
 from pydantic import ValidationError
 
+from ctrlrt.crds.built_in import built_in_model, package_of
 from ctrlrt.crds.definition import crds_for
 from ctrlrt.errors import BadRequest
 from ctrlrt.objects.edits import Json
@@ -76,13 +76,13 @@ class Kinds:
     """Every built-in kind, and the custom kinds of the given models."""
 
     def __init__(self, models: Iterable[type[Resource]]) -> None:
-        custom = [model for model in models if model.gvk not in _built_in(model.gvk.group, model.gvk.version)]
+        custom = [model for model in models if built_in_model(model.gvk) is None]
         self._custom = [_custom(crd["spec"], each) for crd in crds_for(custom) for each in crd["spec"]["versions"]]
         self._in_use: dict[tuple[str, str], ServedKind] = {}
 
     def served(self, group: str, version: str) -> list[ServedKind]:
         custom = [kind for kind in self._custom if kind.gvk[:2] == (group, version)]
-        return [*custom, *_built_in(group, version).values()]
+        return [*custom, *_built_in(group, version)]
 
     def use(self, group: str, version: str, plural: str) -> ServedKind:
         if (group, plural) not in self._in_use:
@@ -106,18 +106,13 @@ def _custom(spec: Json, version: Json) -> ServedKind:
     )
 
 
-def _built_in(group: str, version: str) -> dict[GroupVersionKind, ServedKind]:
-    try:
-        module = importlib.import_module(f"ctrlrt.api.{group.partition('.')[0] or 'core'}.{version}")
-    except ModuleNotFoundError:
-        return {}
-    exported = (getattr(module, name) for name in dir(module))
-    models = [each for each in exported if isinstance(each, type) and getattr(each, "__names__", None)]
-    return {
-        model.gvk: ServedKind(*names_of(model), has_status="status" in model.model_fields, model=model)
+def _built_in(group: str, version: str) -> list[ServedKind]:
+    models = (built_in_model(GroupVersionKind(group, version, name)) for name in dir(package_of(group, version)))
+    return [
+        ServedKind(*names_of(model), has_status="status" in model.model_fields, model=model)
         for model in models
-        if issubclass(model, Resource) and model.gvk[:2] == (group, version)
-    }
+        if model is not None
+    ]
 
 
 def _decoded(model: type[Resource], document: Json, unknown: list[str]) -> Json:

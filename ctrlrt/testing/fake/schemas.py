@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ctrlrt.objects.edits import Json
-from ctrlrt.testing.fake.refusals import invalid
+from ctrlrt.testing.fake.refusals import NotImitated, invalid
 
 _TYPES: dict[str, tuple[type, ...]] = {
     "object": (dict,),
@@ -65,8 +65,10 @@ def _broken_keywords(value: Any, schema: Json) -> Iterator[str]:
         yield "enum"
     if isinstance(value, dict) and not value.keys() >= set(schema.get("required", ())):
         yield "required"
-    if isinstance(value, str) and not re.search(schema.get("pattern", ""), value):
+    if isinstance(value, str) and not _matches(schema.get("pattern", ""), value):
         yield "pattern"
+    if form is int and type(step := schema.get("multipleOf")) is int and value % step:
+        yield "multipleOf"
     for bound, beyond in (("min", operator.lt), ("max", operator.gt)):
         if type(value) in _SIZES:
             if (keyword := bound + _SIZES[type(value)]) in schema and beyond(len(value), schema[keyword]):
@@ -75,3 +77,10 @@ def _broken_keywords(value: Any, schema: Json) -> Iterator[str]:
             exclusive = schema.get(f"exclusive{keyword.title()}")
             if beyond(value, schema[keyword]) or (exclusive and value == schema[keyword]):
                 yield keyword
+
+
+def _matches(pattern: str, text: str) -> bool:
+    try:
+        return bool(re.search(pattern, text))
+    except re.error:
+        raise NotImitated(f"the pattern {pattern}") from None
