@@ -243,3 +243,16 @@ async def test_a_target_with_too_many_objects_is_left_out(programs, monkeypatch)
     obj = bundle(files={"a.yaml": manifest("a"), "overlays/more/b.yaml": manifest("b")}, targets=targets)
     keys = await resource_keys(obj, programs, FakeClient().discovery, ctrlrt.Clock())
     assert [(key.namespace, key.name) for key in keys] == [("small", "a")]
+
+
+async def test_a_target_whose_keys_would_not_fit_into_a_status_is_left_out(programs):
+    files = {"a.yaml": manifest("a"), "b.yaml": manifest("b")}
+    obj = bundle(files=files, targets=[{"namespace": "x" * 600_000}, {"namespace": "small"}])
+    keys = await resource_keys(obj, programs, FakeClient().discovery, ctrlrt.Clock())
+    assert [(key.namespace[:9], key.name) for key in keys] == [("small", "a"), ("small", "b")]
+
+
+async def test_file_names_cannot_fill_the_disk_with_folders(names):
+    files = {f"{index}/{'d/' * 100}f": "" for index in range(101)}
+    with pytest.raises(RenderError, match="more than 10000 folders"):
+        await names(files | {"kustomization.yaml": "resources: []"})

@@ -106,7 +106,13 @@ def test_functions_beyond_sprig_are_refused(template, name):
 
 @pytest.mark.parametrize(
     ("template", "message"),
-    [("${ .a", "unclosed"), ('${ "a }', "unterminated"), ("${ " + ".a" * 5000 + " }", "larger")],
+    [
+        ("${ .a", "unclosed action"),
+        ('${ "a }', "unterminated"),
+        ("${ " + ".a" * 5000 + " }", "larger"),
+        ("${/*}${/*}", "unclosed comment"),
+        ("${/* a */ 1 }${/* b */}", "comment ends before closing delimiter"),
+    ],
 )
 def test_malformed_actions(template, message):
     with pytest.raises(RenderError, match=message):

@@ -18,7 +18,9 @@ from ctrlrt_fleet.bundle.render.kustomize import build, find_kustomization
 from ctrlrt_fleet.bundle.render.programs import Programs
 from ctrlrt_fleet.bundle.render.raw import manifests
 
-MAX_KEYS = 5000  # The status has to fit into the Bundle's object.
+# The status has to fit into the Bundle's object.
+MAX_KEYS = 5000
+MAX_KEYS_TEXT = 1_000_000
 MAX_SECONDS = 300
 
 log = structlog.get_logger()
@@ -38,8 +40,8 @@ async def resource_keys(
                 options = merge(bundle.spec, target)
                 if (digest := hashlib.sha256(encode(go_form(options))).digest()) not in seen:
                     seen.add(digest)
-                    found = _within_limit(await renderer.objects(options))
-                    keys = _within_limit(keys | {await _placed(key, options, discovery) for key in found})
+                    found = _fit_for_status(await renderer.objects(options))
+                    keys = _fit_for_status(keys | {await _placed(key, options, discovery) for key in found})
             except RenderError as error:
                 log.warning("A target is left out of resourceKey", target=target.name or index, error=str(error))
     if deadline.cancelled_caught:
@@ -99,6 +101,12 @@ async def _placed(key: Identity, options: Options, discovery: ctrlrt.Discovery) 
         if not (await discovery.resource(ctrlrt.GroupVersionKind.parse(key.api_version, key.kind))).namespaced:
             return key
     return key._replace(namespace=options.default_namespace or "default")
+
+
+def _fit_for_status(keys: set[Identity]) -> set[Identity]:
+    if sum(len(part) for key in _within_limit(keys) for part in key) > MAX_KEYS_TEXT:
+        raise RenderError(f"the objects' kinds, namespaces and names are longer than {MAX_KEYS_TEXT} characters in all")
+    return keys
 
 
 def _within_limit(keys: set[Identity]) -> set[Identity]:

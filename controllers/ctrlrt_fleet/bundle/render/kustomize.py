@@ -18,6 +18,7 @@ from ctrlrt_fleet.bundle.render.files import MAX_FILES_SIZE, Files, resolve
 from ctrlrt_fleet.bundle.render.programs import MIB, Program
 
 CHART_OUTPUT = "fleet-manifests.yaml"
+MAX_FOLDERS = 10_000
 
 _FILE_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _REMOTE = re.compile(r"\s*(https?:|git::|[a-z+]+://|github\.com[/:]|[a-z][a-z0-9-]*@)", re.IGNORECASE)
@@ -48,6 +49,7 @@ async def build(program: Program, files: Files, folder: str, chart_output: bytes
 
 def _vetted(files: Files, root: str, chart_output: bytes) -> Files:
     """The files for the disk. Kustomizations that `root` does not lead to are left out, being unvetted."""
+    _vet_folders(files)
     has_objects = any(objects("the chart's output", chart_output))
     files = files | {resolve(root, CHART_OUTPUT): chart_output}
     special = {name.casefold() for name in _FILE_NAMES}
@@ -69,6 +71,16 @@ def _vetted(files: Files, root: str, chart_output: bytes) -> Files:
             vetted[name] = to_json(kustomization)
             room = _spend(room, vetted[name])
     return vetted
+
+
+def _vet_folders(files: Files) -> None:
+    """Two characters of a name make a folder, and each takes a block of the disk."""
+    folders: set[str] = set()
+    for path in files:
+        while (path := posixpath.dirname(path)) and path not in folders:
+            folders.add(path)
+        if len(folders) > MAX_FOLDERS:
+            raise RenderError(f"the files are in more than {MAX_FOLDERS} folders")
 
 
 def _put_first(kustomization: dict[str, Any], resource: str) -> None:

@@ -11,7 +11,8 @@ from ctrlrt_fleet.bundle.render.programs import MIB
 PARSE_FAILURE = "failed to parse helm values template: "
 MAX_TEMPLATE_SIZE = 4 * MIB  # Helm refuses files of 5 MiB.
 
-_COMMENT = re.compile(r"(-[ \t\r\n])?/\*.*?\*/([ \t\r\n]-)?(?=})", re.DOTALL)
+_COMMENT_START = re.compile(r"(-[ \t\r\n])?/\*")
+_COMMENT_END = re.compile(r"\*/([ \t\r\n]-)?}")
 _TOKEN = re.compile(
     r"""
       (?P<space>[ \t\r\n]+-(?=})|[ \t\r\n]+|(?<=\$\{)-[ \t\r\n]+)
@@ -44,9 +45,9 @@ def _pieces(template: str) -> Iterator[str]:
     position = 0
     while (start := template.find("${", position)) >= 0:
         yield _text(template[position:start])
-        if comment := _COMMENT.match(template, start + 2):
-            yield "{{" + comment[0] + "}}"
-            position = comment.end() + 1
+        if comment := _COMMENT_START.match(template, start + 2):
+            position = _after_comment(template, comment.end())
+            yield "{{" + template[start + 2 : position] + "}"
         else:
             tokens, position = _tokens(template, start + 2)
             yield "{{" + _action(tokens) + "}}"
@@ -56,6 +57,14 @@ def _pieces(template: str) -> Iterator[str]:
 def _text(text: str) -> str:
     """Keep helm from taking a brace for the start of an action."""
     return re.sub(r"\{(?=\{|\Z)", '{{"{"}}', text)
+
+
+def _after_comment(template: str, position: int) -> int:
+    if (end := template.find("*/", position)) < 0:
+        raise RenderError(f"{PARSE_FAILURE}unclosed comment")
+    if (closing := _COMMENT_END.match(template, end)) is None:
+        raise RenderError(f"{PARSE_FAILURE}comment ends before closing delimiter")
+    return closing.end()
 
 
 def _tokens(template: str, position: int) -> tuple[list[_Token], int]:
