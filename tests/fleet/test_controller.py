@@ -266,6 +266,34 @@ async def test_bundles_of_one_name_do_not_fight_over_a_cluster(world):
     await world.deployed("a", check=lambda found: found.metadata.labels[api.BUNDLE_NAMESPACE_LABEL] == world.namespace)
 
 
+async def test_a_pinned_deployment_changes_hands_only_when_its_bundle_lets_go(world):
+    other = await world.new_namespace()
+    await world.edit(Namespace, world.namespace, {"metadata": {"labels": {"for": world.namespace}}})
+    await world.offer(other)
+    await world.cluster("a")
+    await world.client.create(bundle("app", other))
+    await world.start(namespaces=[world.namespace, other])
+    pin = {"metadata": {"labels": {"objectset.rio.cattle.io/prune": "false"}}}
+    pinned = await world.client.patch(await world.deployed("a"), pin, guarded=False)
+    await world.bundle(defaultNamespace="second")
+    await world.status(lambda status: status.conditions)
+    assert (await world.deployment("a")).metadata.generation == pinned.metadata.generation
+    assert f"belongs to the Bundle {other}/app" in await world.error()
+    await world.edit(Bundle, "app", {"spec": {"targets": DEV}}, other)
+    taken = await world.deployed("a", check=lambda found: "defaultNamespace" in found.spec.options)
+    assert taken.metadata.uid == pinned.metadata.uid
+
+
+async def test_a_deployment_labelled_for_a_bundle_of_another_name_is_adopted(world):
+    await world.cluster("a")
+    await world.bundle("other", targets=DEV)
+    await world.bundle()
+    await world.start(namespaces=[world.namespace])
+    made = await world.deployed("a")
+    await world.client.patch(made, {"metadata": {"labels": {api.BUNDLE_NAME_LABEL: "other"}}}, guarded=False)
+    await world.deployed("a", check=lambda found: found.metadata.labels[api.BUNDLE_NAME_LABEL] == "app")
+
+
 async def test_a_missing_helm_stops_only_the_bundles_that_need_it(world):
     await world.cluster("a")
     await world.bundle("plain")

@@ -189,22 +189,34 @@ class Reconciler:
             existing = ours.get(namespace) or (
                 await self._inventory.deployment(namespace, key.name) if namespace else None
             )
-            if existing and existing.membership.bundle != key:
-                await self._check_adoptable(existing)
             targets.append(Target(match, wanted, bundle.spec.paused or match.cluster.paused, existing))
+        await self._check_adoptable(key, [target.found for target in targets if target.found])
         return targets
 
-    async def _check_adoptable(self, found: Found) -> None:
-        """Bundles of one name from two namespaces would otherwise take it from each other without end."""
-        owner = found.membership.bundle
-        if (
-            owner
-            and not found.membership.pinned
-            and await self._manager.api_reader.find(Bundle, owner, metadata_only=True)
-        ):
-            raise BundleError(
-                f"the BundleDeployment {found.key} belongs to the Bundle {owner}: rename one of the Bundles"
-            )
+    async def _check_adoptable(self, key: ctrlrt.Request, found: Sequence[Found]) -> None:
+        """Bundles of one name from two namespaces would otherwise take them from each other without end."""
+        by_rival: dict[ctrlrt.Request, list[Found]] = {}
+        for each in found:
+            if (owner := each.membership.bundle) and owner != key and owner.name == key.name:
+                by_rival.setdefault(owner, []).append(each)
+        for owner, theirs in by_rival.items():
+            if (rival := await self._manager.api_reader.find(Bundle, owner)) is None:
+                continue
+            # A Bundle lets go of a deployment by deleting it, but of a pinned one only by no longer wanting it.
+            held = [each for each in theirs if not each.membership.pinned] or await self._wanted_by(rival, theirs)
+            if held:
+                raise BundleError(
+                    f"the BundleDeployment {held[0].key} belongs to the Bundle {owner}: rename one of the Bundles"
+                )
+
+    async def _wanted_by(self, bundle: Bundle, found: list[Found]) -> list[Found]:
+        survey = await self._inventory.survey(bundle, live=True)
+        try:
+            matches = await anyio.to_thread.run_sync(select, bundle.spec, survey.clusters, survey.groups)
+        except BundleError:
+            return found  # A Bundle in error keeps its deployments.
+        wanted = {match.cluster.deployment_namespace for match in matches if match.deployed}
+        return [each for each in found if each.key.namespace in wanted]
 
     async def _report(self, bundle: Bundle, patch: Json) -> None:
         if patch:
