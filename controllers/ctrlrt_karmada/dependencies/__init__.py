@@ -4,6 +4,7 @@ from pydantic import Field
 
 from ctrlrt import Channel, Controller, Manager, PartialObjectMetadata, Request
 from ctrlrt_karmada.api.work import ResourceBinding
+from ctrlrt_karmada.backoff import Backoff
 from ctrlrt_karmada.dependencies.bindings import AttachedBindings
 from ctrlrt_karmada.dependencies.names import COMPONENT
 from ctrlrt_karmada.dependencies.objects import DependencyObjects
@@ -31,13 +32,14 @@ def setup(manager: Manager, settings: Settings) -> None:
     woken = Channel[PartialObjectMetadata]()
     waker = ParentWaker(manager, woken)
     objects = DependencyObjects(manager, watch=lambda gvk: controller.watch(gvk, waker.wake, optional=True))
-    distributor = Distributor(manager, objects, AttachedBindings(manager))
+    backoff = Backoff(settings.rate_limiter(manager.clock))
+    distributor = Distributor(manager, objects, AttachedBindings(manager), backoff)
     controller: Controller[Request] = (
         manager.controller(
             ResourceBinding,
             name=COMPONENT,
             workers=settings.concurrent_dependent_resource_syncs,
-            rate_limiter=settings.rate_limiter(manager.clock),
+            rate_limiter=backoff,
             predicates=[needs_sync],
         )
         .watches(woken)

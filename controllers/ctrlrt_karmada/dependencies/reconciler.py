@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from ctrlrt import Conflict, Error, LeaseLost, Manager, NotFound, Request, Result, Unstructured, retry_on_conflict
 from ctrlrt_karmada.api.work import ResourceBinding
+from ctrlrt_karmada.backoff import Backoff
 from ctrlrt_karmada.dependencies.bindings import AttachedBindings
 from ctrlrt_karmada.dependencies.names import COMPONENT, DEPENDENCIES_ANNOTATION, PARENT_FINALIZER
 from ctrlrt_karmada.dependencies.objects import DependencyObjects
@@ -18,10 +19,12 @@ class SyncFailed(Error):
 
 
 class Distributor:
-    def __init__(self, manager: Manager, objects: DependencyObjects, attached: AttachedBindings) -> None:
+    def __init__(
+        self, manager: Manager, objects: DependencyObjects, attached: AttachedBindings, backoff: Backoff
+    ) -> None:
         self._client, self._live = manager.client, manager.api_reader
         self._interpreter, self._events = interpreter_of(manager), manager.recorder(COMPONENT)
-        self._objects, self._attached = objects, attached
+        self._objects, self._attached, self._backoff = objects, attached, backoff
 
     async def reconcile(self, request: Request) -> Result | None:
         return await retry_on_conflict(lambda: self._settle(request))
@@ -41,7 +44,7 @@ class Distributor:
         try:
             dependencies = await self._interpret(workload)
         except InterpreterBusy as busy:
-            return Result(requeue_after=busy.retry_after)
+            return self._backoff.come_back(request, busy)
         if dependencies is None:
             return None
 

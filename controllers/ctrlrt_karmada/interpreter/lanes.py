@@ -39,14 +39,11 @@ class _Call:
     lane: _Lane
     work: Callable[[], Awaitable[Any]]
     start: float
-    pause: float
     done: anyio.Event = field(default_factory=anyio.Event)
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     cancel_expiry: Callable[[], None] = lambda: None
     answer: Any = None
     error: Exception | None = None
-    slow: bool = False
-    collected: bool = False
 
 
 class Lanes:
@@ -68,43 +65,33 @@ class Lanes:
         """What `function` returns or raises, or `InterpreterBusy`. Equal arguments are the same question."""
         question = _encode(arguments)
         call = self._calls.get(question)
-        if call is None or call.collected:
-            # Coming back for an answer resets the controller's backoff, so slow failures get one here.
-            pause = 0 if call is None else min(2 * call.pause or PATIENCE, _LONGEST_WAIT)
-            self._forget(question)
-            call = _Call(self._lanes[lane], partial(function, *arguments), self._clock.monotonic() + pause, pause)
+        if call is None:
+            call = _Call(self._lanes[lane], partial(function, *arguments), self._clock.monotonic())
             self._calls[question] = call
             self._submit.send_nowait(call)
-            self._keep(question, call, pause)
-            if not pause and not call.lane.slow:
+            self._keep(question, call, 0)
+            if not call.lane.slow:
                 with self._clock.move_on_after(PATIENCE) as waiting:
                     await call.done.wait()
                 call.lane.slow |= waiting.cancelled_caught
         if not call.done.is_set():
-            age = self._clock.monotonic() - call.start
-            wait = min(max(age / 4, _SHORTEST_WAIT), _LONGEST_WAIT) + max(-age, 0)
+            wait = min(max((self._clock.monotonic() - call.start) / 4, _SHORTEST_WAIT), _LONGEST_WAIT)
             self._keep(question, call, wait)
             raise InterpreterBusy(wait)
-        if call.error is not None and call.slow:
-            call.collected = True
-            self._keep(question, call, 0)
-        else:
-            self._forget(question)
+        self._forget(question)
         if call.error is not None:
             raise call.error
         return cast(T, call.answer)
 
     async def _perform(self, call: _Call) -> None:
         with call.scope:
-            if call.pause:
-                await self._clock.sleep(call.pause)
             async with call.lane.slots:
                 began = self._clock.monotonic()
                 try:
                     call.answer = await call.work()
                 except Exception as error:
                     call.error = error
-                call.slow = call.lane.slow = self._clock.monotonic() - began > PATIENCE
+                call.lane.slow = self._clock.monotonic() - began > PATIENCE
             call.done.set()
 
     def _keep(self, question: bytes, call: _Call, due_in: float) -> None:

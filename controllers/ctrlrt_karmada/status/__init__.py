@@ -7,6 +7,7 @@ from pydantic import Field
 from ctrlrt import Manager
 from ctrlrt.handlers import map_metadata
 from ctrlrt_karmada.api.work import ClusterResourceBinding, ResourceBinding, Work
+from ctrlrt_karmada.backoff import Backoff
 from ctrlrt_karmada.settings import RateLimiterSettings
 from ctrlrt_karmada.status.kinds import CLUSTER_SCOPED, NAMESPACED
 from ctrlrt_karmada.status.reconciler import Reconciler
@@ -37,13 +38,14 @@ def setup(manager: Manager, settings: Settings) -> None:
         (NAMESPACED, settings.concurrent_resourcebinding_syncs),
         (CLUSTER_SCOPED, settings.concurrent_clusterresourcebinding_syncs),
     ):
+        backoff = Backoff(settings.rate_limiter(manager.clock))
         builder = manager.controller(
             kind.model,
             name=kind.component,
             workers=workers,
-            rate_limiter=settings.rate_limiter(manager.clock),
+            rate_limiter=backoff,
             predicates=[binding_matters],
         )
         handler = map_metadata(partial(binding_of, kind, manager.namespaces))
         builder.watches(SlimWork, handler, predicates=[partial(work_matters, kind)])
-        builder.complete(Reconciler(manager, kind).reconcile)
+        builder.complete(Reconciler(manager, kind, backoff).reconcile)

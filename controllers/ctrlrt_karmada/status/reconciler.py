@@ -22,6 +22,7 @@ from ctrlrt import (
     retry_on_conflict,
 )
 from ctrlrt_karmada.api.work import ObjectReference
+from ctrlrt_karmada.backoff import Backoff
 from ctrlrt_karmada.interpreter import InterpreterBusy, interpreter_of
 from ctrlrt_karmada.status.kinds import Binding, BindingKind
 from ctrlrt_karmada.status.summary import summarize
@@ -38,9 +39,9 @@ class _Blame:
 
 
 class Reconciler:
-    def __init__(self, manager: Manager, kind: BindingKind) -> None:
+    def __init__(self, manager: Manager, kind: BindingKind, backoff: Backoff) -> None:
         self._client, self._api_reader, self._clock = manager.client, manager.api_reader, manager.clock
-        self._kind = kind
+        self._kind, self._backoff = kind, backoff
         self._recorder = manager.recorder(kind.component)
         self._interpreter = interpreter_of(manager)
         # Bindings that were written by a reconcile which is still waiting for the interpreter.
@@ -62,7 +63,7 @@ class Reconciler:
         except InterpreterBusy as busy:
             if written:
                 self._just_written.add(request)
-            return Result(requeue_after=busy.retry_after)
+            return self._backoff.come_back(request, busy)
         return None
 
     def _binding_id(self, work: SlimWork) -> list[str]:

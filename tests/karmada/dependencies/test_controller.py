@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 import pytest
+from structlog.testing import capture_logs
 
 import ctrlrt
 from ctrlrt.api.core.v1 import ConfigMap, Event, Namespace
@@ -12,7 +13,7 @@ from ctrlrt.testing import FaultProxy, eventually, settled
 from ctrlrt_karmada.api.work import ResourceBinding
 from ctrlrt_karmada.dependencies import Settings, reconciler, setup
 from ctrlrt_karmada.dependencies.names import DEPENDENCIES_ANNOTATION
-from ctrlrt_karmada.interpreter import Dependencies, InterpreterBusy
+from ctrlrt_karmada.interpreter import Dependencies, InterpreterBusy, InterpreterError
 
 FAILED = "SyncScheduleResultToDependenciesFailed"
 BINDINGS = "*/resourcebindings"
@@ -186,6 +187,15 @@ async def test_a_busy_interpreter_is_asked_again_and_is_no_failure(world):
     async with world.running():
         await world.until_parents("a-configmap", "p")
     assert {event.type for event in await world.client.list(Event, namespace=world.namespace)} == {"Normal"}
+
+
+async def test_waiting_for_the_interpreter_does_not_reset_the_backoff(world):
+    await world.parent("p")
+    world.interpreter.setbacks = [InterpreterError("no"), InterpreterBusy(0)] * 3
+    with capture_logs() as logs:
+        async with world.running():
+            await eventually(lambda: not world.interpreter.setbacks)
+    assert [line["retry_in"] for line in logs if "retry_in" in line] == [0.005, 0.01, 0.02]
 
 
 async def test_a_setting_that_another_parent_just_took_up_is_not_lost(world):

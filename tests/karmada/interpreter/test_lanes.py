@@ -91,14 +91,13 @@ async def test_an_asker_comes_back_ever_more_rarely():
         assert bench.clock.monotonic() <= 660
 
 
-async def test_slow_failures_are_each_reported_once_and_backed_off():
+async def test_a_slow_failure_is_reported_once_and_then_tried_afresh():
     async with Bench() as bench:
-        failures = 0
-        while bench.clock.monotonic() < 300:
-            outcome, _ = await bench.ask("bad", 1)
-            failures += isinstance(outcome, InterpreterError)
-            await bench.clock.advance(getattr(outcome, "retry_after", 0.005))
-        assert 8 <= failures <= len(bench.calls) <= 14
+        for _ in range(2):
+            assert isinstance((await bench.ask("bad", 1))[0], InterpreterBusy)
+            await bench.clock.advance(1)
+            assert isinstance((await bench.ask("bad", 1))[0], InterpreterError)
+        assert bench.calls == ["bad", "bad"]
 
 
 async def test_a_question_that_nobody_comes_back_for_is_dropped():

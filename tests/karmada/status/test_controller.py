@@ -4,6 +4,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 import pytest
+from structlog.testing import capture_logs
 
 import ctrlrt
 from ctrlrt.api.core.v1 import Event
@@ -14,6 +15,7 @@ from ctrlrt_karmada.api.config import (
     ResourceInterpreterWebhookConfiguration,
 )
 from ctrlrt_karmada.api.work import ClusterResourceBinding, ResourceBinding, Work
+from ctrlrt_karmada.interpreter import lanes
 from ctrlrt_karmada.status import Settings, setup
 from tests.karmada.interpreter.server import WebhookServer, patching, rule, webhook
 from tests.karmada.status.objects import applied, binding, manifest, reference, report, work
@@ -245,6 +247,16 @@ async def test_a_result_that_cannot_be_written_is_reported(world, kind, body, me
     await world.bind(kind)
     async with world.running():
         assert message in (await eventually(lambda: world.messages(kind.split()[1], "AggregateStatusFailed")))[0]
+
+
+async def test_a_slow_answer_that_cannot_be_written_is_backed_off(world, monkeypatch):
+    monkeypatch.setattr(lanes, "PATIENCE", 0)
+    await world.customize(GADGET, "function AggregateStatus(o) o.status = {note = 'x'} return o end")
+    await world.bind(GADGET)
+    with capture_logs() as logs:
+        async with world.running():
+            await eventually(lambda: sum("retry_in" in line for line in logs) >= 3)
+    assert [line["retry_in"] for line in logs if "retry_in" in line][:3] == [0.005, 0.01, 0.02]
 
 
 async def test_a_status_that_a_script_empties_is_removed(world):
