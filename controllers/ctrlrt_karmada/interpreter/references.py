@@ -5,11 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
+import msgspec
+
 from ctrlrt import Selector
 from ctrlrt.api.meta.v1 import LabelSelector
 from ctrlrt_karmada.interpreter.errors import InterpreterError
 from ctrlrt_karmada.interpreter.fields import Field, Json, without_empty
 
+_ANNOTATION_LIMIT = 256 * 2**10
 _KEYS = {key.lower(): key for key in ("apiVersion", "kind", "namespace", "name", "labelSelector")}
 _GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&\u2028\u2029"}
 
@@ -46,6 +49,13 @@ class Dependencies(list[Dependency]):
     def read(cls, entries: Field) -> Self:
         """Decode and check a list of references, dropping unknown keys."""
         return cls(map(_read_dependency, entries.elements()), null_if_empty=entries.value is None)
+
+    @classmethod
+    def answered(cls, entries: Field) -> Self:
+        """Read a script's or webhook's list. One that could never be stored would only hold up the event loop."""
+        if len(msgspec.json.encode(entries.value)) > _ANNOTATION_LIMIT:
+            raise entries.error(f"is larger than {_ANNOTATION_LIMIT >> 10} KiB as JSON, which no annotation can hold")
+        return cls.read(entries)
 
     @classmethod
     def parse(cls, annotation: str) -> Self:

@@ -18,7 +18,8 @@ async def dependencies(sandbox: Sandbox, customizations: Sequence[Customization]
     found: list[Dependency] = []
     for name, script in customizations:
         with blaming(f"customization {name}"):
-            found += Dependencies.read(Field(await sandbox.call(script, "GetDependencies", workload), "dependencies"))
+            answer = await sandbox.call(script, "GetDependencies", workload)
+            found += Dependencies.answered(Field(answer, "dependencies"))
     return Dependencies.united(found)
 
 

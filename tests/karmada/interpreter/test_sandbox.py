@@ -7,7 +7,7 @@ import anyio
 import psutil
 import pytest
 
-from ctrlrt_karmada.interpreter import InterpreterError
+from ctrlrt_karmada.interpreter import InterpreterError, scripts
 from ctrlrt_karmada.interpreter.lua import Sandbox
 
 ECHO = "function f(value) return {value} end"
@@ -76,3 +76,16 @@ async def test_a_worker_is_reused_has_no_secrets_and_is_replaced_if_killed(sandb
     with suppress(InterpreterError):  # It may die only once it has been asked.
         await sandbox.call(ECHO, "f", 3)
     assert await sandbox.call("function f() return {require('kube').resourceAdd('1', '1')} end", "f") == ["2"]
+
+
+async def test_more_dependencies_than_an_annotation_can_hold_are_refused():
+    script = """function GetDependencies(object)
+        local found = {}
+        for i = 1, object.count do found[i] = {apiVersion = "v1", kind = "Secret", name = "s" .. i} end
+        return found
+    end"""
+    customizations = [scripts.Customization("many", script)]
+    async with Sandbox() as sandbox:
+        assert len(await scripts.dependencies(sandbox, customizations, {"count": 5000})) == 5000
+        with pytest.raises(InterpreterError, match="customization many: dependencies is larger than 256 KiB"):
+            await scripts.dependencies(sandbox, customizations, {"count": 5500})

@@ -46,7 +46,7 @@ class Webhooks:
     async def dependencies(self, hook: Hook, workload: Json) -> Dependencies:
         with blaming(f"webhook {hook.name}"):
             response = await self._ask(hook.spec, INTERPRET_DEPENDENCY, workload)
-            return Dependencies.read(response.get("dependencies"))
+            return Dependencies.answered(response.get("dependencies"))
 
     async def status(self, hook: Hook, template: Json, items: Sequence[Json] | None) -> Any:
         with blaming(f"webhook {hook.name}"):
