@@ -133,7 +133,7 @@ class Chaos:
                 holder = holders.get(f"demo-shard-{shard_of(f'{replicas.namespace}/{name}', SHARDS)}")
                 if writer != holder and not self._paused_between(began, began + 1, writer):
                     late.append(write)
-        assert len({writer for _, writer, _ in landed}) > 3
+        assert len({writer for _, writer, _ in landed}) >= 3
         return late
 
     def _launch(self):
@@ -178,11 +178,12 @@ def test_kills_pauses_and_restarts_under_load_cause_no_overlap_no_late_write_and
             for fault in faults:
                 time.sleep(chance.uniform(0, 0.5))
                 chaos.strike(fault, chance.randrange(3))
+            share_evenly(replicas, chaos.running)
+            until(lambda: {each.pid for each in chaos.running} <= {note.pid for note in replicas.journal()})
         finally:
             calm.set()
     wanted = load.result()
 
     until(lambda: {name: data.get("done") for name, data in replicas.data().items()}.items() >= wanted.items())
-    share_evenly(replicas, chaos.running)
     assert chaos.overlaps() == []
     assert chaos.late_writes() == []

@@ -59,8 +59,9 @@ async def test_replicas_that_start_together_agree(group):
 
 async def test_many_shards_take_few_connections(group):
     replica = await group.start(shards=40)
-
     assert len(replica.shards) == 40
+    await group.run_for(2)
+
     assert replica.wire.most_waiting <= 16
 
 

@@ -31,6 +31,9 @@ from ctrlrt.manager.leases.tasks import background
 from ctrlrt.manager.leases.term import Term
 from ctrlrt.telemetry.metrics import Metrics
 
+# Renewals queue behind these requests, and the plan may change meanwhile.
+_TAKEN_AT_ONCE = 16
+
 log = structlog.get_logger()
 
 
@@ -43,6 +46,7 @@ class Sharding(Coordinator):
         self._membership = Lock(store, replica_name(self._group, store.uuid), self._slow_path, *marks)
         #: The shards being taken, held or released, each with the event that asks for it to be handed over.
         self._tended: dict[int, anyio.Event] = {}
+        self._taking: set[int] = set()
 
     @cached_property
     def _observer(self) -> Observer:
@@ -99,10 +103,15 @@ class Sharding(Coordinator):
                 if replica != self._store.identity:
                     if shard in self._terms:
                         self._tended[shard].set()
-                elif shard not in self._tended and self._observer.available(self._names[shard]):
+                elif self._can_take(shard):
+                    self._taking.add(shard)
                     self._tended[shard] = anyio.Event()
                     tasks.start_soon(self._tend, shard, membership)
             await self._observer.wait()
+
+    def _can_take(self, shard: int) -> bool:
+        idle = shard not in self._tended and len(self._taking) < _TAKEN_AT_ONCE
+        return idle and self._observer.available(self._names[shard])
 
     def _announce(self, *, accepting: bool) -> None:
         self._membership.annotate(ACCEPTING_ANNOTATION, str(accepting).lower())
@@ -119,11 +128,8 @@ class Sharding(Coordinator):
 
     async def _tend(self, shard: int, membership: Term) -> None:
         """One attempt at a shard, and the term that it wins."""
-        lock = self._locks[shard]
         try:
-            # The Lease may have been renewed since this task was started.
-            available = self._observer.available(lock.name)
-            if available and (term := await lock.acquire(self._observer.lease(lock.name), membership)):
+            if term := await self._take(shard, membership):
                 await self._hold(shard, term)
             else:
                 await self._store.clock.sleep(self._store.options.retry_period / 2)
@@ -132,10 +138,20 @@ class Sharding(Coordinator):
             del self._tended[shard]
             self._observer.changed.set()
 
+    async def _take(self, shard: int, membership: Term) -> Term | None:
+        lock = self._locks[shard]
+        try:
+            # The Lease may have been renewed since this task was started.
+            if not self._observer.available(lock.name):
+                return None
+            return await lock.acquire(self._observer.lease(lock.name), membership)
+        finally:
+            self._taking.remove(shard)
+            # There is room for another, and the plan may have changed by now.
+            self._observer.changed.set()
+
     async def _hold(self, shard: int, term: Term) -> None:
         self._start_work(shard, term)
-        # The plan may have changed while the Lease was being taken.
-        self._observer.changed.set()
         if shard in self._terms:
             async with background() as tasks:
                 tasks.start_soon(self._drain_when_asked, shard, term, tasks.cancel_scope)
