@@ -22,6 +22,7 @@ from ctrlrt.events.sink import EventSink
 from ctrlrt.objects.envelope import Parts, metadata_of, parts_of
 from ctrlrt.objects.form import Form
 from ctrlrt.objects.gvk import GroupVersionKind
+from ctrlrt.telemetry.work import MAX_NOTED_WRITES, current_work
 
 IndexFunction = Callable[[Any], Iterable[str]]
 
@@ -94,6 +95,8 @@ class Informers:
             return
         parts = parts_of(raw)
         identity = identity_of(parts)
+        if (work := current_work.get()) is not None and len(work.versions) < MAX_NOTED_WRITES:
+            work.versions.append(identity.resource_version)
         gone = b'"deletionTimestamp"' in raw and _is_gone(target.resource.gvk, parts, raw)
         for partition in partitions:
             if gone:

@@ -12,7 +12,7 @@ from ctrlrt.errors import ApiError, LeaseLost
 from ctrlrt.objects.envelope import parts_of
 from ctrlrt.objects.form import Form
 from ctrlrt.objects.resource import PartialObjectMetadata, R, Resource, decode
-from ctrlrt.telemetry.work import Write, current_work
+from ctrlrt.telemetry.work import MAX_NOTED_WRITES, Write, current_work
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -22,8 +22,6 @@ APPLY_PATCH = "application/apply-patch+yaml"
 
 # The server reads an apply as YAML, which refuses or folds these: DEL, C1 controls, U+2028/9, U+FEFF and U+FFFE/F.
 _NOT_YAML = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]|\xef\xbb\xbf|\xef\xbf[\xbe\xbf]")
-
-_MAX_NOTED = 100
 
 
 class WriteOptions(TypedDict, total=False):
@@ -124,8 +122,7 @@ def checked(options: WriteOptions) -> WriteOptions:
 
 
 def _note_write(method: str, content_type: str, target: Target, body: Any, outcome: bytes | BaseException) -> None:
-    # A reconcile may write without end, and each record holds a reply.
-    if (work := current_work.get()) is not None and len(work.writes) < _MAX_NOTED:
+    if (work := current_work.get()) is not None and len(work.writes) < MAX_NOTED_WRITES:
         work.writes.append(Write(method, content_type, target.resource.gvk.kind, *target[1:], body, outcome))
 
 

@@ -1,6 +1,7 @@
 """A controller's queue, with the rules on which keys enter it and when."""
 
-from collections import deque
+import asyncio
+from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
@@ -15,6 +16,10 @@ K = TypeVar("K", bound=Hashable)
 _MAX_PARKED = 10_000
 # Of a failing key's own writes, how many echoes are waited for.
 _MAX_ECHOES = 64
+# The echoes of a reconcile's writes tell it nothing new. Gathered for this long they cost one reconcile, run in a batch
+# with others. It is real time whatever the clock, since a test that stops the clock still expects its echoes.
+_GATHER_SECONDS = 0.05
+_MAX_WRITTEN = 1024
 
 _Wake = tuple[Cause, int, float]
 
@@ -29,6 +34,9 @@ class Scheduler(Generic[K]):
         self._running: dict[K, list[_Wake]] = {}
         self._echoes: dict[K, deque[Change]] = {}
         self._parked: dict[K, None] = {}
+        # The key behind each of the latest resourceVersions that reconciles wrote, and the keys that their echoes woke.
+        self._written: OrderedDict[str, K] = OrderedDict()
+        self._gathered: set[K] = set()
 
     def shard(self, key: K) -> int:
         """Without a shard key, all work belongs to shard 0."""
@@ -46,6 +54,8 @@ class Scheduler(Generic[K]):
 
     def start(self, key: K) -> list[Cause]:
         self._running[key] = []
+        if self._gathered:
+            self._gathered.discard(key)
         return self.causes.pop(key, [])
 
     def succeeded(self, key: K, requeue_after: float | None, priority: int) -> None:
@@ -69,7 +79,12 @@ class Scheduler(Generic[K]):
         self.queue.forget(key)
         self._echoes.pop(key, None)
 
-    def finish(self, key: K) -> None:
+    def finish(self, key: K, versions: list[str]) -> None:
+        """`versions` are those that the run's writes were answered with."""
+        for version in versions:
+            self._written[version] = key
+            if len(self._written) > _MAX_WRITTEN:
+                self._written.popitem(last=False)
         for wake in self._running.pop(key):
             self.wake(key, *wake)
         self.queue.done(key)
@@ -89,8 +104,19 @@ class Scheduler(Generic[K]):
             causes[MAX_CAUSES - 1 :] = [cause]
         if delay > 0:
             self.queue.add_after(key, delay, priority=priority)
+        elif priority == 0 and self._is_own(key, cause):
+            if not self._gathered:
+                asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._add_gathered)
+            self._gathered.add(key)
         else:
             self.queue.add(key, priority=priority)
+
+    def _is_own(self, key: K, cause: Cause) -> bool:
+        return not isinstance(cause, str) and cause.type != "generic" and self._written.get(cause._entry.version) == key
+
+    def _add_gathered(self) -> None:
+        while self._gathered:
+            self.queue.add(self._gathered.pop())
 
     def _defer(self, wakes: list[_Wake], wake: _Wake) -> None:
         """Past the limit they are merged into one that passes for no echo, which is the safe side."""

@@ -106,7 +106,7 @@ class Workers(Generic[K]):
         finally:
             current_work.set(None)
             self.running.pop(key, None)
-            scheduler.finish(key)
+            scheduler.finish(key, work.versions)
             self.finished += 1
             self._one_ended.set()
             self._one_ended.clear()

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
 
+#: A reconcile may write without end, and each note holds a reply.
+MAX_NOTED_WRITES = 100
+
 
 class Change(NamedTuple):
     """One step in an object's history."""
@@ -32,12 +35,14 @@ class Write(NamedTuple):
 class Work:
     """One run of a reconciler on one key."""
 
-    __slots__ = ("causes", "changes", "controller", "key", "labels", "logged_id", "tracer", "writes")
+    __slots__ = ("causes", "changes", "controller", "key", "labels", "logged_id", "tracer", "versions", "writes")
 
     def __init__(self, controller: str, labels: dict[str, str], key: Hashable, causes: Sequence[Any]) -> None:
         self.controller, self.labels, self.key, self.causes = controller, labels, key, causes
         #: Guarded writes made so far, by which their echoes can be told from other writers' events.
         self.changes: list[Change] = []
+        #: The resourceVersions that its writes to cached kinds were answered with.
+        self.versions: list[str] = []
         self.writes: list[Write] = []
         self.tracer: Tracer | None = None
         self.logged_id = ""

@@ -205,3 +205,24 @@ async def test_log_lines_name_their_reconcile_and_show_no_local_variable(manager
     fields = {"controller": "gadget", "controllerGroup": "runtime.example.com", "controllerKind": "Gadget", "name": "g"}
     assert hello.items() >= {**fields, "namespace": namespace, "reconcileID": failed["reconcileID"]}.items()
     assert "hunter2" not in text
+
+
+async def test_the_echoes_of_a_reconciles_writes_wake_it_together(manager, client, namespace, monkeypatch):
+    runs, heard = [], []
+
+    async def reconcile(obj):
+        runs.append([trigger.paths for trigger in ctrlrt.triggers()])
+        for note in "ab" if len(runs) == 1 else "":
+            obj.status.note = note
+            await manager.client.patch_status(obj)
+
+    monkeypatch.setattr("ctrlrt.controller.scheduler._GATHER_SECONDS", 600)
+    builder = manager.controller(Gadget, predicates=[lambda event: heard.append(event) or True])
+    scheduler = builder.complete_with_object(reconcile)._scheduler
+    async with manager:
+        obj = await client.create(gadget(namespace))
+        await eventually(lambda: len(heard) == 3 and scheduler.queue.idle)
+        assert len(runs) == 1
+        await client.patch(obj, {"spec": {"size": 1}}, guarded=False)
+        await settled(manager)
+    assert runs[1:] == [[("status.note",), ("status.note",), ("spec.size",)]]
