@@ -6,6 +6,7 @@ from typing import Any
 
 import anyio
 import structlog
+from anyio.abc import TaskGroup, TaskStatus
 
 from ctrlrt.cache.cluster import Cluster
 from ctrlrt.client.guard import write_guard
@@ -17,6 +18,9 @@ from ctrlrt.telemetry.clock import Clock
 
 Runnable = Callable[[], Awaitable[object]]
 Guard = Callable[[], None]
+
+# How long work waits for all caches to catch up. After that, only the readers of a slow kind wait.
+_CATCH_UP_SECONDS = 1
 
 log = structlog.get_logger()
 
@@ -76,7 +80,7 @@ class Duties:
                 await self._news.wait()
                 self._news.clear()
                 if self._gained:
-                    await self._open(self._gained.copy())
+                    await self._open(self._gained.copy(), tasks)
                 last_term_has_ended = self._started or not self._running
                 if (guard := self._guards.get(0)) is not None and last_term_has_ended:
                     for runnable in self._runnables[self._started :]:
@@ -84,11 +88,12 @@ class Duties:
                         tasks.start_soon(self._lead, runnable, guard, scope)
                     self._started = len(self._runnables)
 
-    async def _open(self, gained: dict[int, Guard]) -> None:
+    async def _open(self, gained: dict[int, Guard], tasks: TaskGroup) -> None:
         """The last holder's writes must show before any work is based on the cache."""
-        async with anyio.create_task_group() as tasks:
-            for cluster in self._clusters:
-                tasks.start_soon(cluster._informers.catch_up)
+        caught_up = [await tasks.start(_catch_up, cluster) for cluster in self._clusters]
+        with self._clock.move_on_after(_CATCH_UP_SECONDS):
+            for each in caught_up:
+                await each.wait()
         if still_held := [shard for shard, guard in gained.items() if self._gained.get(shard) is guard]:
             for shard in still_held:
                 self._guards[shard] = self._gained.pop(shard)
@@ -123,3 +128,10 @@ class Duties:
         self._started = 0
         for scope in self._running:
             scope.cancel()
+
+
+async def _catch_up(cluster: Cluster, *, task_status: TaskStatus[anyio.Event]) -> None:
+    """Before the starter resumes, `catch_up` has made every read wait for a consistent one."""
+    task_status.started(ended := anyio.Event())
+    await cluster._informers.catch_up()
+    ended.set()

@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 import ctrlrt
-from ctrlrt.api.core.v1 import ConfigMap
+from ctrlrt.api.core.v1 import ConfigMap, Secret
 from ctrlrt.api.meta.v1 import ObjectMeta
 from ctrlrt.controller.shards import shard_of
 from ctrlrt.testing import FaultProxy, eventually, settled
@@ -194,6 +194,39 @@ async def test_a_new_leader_reads_what_the_last_one_wrote_although_its_watch_lag
         await client.patch(item, {"data": {"by": "the last leader"}})
         leader.stop()
 
+        await eventually(lambda: names[0] in dict(seen))
+        assert [data for name, data in seen if name == names[0]] == [{"by": "the last leader"}]
+        standby.stop()
+        await eventually(lambda: not shards_of(standby) and proxy.writes("*/leases/demo")[-1].status == 200)
+
+
+async def test_a_kind_that_does_not_answer_holds_up_only_its_own_readers_after_a_hand_over(
+    replica, names, client, control_plane, namespace
+):
+    seen, unrelated = [], Recorder()
+
+    def setup(manager):
+        async def reconcile(item):
+            seen.append((item.metadata.name, item.data))
+
+        manager.controller(ConfigMap).complete_with_object(reconcile)
+        manager.controller(Secret).complete_with_object(lambda secret: unrelated(secret.metadata))
+
+    await client.create(Secret(metadata=ObjectMeta(namespace=namespace, name="unrelated")))
+    leader = await replica(Recorder().setup, shards=None)
+    await eventually(lambda: shards_of(leader))
+    async with FaultProxy(control_plane) as proxy:
+        standby = await replica(setup, shards=None, config=ctrlrt.Config.load(proxy.kubeconfig))
+        await eventually(lambda: proxy.seen(path="*/leases", watch=True))
+        proxy.when(path="*/configmaps", watch=True).hold()
+        lists = proxy.when(path="*/configmaps", watch=False).delay()
+        item = await client.get(ConfigMap, names[0], namespace=namespace)
+        await client.patch(item, {"data": {"by": "the last leader"}})
+        leader.stop()
+
+        await eventually(lambda: unrelated.keys)
+        assert seen == []
+        lists.end()
         await eventually(lambda: names[0] in dict(seen))
         assert [data for name, data in seen if name == names[0]] == [{"by": "the last leader"}]
         standby.stop()
