@@ -106,6 +106,14 @@ async def test_a_killed_replicas_shards_are_taken_when_they_expire_and_its_own_l
     assert [replica.had("draining") for replica in others] == [[], []]
 
 
+async def test_a_lease_that_has_our_label_but_not_one_of_our_names_is_never_deleted(group):
+    group.write("POST", "", {"metadata": {"name": "7", "labels": {"ctrlrt.dev/election": "demo"}}})
+    await group.start(shards=1)
+    await group.run_for(4)
+
+    assert group.lease("7")
+
+
 async def test_a_stopping_replica_is_left_no_shards(group):
     stopping, leaving, staying = await balanced(group, 3, shards=6)
     stopping.coordinator.stop_campaigning()

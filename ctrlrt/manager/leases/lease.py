@@ -61,7 +61,8 @@ def replica_name(group: str, suffix: str) -> str:
 
 
 def is_shard(group: str, name: str) -> bool:
-    return name.removeprefix(f"{group}-shard-").isdigit()
+    prefix, _, number = name.rpartition("-shard-")
+    return prefix == group and number.isdigit()
 
 
 def is_replica(group: str, name: str) -> bool:
