@@ -55,12 +55,19 @@ def deployment(
         "metadata": {"name": account.name, "namespace": account.namespace, "labels": labels_of(account)},
         "spec": {
             "replicas": replicas,
-            # Without a Lease, only the rollout can keep two managers from working at once.
-            "strategy": {"type": "RollingUpdate" if elects else "Recreate"},
+            "strategy": _strategy(settings),
             "selector": {"matchLabels": labels_of(account)},
             "template": {"metadata": {"labels": labels_of(account)}, "spec": pod},
         },
     }
+
+
+def _strategy(settings: StandardSettings) -> Json:
+    """Only a leader's Lease keeps any two versions apart: sharded ones may divide the keys differently."""
+    if settings.shards is not None or not settings.leader_elect:
+        return {"type": "Recreate"}
+    # The defaults. Unless we own them, a server-side apply cannot remove them, and so cannot change to Recreate.
+    return {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": "25%"}}
 
 
 def _container(image: str, flags: Sequence[str], settings: StandardSettings, webhooks: bool) -> Json:
