@@ -20,26 +20,33 @@ class Sweep:
     def __init__(self, manager: Manager, kinds: TemplateKinds, templates: Templates) -> None:
         self._manager, self._kinds, self._templates = manager, kinds, templates
         self.done = False
-        """Whether every kind has been tried once."""
+        """Whether every kind has been tried once since the process started."""
+        self._swept: set[GroupVersionKind] = set()
 
     async def run(self, _enqueue: object) -> None:
-        """A source, so it starts afresh with each lease. It queues nothing itself: the watches that it starts do."""
-        self.done = False
-        swept: set[GroupVersionKind] = set()
+        """A source, so it starts afresh with each lease. It queues nothing itself: the watches that it starts do.
+
+        Finalizers wait for the first round, so that one is resumed. What it had covered is left to the second.
+        """
+        if self.done:
+            self._swept.clear()
+        outdated = self._swept.copy()
         pause = _FIRST_PAUSE
         while True:
             # Later rounds pick up the kinds that failed, or whose group was down and so left out of discovery.
             try:
-                await self._round(swept)
+                await self._round()
                 self.done = True
+                self._swept -= outdated
+                outdated.clear()
             except Error as error:
                 _note_failure("discovery", error)
             await self._manager.clock.sleep(pause)
             pause = min(pause * 2, _LONGEST_PAUSE)
 
-    async def _round(self, swept: set[GroupVersionKind]) -> None:
+    async def _round(self) -> None:
         resources = await self._manager.client.discovery.resources(on_failure=_note_failure)
-        waiting = iter([each for each in resources if is_template_kind(each) and each.gvk not in swept])
+        waiting = iter([each for each in resources if is_template_kind(each) and each.gvk not in self._swept])
 
         async def work() -> None:
             for resource in waiting:
@@ -47,7 +54,7 @@ class Sweep:
                 try:
                     with self._manager.clock.move_on_after(PATIENCE):
                         await self._follow_if_claimed(resource)
-                        swept.add(resource.gvk)
+                        self._swept.add(resource.gvk)
                         continue
                 except Error as error:
                     problem = error
