@@ -247,3 +247,24 @@ def test_any_json_value_survives_every_form(data):
     forms = {"json": json.dumps(obj).encode(), "yaml": yaml.dump(obj, Dumper=QuotingDumper).encode()}
     forms["yaml.br"] = brotli.compress(forms["yaml"], quality=1)
     assert [manifest.body() for manifest in decode_secret(forms)] == [obj] * 3
+
+
+def test_a_version_directive_may_follow_a_byte_order_mark():
+    text = b"\xef\xbb\xbf%YAML 1.1\n---\napiVersion: v1\nkind: A\nmetadata: {name: a}\n"
+    assert [item.ref.name for item in decode_secrets([("ns/s", {"k": text})])] == ["a"]
+
+
+@pytest.mark.parametrize("start", ["", "\ufeff", "#\n", "#\r", "#\x85", "#\u2028", "#\u2029"])
+def test_tag_directives_never_reach_the_parser_whose_work_on_them_is_quadratic(start):
+    [problem] = decode_secrets([("ns/s", {"k": f"{start}%TAG !a! b\n".encode()})])
+    assert problem.reason == "%TAG directives are not supported"
+
+
+def test_one_piece_cannot_switch_to_another_encoding():
+    [problem] = decode_secrets([("ns/s", {"k": b"---\n" + "%TAG !a! b\n".encode("utf-16")})])
+    assert problem.reason == "invalid text: UTF-16 in the middle of UTF-8"
+
+
+def test_a_tag_directive_inside_a_value_is_text():
+    text = b"apiVersion: v1\nkind: A\nmetadata: {name: a}\nx: |\n  %TAG !a! b\n"
+    assert decode_secrets([("ns/s", {"k": text})])[0].body()["x"] == "%TAG !a! b\n"

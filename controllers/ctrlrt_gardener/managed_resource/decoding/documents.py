@@ -24,7 +24,7 @@ _BOM = codecs.BOM_UTF8
 _START_MARKER = re.compile(rb"^(?:\xef\xbb\xbf)?---(.*)\n", re.MULTILINE)
 _END_MARKER = re.compile(rb"^\.\.\.(?:[ \t]++(?:#.*)?)?\n", re.MULTILINE)
 # The cut at `---` parts a directive from its document, and the version changes nothing for go-yaml.
-_TRAILING_DIRECTIVE = re.compile(rb"^%YAML[ \t].*+\n(?:[ \t]*+(?:#.*+)?\n)*+\Z", re.MULTILINE)
+_TRAILING_DIRECTIVE = re.compile(rb"^(?:\xef\xbb\xbf)?%YAML[ \t].*+\n(?:[ \t]*+(?:#.*+)?\n)*+\Z", re.MULTILINE)
 _JSON_BLANKS = re.compile(r"[ \t\r\n]*")
 
 

@@ -3,6 +3,8 @@
 An alias shares the value of its anchor, so nothing is expanded here; but it is charged as if it were.
 """
 
+import codecs
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +22,8 @@ from ctrlrt_gardener.managed_resource.decoding.limits import (
 # go-yaml's own rule: past a thousand values, aliases may account for no more than 99 in 100.
 _FREE_VALUES = 1000
 _MAX_EXPANSION = 100
+# After anything that libyaml takes for the start of a line.
+_TAG_DIRECTIVE = re.compile(rb"(?:\A|[\r\n]|\xc2\x85|\xe2\x80[\xa8\xa9]|\xef\xbb\xbf)%TAG[ \t]")
 
 
 @dataclass(slots=True)
@@ -32,6 +36,7 @@ class _Anchor:
 
 def parse(text: bytes, budget: Budget) -> list[tuple[int, Any]]:
     """Each document with its first line, counted from 1. All or nothing, since half a manifest must not be applied."""
+    _refuse_tag_directives(text)
     builder = _Builder(text, budget)
     try:
         return builder.documents()
@@ -47,6 +52,14 @@ def parse(text: bytes, budget: Budget) -> list[tuple[int, Any]]:
         raise Malformed(f"invalid text: {error.reason}", text.count(b"\n", 0, error.position) + 1) from None
     except UnicodeDecodeError:
         raise Malformed("invalid YAML: a tag is not UTF-8", builder.line) from None
+
+
+def _refuse_tag_directives(text: bytes) -> None:
+    """libyaml compares each with all the others, in one call that stops every thread. Kubernetes cannot read them."""
+    if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # libyaml would decode what we cannot search.
+        raise Malformed("invalid text: UTF-16 in the middle of UTF-8")
+    if b"%TAG" in text and (found := _TAG_DIRECTIVE.search(text)):
+        raise Malformed("%TAG directives are not supported", text.count(b"\n", 0, found.end()) + 1)
 
 
 class _Builder:
