@@ -26,7 +26,7 @@ class Settings(BaseModel):
     health_sync_period: Period = Field(default=60, description="How often health is checked when nothing changes.")
     always_update: bool = Field(default=False, description="Update every object on every pass, changed or not.")
     keep_garbage_collectable: bool = Field(
-        default=False, description="Never delete objects that are labelled for Gardener's garbage collector."
+        default=False, description="Never prune objects that are labelled for Gardener's garbage collector."
     )
     managed_by_label_value: str = Field(
         default="", description=f"Inject the label {markers.MANAGED_BY} with this value. Changing it restarts pods."
