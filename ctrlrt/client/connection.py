@@ -13,6 +13,8 @@ IDLE_LIFE = 4.0
 _MAX_HEAD_BYTES = 1 << 20
 # A stream is read no further while this much waits for its consumer.
 _HIGH_WATER = 1 << 18
+# After a blocked loop, a timer may come before the bytes that arrived meanwhile. This is the time to read them in.
+_LAST_LOOK = 0.01
 
 
 class NotHttp(OSError):
@@ -35,7 +37,7 @@ class Connection(asyncio.Protocol):
         self._waiter: asyncio.Future[None] | None = None
         self._streaming = self._paused = False
         self._head_bytes = self._buffered = 0
-        self._deadline = self._timer_due = math.inf
+        self.deadline = self._timer_due = math.inf
         self._timer: asyncio.TimerHandle | None = None
 
     def send(self, message: bytes, *, streaming: bool) -> None:
@@ -56,7 +58,7 @@ class Connection(asyncio.Protocol):
         try:
             await self._waiter
         finally:
-            self._waiter, self._deadline = None, math.inf
+            self._waiter, self.deadline = None, math.inf
 
     def take(self) -> bytes:
         """The part of the body that has come since the last call."""
@@ -68,7 +70,7 @@ class Connection(asyncio.Protocol):
 
     def expire_at(self, deadline: float) -> None:
         """One timer serves many exchanges: it is set anew only if it would come too late."""
-        self._deadline = deadline
+        self.deadline = deadline
         if deadline < self._timer_due:
             self._set_timer(deadline)
 
@@ -138,6 +140,7 @@ class Connection(asyncio.Protocol):
     def _wake(self) -> None:
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
+            self.deadline = math.inf
 
     def _set_timer(self, due: float) -> None:
         if self._timer is not None:
@@ -146,7 +149,9 @@ class Connection(asyncio.Protocol):
 
     def _on_timer(self) -> None:
         due, self._timer, self._timer_due = self._timer_due, None, math.inf
-        if self._deadline <= due:
+        if self.deadline < due:
             self.abort(TimeoutError())
-        elif self._deadline < math.inf:
-            self._set_timer(min(self._deadline, self._loop.time() + IDLE_LIFE))
+        elif self.deadline == due:
+            self._set_timer(max(due, self._loop.time()) + _LAST_LOOK)
+        elif self.deadline < math.inf:
+            self._set_timer(min(self.deadline, self._loop.time() + IDLE_LIFE))

@@ -5,7 +5,9 @@ import base64
 import os
 import socket
 import ssl
+from contextlib import suppress
 from functools import cache
+from ipaddress import ip_address
 
 from yarl import URL
 
@@ -16,6 +18,8 @@ from ctrlrt.client.urls import proxy_for
 from ctrlrt.errors import TransportError
 
 CONNECT_TIMEOUT = 10.0
+# How long one of a name's addresses may hold up the others.
+_FALLBACK_SECONDS = 2.0
 
 
 class Unreachable(OSError):
@@ -91,6 +95,8 @@ class Dialer:
             await outer.wait(float("inf"))
         if outer.status != 200:
             raise Unreachable(f"the proxy answered {outer.status}; check its address and credentials")
+        if outer.error is not None:
+            raise outer.error
 
     def _proxy_login(self) -> str:
         if self._proxy is None or not (self._proxy.user or self._proxy.password):
@@ -102,11 +108,41 @@ class Dialer:
 async def _connect(
     loop: asyncio.AbstractEventLoop, url: URL, tls: ssl.SSLContext | None, host_name: str, era: object
 ) -> Connection:
-    host, port = url.raw_host or "", url.port or 0
-    _, connection = await loop.create_connection(
-        lambda: Connection(era), host, port, ssl=tls, server_hostname=host_name if tls else None
-    )
+    """Tries each address in turn. One that is merely slow gets another try, with no limit, after the others."""
+    addresses = await _resolve(loop, url.raw_host or "", url.port or 0)
+    tries: list[tuple[str, int, float | None]] = [(*address, _FALLBACK_SECONDS) for address in addresses]
+    while True:
+        host, port, limit = tries.pop(0)
+        try:
+            async with asyncio.timeout(limit if tries else None) as attempt:
+                return await _connect_to(host, port, tls, host_name, Connection(era))
+        except OSError as error:
+            if not tries or isinstance(error, ssl.SSLError):
+                raise
+            if attempt.expired():
+                tries.append((host, port, None))
+
+
+async def _connect_to(
+    host: str, port: int, tls: ssl.SSLContext | None, host_name: str, connection: Connection
+) -> Connection:
+    loop = asyncio.get_running_loop()
+    try:
+        await loop.create_connection(
+            lambda: connection, host, port, ssl=tls, server_hostname=host_name if tls else None
+        )
+    except BaseException:
+        # A handshake may be done by the time that it is cancelled, and uvloop would write on to the closed socket.
+        connection.abort()
+        raise
     return connection
+
+
+async def _resolve(loop: asyncio.AbstractEventLoop, host: str, port: int) -> list[tuple[str, int]]:
+    with suppress(ValueError):
+        return [(str(ip_address(host)), port)]
+    found = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys((str(address[0]), int(address[1])) for *_, address in found))
 
 
 @cache

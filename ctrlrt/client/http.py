@@ -50,7 +50,7 @@ class HttpTransport:
             raise self._failure(error, request) from None
         connection = None
         try:
-            connection = self._reuse(request) or await self._dial(request, deadline)
+            connection = self._reuse(request, now()) or await self._dial(request, deadline)
             # No other task can run between this check and the first byte.
             if request.guard is not None:
                 request.guard()
@@ -71,7 +71,7 @@ class HttpTransport:
         now, message, connection = asyncio.get_running_loop().time, self._message(request), None
         try:
             try:
-                connection = self._reuse(request) or await self._dial(request, now() + request.timeout)
+                connection = self._reuse(request, now()) or await self._dial(request, now() + request.timeout)
                 connection.send(message, streaming=True)
                 while not connection.status:
                     await connection.wait(now() + request.timeout)
@@ -107,13 +107,14 @@ class HttpTransport:
         body = request.body or b""
         return b"%b%bContent-Length: %d\r\n\r\n%b" % (start, lines, len(body), body)
 
-    def _reuse(self, request: Request) -> Connection | None:
+    def _reuse(self, request: Request, now: float) -> Connection | None:
         if request.tls is not self._tls:
             self._tls, self._era = request.tls, object()
         idle = self._idle[request.pool]
         while idle:
             connection = idle.pop()
-            if connection.error is None and connection.era is self._era:
+            # A blocked loop has neither run the timer nor heard of the server's closing it.
+            if connection.error is None and connection.era is self._era and now < connection.deadline:
                 return connection
             connection.abort()
         return None

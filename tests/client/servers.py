@@ -26,7 +26,7 @@ async def serve(handler, tls=None):
 
 
 @contextlib.asynccontextmanager
-async def serve_bytes(handler):
+async def serve_bytes(handler, tls=None):
     """Gives the server's port. `handler(head, reader, writer)` is called once a request's head has come."""
     tasks = []
 
@@ -35,7 +35,7 @@ async def serve_bytes(handler):
         with contextlib.closing(writer), contextlib.suppress(OSError, EOFError, asyncio.CancelledError):
             await handler(await reader.readuntil(b"\r\n\r\n"), reader, writer)
 
-    server = await asyncio.start_server(handle, "127.0.0.1", 0)
+    server = await asyncio.start_server(handle, "127.0.0.1", 0, ssl=tls)
     try:
         yield server.sockets[0].getsockname()[1]
     finally:
