@@ -67,6 +67,9 @@ class Edits:
             return False
         metadata = now["metadata"]
         old, new = parts_of(was.get("metadata", b"{}")), parts_of(metadata)
+        read = validate(ObjectMeta, bytes(was["metadata"])).managed_fields if "managedFields" in old else None
+        if (self._obj.metadata.managed_fields or None) != (read or None):
+            return False
         for parts in (was, now):
             parts["status"] = parts["metadata"] = metadata
         for parts in (old, new):
