@@ -4,6 +4,7 @@ import asyncio
 import copy
 import random
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, Protocol
 
 import anyio
@@ -29,6 +30,7 @@ from ctrlrt.objects.resource import PartialObjectMetadata, decode
 # Seconds between asking whether a missing kind has been installed.
 _FIRST_POLL, _LAST_POLL = 1.0, 10.0
 _BUSY_PATIENCE = 5.0
+_is_readable = attrgetter("readable")
 
 log = structlog.get_logger()
 
@@ -179,7 +181,7 @@ class Informer:
             self._report(self.gvk, entry, error)
 
     def _can_read(self) -> bool:
-        return self._readable and all(reflector.readable for reflector in self.reflectors.values())
+        return self._readable and all(map(_is_readable, self.reflectors.values()))
 
     async def _until_readable(self) -> None:
         """Before the first list, a failure is raised rather than waited out: a missing permission must not hang."""

@@ -37,7 +37,8 @@ class Store:
         self.indexes: dict[object, Index] = {}
         self.masks: dict[Key, Mask] = {}
         self._namespaces: dict[str, dict[str, Entry]] = {}
-        self._version = ""
+        #: How far the watch has come.
+        self.position = 0
         self._due: list[tuple[float, Key]] = []
         # For a namespace, or under "" for all, the version of a list that readers have been shown whole.
         self._floors: dict[str, int] = {}
@@ -45,11 +46,6 @@ class Store:
         self._dropped = _Recent()
         # UIDs that we deleted: under a selector, a lagging watch can drop one and then bring it back.
         self._deleted = _Recent()
-
-    @property
-    def position(self) -> int:
-        """How far the watch has come."""
-        return as_number(self._version) or 0
 
     def get(self, namespace: str, name: str) -> Entry | None:
         return self._namespaces.get(namespace, _NONE).get(name)
@@ -91,11 +87,10 @@ class Store:
 
     def advance(self, version: str) -> None:
         """The watch has told all that happened up to `version`."""
-        self._version = version
-        if self._due or self._floors:
-            position = self.position
-            while self._due and self._due[0][0] <= position:
-                self._lift_if_passed(heapq.heappop(self._due)[1], position)
+        self.position = position = as_number(version) or 0
+        while self._due and self._due[0][0] <= position:
+            self._lift_if_passed(heapq.heappop(self._due)[1], position)
+        if self._floors:
             self._floors = {namespace: floor for namespace, floor in self._floors.items() if floor > position}
 
     def is_news(self, key: Key, version: int) -> bool:

@@ -8,12 +8,11 @@ from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 import anyio
-import msgspec
 
 from ctrlrt.client.config import Config, as_config
 from ctrlrt.client.deleting import Deleter
 from ctrlrt.client.discovery import Discovery
-from ctrlrt.client.ensuring import Wanted
+from ctrlrt.client.ensuring import Verdict, Wanted
 from ctrlrt.client.listing import Collection
 from ctrlrt.client.paths import namespace_for
 from ctrlrt.client.reader import query_of
@@ -49,8 +48,8 @@ class Client(Deleter, Subresources):
 
     def _attach(self, rest: Rest, discovery: Discovery) -> None:
         super().__init__(rest, discovery)
-        # For each field manager and UID, the fingerprint under which `ensure` last found the object right.
-        self._ensured: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
+        # For each field manager and UID, how `ensure` last found the object right.
+        self._ensured: defaultdict[str, dict[str, Verdict]] = defaultdict(dict)
 
     async def __aenter__(self) -> Self:
         return self
@@ -80,13 +79,9 @@ class Client(Deleter, Subresources):
         wanted = Wanted(obj, owner, resource.namespaced, manager)
         target = Target(resource, namespace_for(resource, wanted.body["metadata"].get("namespace")), obj.metadata.name)
         ensured = self._ensured[manager]
-        if (raw := await self._current(Form(obj.gvk, type(obj)), target)) is not None:
-            live = msgspec.json.decode(raw)
-            wanted.check_owner(live)
-            uid, fingerprint = live["metadata"]["uid"], wanted.fingerprint(live)
-            if ensured[uid] == fingerprint if uid in ensured else wanted.plainly_held_by(live):
-                ensured[uid] = fingerprint
-                return reply_for(obj, raw)
+        raw = await self._current(Form(obj.gvk, type(obj)), target)
+        if raw is not None and wanted.verdict_on(raw, ensured):
+            return reply_for(obj, raw)
         try:
             raw = await self._save("PATCH", target, wanted.body, options, APPLY_PATCH, force="true")
         except Invalid as error:
@@ -94,8 +89,7 @@ class Client(Deleter, Subresources):
                 raise wanted.already_owned("another object") from None
             raise
         if not self._dry(options):
-            live = msgspec.json.decode(raw)
-            ensured[live["metadata"]["uid"]] = wanted.fingerprint(live)
+            wanted.note_reply(raw, ensured)
         return reply_for(obj, raw)
 
     async def create_or_update(

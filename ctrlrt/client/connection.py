@@ -6,6 +6,8 @@ from typing import Any
 
 import httptools
 
+from ctrlrt.client.batching import Batcher
+
 IDLE_LIFE = 4.0
 """Longer than the gap between lease renewals. With a request's default limit, it bounds a silence to under 40 s."""
 
@@ -15,6 +17,10 @@ _MAX_HEAD_BYTES = 1 << 20
 _HIGH_WATER = 1 << 18
 # After a blocked loop, a timer may come before the bytes that arrived meanwhile. This is the time to read them in.
 _LAST_LOOK = 0.01
+
+_WANTED_HEADERS = {
+    name.lower().encode(): name for name in ("Content-Length", "Retry-After", "Transfer-Encoding", "Warning")
+}
 
 
 class NotHttp(OSError):
@@ -35,15 +41,16 @@ class Connection(asyncio.Protocol):
         self._parser: Any = httptools.HttpResponseParser(self)
         self._chunks: list[bytes] = []
         self._waiter: asyncio.Future[None] | None = None
+        self._batcher: Batcher | None = None
         self._streaming = self._paused = False
         self._head_bytes = self._buffered = 0
         self.deadline = self._timer_due = math.inf
         self._timer: asyncio.TimerHandle | None = None
 
-    def send(self, message: bytes, *, streaming: bool) -> None:
+    def send(self, message: bytes, *, streaming: bool, batcher: Batcher | None = None) -> None:
         """A streaming exchange wakes its waiter for the head and for each chunk, and any other only at its end."""
         self.status, self.complete, self.reusable, self.headers = 0, False, False, {}
-        self._streaming, self._head_bytes = streaming, 0
+        self._streaming, self._batcher, self._head_bytes = streaming, batcher, 0
         if self.error is None and self.transport.is_closing():
             self.abort()
         if self.error is None:
@@ -110,8 +117,9 @@ class Connection(asyncio.Protocol):
             raise NotHttp  # Nobody asked, and the next request would take it for its own answer.
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        key, text = name.decode("latin-1").title(), value.decode(errors="replace")
-        self.headers[key] = f"{self.headers[key]}, {text}" if key in self.headers else text
+        if key := _WANTED_HEADERS.get(name.lower()):
+            text = value.decode(errors="replace")
+            self.headers[key] = f"{self.headers[key]}, {text}" if key in self.headers else text
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) < 200:
@@ -138,8 +146,14 @@ class Connection(asyncio.Protocol):
             self._wake()
 
     def _wake(self) -> None:
-        if self._waiter is not None and not self._waiter.done():
-            self._waiter.set_result(None)
+        waiter, self._waiter = self._waiter, None
+        if waiter is None or waiter.done():
+            return
+        self.deadline = math.inf
+        if self._batcher is None:
+            waiter.set_result(None)
+        else:
+            self._batcher.wake(waiter, not self._streaming)
             self.deadline = math.inf
 
     def _set_timer(self, due: float) -> None:

@@ -19,6 +19,26 @@ _ATOMIC_MAPS = frozenset({"selector", "nodeSelector"})
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
+class Verdict(msgspec.Struct, gc=False):
+    """An object was right at this version. `fields` is a digest of the wanted ones as an apply returned them."""
+
+    body: bytes
+    version: str
+    fields: bytes | None
+
+
+class _Identity(msgspec.Struct, gc=False, rename="camel"):
+    uid: str = ""
+    resource_version: str = ""
+
+
+class _Head(msgspec.Struct, gc=False):
+    metadata: _Identity
+
+
+_decode_head = msgspec.json.Decoder(_Head).decode
+
+
 class Wanted:
     """The body to apply. Its annotation is a digest of the rest, which tells after a restart what was last applied."""
 
@@ -39,11 +59,12 @@ class Wanted:
         if self._secret:
             _fold_string_data(self.body)
         # Anybody who may read a Secret's metadata could test guesses against a digest of its data.
-        public = {key: value for key, value in self.body.items() if not (self._secret and key == "data")}
-        digest = _digest(public).hex()
-        metadata.setdefault("annotations", {})[_annotation(field_manager)] = digest
+        self._digest = public = _digest(self.body)
+        if self._secret:
+            public = _digest({key: value for key, value in self.body.items() if key != "data"})
+        metadata.setdefault("annotations", {})[_annotation(field_manager)] = public.hex()
 
-    def check_owner(self, live: Json) -> None:
+    def _check_owner(self, live: Json) -> None:
         if self._owner is None:
             return
         for reference in live["metadata"].get("ownerReferences", ()):
@@ -53,11 +74,28 @@ class Wanted:
     def already_owned(self, by: str) -> AlreadyOwned:
         return AlreadyOwned(f"{self.body['kind']} {self.body['metadata']['name']} is already controlled by {by}")
 
-    def fingerprint(self, live: Json) -> bytes:
-        """Changes when the body does, or any field of the live object that the body names."""
-        return _digest([self.body, _project(live, self.body)])
+    def verdict_on(self, raw: bytes, known: dict[str, Verdict]) -> bool:
+        """Whether the live object is right, which `known` then remembers. Raises `AlreadyOwned`."""
+        metadata = _decode_head(raw).metadata
+        earlier = known.get(metadata.uid)
+        if earlier is not None and earlier.body == self._digest and earlier.version == metadata.resource_version != "":
+            return True
+        live = msgspec.json.decode(raw)
+        self._check_owner(live)
+        fields = earlier.fields if earlier else None
+        right = (earlier is None or earlier.body == self._digest) and (
+            self._plainly_held_by(live) if fields is None else fields == _digest(_project(live, self.body))
+        )
+        if right:
+            known[metadata.uid] = Verdict(self._digest, metadata.resource_version, fields)
+        return right
 
-    def plainly_held_by(self, live: Json) -> bool:
+    def note_reply(self, raw: bytes, known: dict[str, Verdict]) -> None:
+        live = msgspec.json.decode(raw)
+        version, fields = live["metadata"].get("resourceVersion", ""), _digest(_project(live, self.body))
+        known[live["metadata"].get("uid", "")] = Verdict(self._digest, version, fields)
+
+    def _plainly_held_by(self, live: Json) -> bool:
         # The annotation does not cover a Secret's data, so a key that is no longer wanted would go unnoticed.
         return _holds(live, self.body) and (not self._secret or live.get("data", {}) == self.body.get("data", {}))
 
@@ -105,7 +143,7 @@ def _digest(value: Any) -> bytes:
 
 def _project(live: Any, wanted: Any) -> Any:
     """The parts of `live` that `wanted` names. Lists count whole, since only the server knows how they merge."""
-    if isinstance(wanted, dict) and isinstance(live, dict):
+    if isinstance(wanted, dict) and isinstance(live, dict) and live != wanted:
         return {
             key: live[key] if key in _ATOMIC_MAPS else _project(live[key], value)
             for key, value in wanted.items()
@@ -115,10 +153,12 @@ def _project(live: Any, wanted: Any) -> Any:
 
 
 def _holds(live: Any, wanted: Any) -> bool:
+    if live == wanted:
+        return type(live) is str or same(live, wanted)
     if isinstance(wanted, dict) and isinstance(live, dict):
         return all(
             key in live and (same if key in _ATOMIC_MAPS else _holds)(live[key], value) for key, value in wanted.items()
         )
     if isinstance(wanted, list) and isinstance(live, list):
         return len(live) == len(wanted) and all(map(_holds, live, wanted))
-    return same(live, wanted)
+    return False

@@ -14,6 +14,7 @@ from contextlib import asynccontextmanager
 from typing import Self
 from weakref import WeakSet
 
+from ctrlrt.client.batching import BUSY, Batcher
 from ctrlrt.client.config import Config
 from ctrlrt.client.connection import IDLE_LIFE, Connection
 from ctrlrt.client.dialing import Dialer
@@ -32,6 +33,7 @@ class HttpTransport:
         self._server, self._dialer = config.server, Dialer(config)
         self._idle: dict[Pool, deque[Connection]] = {"requests": deque(), "watches": deque(), "leases": deque()}
         self._slots = asyncio.Semaphore(MAX_REQUESTS)
+        self._batcher = Batcher()
         self._open: WeakSet[Connection] = WeakSet()
         self._era, self._closed = object(), False
         self._tls: ssl.SSLContext | None = None
@@ -48,15 +50,20 @@ class HttpTransport:
                 await self._slots.acquire()
         except TimeoutError as error:
             raise self._failure(error, request) from None
-        connection = None
+        connection, batcher = None, self._batcher
+        batcher.under_way += limited
         try:
-            connection = self._reuse(request, now()) or await self._dial(request, deadline)
+            if limited and batcher.under_way >= BUSY:
+                # The rest of the batch runs first, since a send may hand the CPU to whoever receives it.
+                await asyncio.sleep(0)
+            connection = self._reuse(request, began := now()) or await self._dial(request, deadline)
             # No other task can run between this check and the first byte.
             if request.guard is not None:
                 request.guard()
-            connection.send(message, streaming=False)
+            connection.send(message, streaming=False, batcher=batcher if limited else None)
             while not connection.complete:
                 await connection.wait(deadline)
+            batcher.note_reply_time(now() - began)
             return Response(connection.status, connection.headers, connection.take())
         except OSError as error:
             raise self._failure(error, request) from None
@@ -64,6 +71,7 @@ class HttpTransport:
             if connection is not None:
                 self._put_back(connection, request.pool, now())
             if limited:
+                batcher.under_way -= 1
                 self._slots.release()
 
     @asynccontextmanager
@@ -72,7 +80,7 @@ class HttpTransport:
         try:
             try:
                 connection = self._reuse(request, now()) or await self._dial(request, now() + request.timeout)
-                connection.send(message, streaming=True)
+                connection.send(message, streaming=True, batcher=self._batcher if request.pool == "watches" else None)
                 while not connection.status:
                     await connection.wait(now() + request.timeout)
             except OSError as error:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from urllib.parse import quote
 
 from ctrlrt.client.discovery import APIResource
@@ -41,9 +42,13 @@ def path_to(
         path += f"/{_segment(name)}"
     if subresource:
         path += f"/{_segment(subresource)}"
-    if query and (pairs := [f"{key}={_escaped(value)}" for key, value in query.items() if value]):
-        path += f"?{'&'.join(pairs)}"
-    return path
+    return path + _query_string(*query.items()) if query else path
+
+
+@lru_cache(maxsize=64)
+def _query_string(*query: tuple[str, str]) -> str:
+    pairs = [f"{key}={_escaped(value)}" for key, value in query if value]
+    return f"?{'&'.join(pairs)}" if pairs else ""
 
 
 def _segment(text: str) -> str:

@@ -8,7 +8,7 @@ import msgspec
 from ctrlrt.client.discovery import APIResource
 from ctrlrt.client.paths import namespace_for, path_to
 from ctrlrt.client.reader import Reader, whole
-from ctrlrt.errors import ApiError, LeaseLost
+from ctrlrt.errors import ApiError, LeaseLost, NotFound
 from ctrlrt.objects.envelope import parts_of
 from ctrlrt.objects.form import Form
 from ctrlrt.objects.resource import PartialObjectMetadata, R, Resource, decode
@@ -74,8 +74,11 @@ class Sender(Reader):
         if content_type == APPLY_PATCH and (not encoded.isascii() or b"\x7f" in encoded):
             encoded = _NOT_YAML.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), encoded)
         try:
-            with self._served(resource):
+            try:
                 reply = await self._rest.request(method, path, encoded, content_type=content_type, secret=secret)
+            except NotFound:
+                with self._served(resource):
+                    raise
         except BaseException as error:
             # A 404 or 409 shows that the cache is behind. After a 5xx, or no answer, the write may have landed.
             refused = isinstance(error, ApiError) and error.code < 500 and error.code not in (404, 409)

@@ -74,6 +74,7 @@ class Workers(Generic[K]):
 
     async def drained(self, shard: int | None = None) -> None:
         while any(shard in (None, its_shard) for its_shard, _ in self.running.values()):
+            self._one_ended.clear()
             await self._one_ended.wait()
 
     async def _work(self) -> None:
@@ -109,7 +110,6 @@ class Workers(Generic[K]):
             scheduler.finish(key, work.versions)
             self.finished += 1
             self._one_ended.set()
-            self._one_ended.clear()
 
     def _admit(self, shard: int) -> bool:
         assert self._scheduler.shards is not None

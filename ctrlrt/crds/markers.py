@@ -44,6 +44,9 @@ class ListType:
             raise WiringError('write ListType("atomic"), ListType("set") or ListType("map", "key", ...)')
         self._type, self._keys = type, keys
 
+    def __repr__(self) -> str:
+        return f"ListType({', '.join(map(repr, (self._type, *self._keys)))})"
+
     def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         return {**handler(schema), "x-kubernetes-list-type": self._type, "x-kubernetes-list-map-keys": list(self._keys)}
 

@@ -17,6 +17,8 @@ Json = dict[str, Any]
 #: What a write saves. Where a kind has the status subresource, no write saves all of an object.
 Half = Literal["all", "status", "rest", "nothing"]
 
+_NULL = msgspec.Raw(b"null")
+
 
 class Edits:
     """An object's wire form as it was read, and as it is now. Each is worked out only if the write needs it."""
@@ -41,9 +43,12 @@ class Edits:
         if self._origin is None:
             return {}, after
         if half == "status":
-            if same(_status_in(parts_of(self._origin.raw)), after):
+            parts = parts_of(self._origin.raw)
+            if same(_status_in(parts), after):
                 return after, after
-            return _status_of(validate(type(self._obj), self._origin.raw)), after
+            if (model := layout_of(type(self._obj)).status_model) is None or parts.get("status") == _NULL:
+                return _status_of(validate(type(self._obj), self._origin.raw)), after
+            return ({"status": validate(model, bytes(parts["status"])).to_dict()} if "status" in parts else {}), after
         if same(_only(msgspec.json.decode(self._origin.raw), half), after):
             return after, after
         return _only(self.before, half), after

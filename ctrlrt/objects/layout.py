@@ -35,6 +35,12 @@ class Layout:
         self.has_plain_status = not hooks.model_serializers and all(
             (name == "status") == ((field.serialization_alias or name) == "status") for name, field in fields.items()
         )
+        #: The status's own model, if that alone decides how the status is decoded.
+        self.status_model: Any = None
+        if (status := fields.get("status")) and self.has_plain_status and hasattr(status.annotation, "to_dict"):
+            hooked = hooks.model_validators or hooks.field_validators or hooks.field_serializers
+            if not (hooked or status.metadata or model.__pydantic_post_init__):
+                self.status_model = status.annotation
         self.can_be_blank = not (
             self.required
             or hooks.model_validators

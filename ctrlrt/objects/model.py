@@ -49,6 +49,8 @@ class Model(BaseModel, metaclass=_ModelType):
         validate_by_name=True,
         extra="allow",
         defer_build=True,
+        # Values such as names and UIDs seldom repeat, so caching them would only cost.
+        cache_strings="keys",
         hide_input_in_errors=True,
         protected_namespaces=(),
         val_json_bytes="base64",
@@ -152,7 +154,7 @@ def _holds_dict(value: object) -> bool:
 
 
 def _make_room_for_extras(value: Any) -> None:
-    if isinstance(value, list | dict):
+    if isinstance(value, (list, dict)):
         for item in value.values() if isinstance(value, dict) else value:
             _make_room_for_extras(item)
     elif getattr(value, "__pydantic_extra__", False) is None and value.model_config.get("extra") == "allow":

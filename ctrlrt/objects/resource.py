@@ -1,8 +1,9 @@
 """Whole objects: typed, unstructured, or just their metadata."""
 
-import contextlib
 from collections.abc import Iterable
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+
+import msgspec
 
 from ctrlrt.errors import WiringError
 from ctrlrt.objects.decoding import validate
@@ -19,7 +20,7 @@ class Names(NamedTuple):
     namespaced: bool
 
 
-class Origin(NamedTuple):
+class Origin(msgspec.Struct, frozen=True, gc=False):
     """The bytes that an object was decoded from. `transformed` ones may lack what the server holds."""
 
     raw: bytes
@@ -145,7 +146,9 @@ _origin_slot = Resource.__dict__["_Resource__origin"]
 
 def decode(model: type[R], raw: bytes, *, transformed: bool = False) -> R:
     """A private copy of the object in `raw`, which remembers those bytes."""
-    return remember(validate(model, raw), Origin(raw, transformed))
+    obj = validate(model, raw)
+    _origin_slot.__set__(obj, Origin(raw, transformed))
+    return obj
 
 
 def remember(obj: R, origin: Origin | None) -> R:
@@ -154,10 +157,11 @@ def remember(obj: R, origin: Origin | None) -> R:
 
 
 def origin_of(obj: Resource) -> Origin | None:
-    with contextlib.suppress(AttributeError):
+    try:
         origin: Origin | None = _origin_slot.__get__(obj)
-        return origin
-    return None
+    except AttributeError:
+        return None
+    return origin
 
 
 def names_of(model: type[Resource]) -> Names:

@@ -3,7 +3,9 @@
 import uuid
 from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
@@ -12,7 +14,7 @@ if TYPE_CHECKING:
 MAX_NOTED_WRITES = 100
 
 
-class Change(NamedTuple):
+class Change(msgspec.Struct, frozen=True, gc=False):
     """One step in an object's history."""
 
     uid: str
@@ -20,7 +22,7 @@ class Change(NamedTuple):
     new_version: str
 
 
-class Write(NamedTuple):
+class Write(msgspec.Struct, frozen=True):
     """A write that was sent, and the body of its reply or what was raised."""
 
     method: str

@@ -3,8 +3,10 @@
 import asyncio
 import json
 import random
+import re
 import statistics
 import time
+from pathlib import Path
 from typing import Any, Literal
 
 import psutil
@@ -22,7 +24,7 @@ class Settings(BaseModel):
 
 def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
     remaining, delays, done = settings.count, list[float](), asyncio.Event()
-    stalls = [0.0]
+    stalls, worked = [0.0], set[str]()
 
     async def count(_: ctrlrt.Request) -> None:
         nonlocal remaining
@@ -37,17 +39,20 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
         while time.monotonic() < busy_until:
             pass
         await asyncio.sleep(0.001)
-        await count(ctrlrt.Request(name=widget.metadata.name))
+        worked.add(widget.metadata.name)
+        if len(worked) == settings.count:
+            done.set()
 
     def tick(due: float) -> None:
-        stalls.append(time.monotonic() - due)
-        stalls[:] = [max(stalls)]
-        asyncio.get_running_loop().call_later(0.005, tick, time.monotonic() + 0.005)
+        """The longest time between two ticks, which no stall can exceed."""
+        stalls[0] = max(stalls[0], time.monotonic() - due + 0.02)
+        asyncio.get_running_loop().call_later(0.02, tick, time.monotonic() + 0.02)
 
     async def report() -> None:
         await done.wait()
         process = psutil.Process()
         figures: dict[str, Any] = {"cpu_s": time.process_time(), "rss": process.memory_info().rss, "stall_s": stalls[0]}
+        figures["peak"] = 1024 * int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0])
         if settings.probe == "growth":
             figures |= await _look_ups(manager.client, settings.count)
         if settings.probe == "latency":

@@ -59,7 +59,7 @@ def growth() -> Iterator[Figure]:
     empty, small, large = (
         {name: statistics.median(run[name] for run in size) for name in size[0]} for size in zip(*runs, strict=True)
     )
-    for name, title, unit in (("cpu_s", "start-up CPU seconds", 1), ("rss", "MiB", 2**20)):
+    for name, title, unit in (("cpu_s", "start-up CPU seconds", 1), ("rss", "MiB", 2**20), ("peak", "peak MiB", 2**20)):
         yield f"{title} above the empty process at 10,000", (small[name] - empty[name]) / unit, None
         yield f"{title} above the empty process at 100,000", (large[name] - empty[name]) / unit, None
         yield "  their ratio", (large[name] - empty[name]) / (small[name] - empty[name]), 11
@@ -71,7 +71,8 @@ def growth() -> Iterator[Figure]:
 
 def pods() -> Iterator[Figure]:
     count, sample = 20_000, canned.stamped(pod(12_345), 12_345)
-    yield "KiB of a Pod with managedFields", len(msgspec.json.encode(sample)) / 1024, None
+    yield "KiB of a Pod with managedFields", (listed := len(msgspec.json.encode(sample)) / 1024), None
+    assert listed >= 5
     del sample["metadata"]["managedFields"]
     yield "KiB without", (size := len(msgspec.json.encode(sample))) / 1024, None
     whole, bare = (
@@ -117,12 +118,11 @@ def idle() -> Iterator[Figure]:
 
 
 def start() -> Iterator[Figure]:
-    def seconds(command: list[str], until: bytes = b"") -> float:
+    def seconds(command: list[str], until: bytes) -> float:
         began = time.monotonic()
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
             assert process.stdout is not None
-            reached = any(until and until in line for line in process.stdout)
-            if not (reached if until else process.wait() == 0):
+            if not any(until in line for line in process.stdout):
                 sys.exit(f"{command} failed")
             process.kill()
             return time.monotonic() - began
@@ -130,13 +130,13 @@ def start() -> Iterator[Figure]:
     with ControlPlane(garbage_collector=False) as plane:
         plane.install_crds([ctrlrt.crd_for(greeting.Greeting)])
         commands: list[tuple[list[str], bytes]] = [
-            ([sys.executable, "-c", "import aiohttp; from pydantic import BaseModel"], b""),
-            ([str(CTRLRT_MANAGER), "--help"], b""),
+            ([sys.executable, "-c", "import aiohttp; from pydantic import BaseModel; print(1, flush=True)"], b"1"),
+            ([str(CTRLRT_MANAGER), "--help"], b"usage"),
             ([sys.executable, greeting.__file__, f"--kubeconfig={plane.kubeconfig}"], b"manager started"),
         ]
         rounds = [[seconds(*command) for command in commands] for _ in range(9)]
     imports, usage, operator = map(statistics.median, zip(*rounds, strict=True))
-    yield "seconds to import aiohttp and pydantic", imports, None
+    yield "seconds to import aiohttp and pydantic's BaseModel", imports, None
     yield "ctrlrt-manager --help, as a ratio of that", usage / imports, 2
     yield "examples/greeting.py until its cache has synced, as a ratio", operator / imports, 2
 
