@@ -4,7 +4,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test soak lint e2e-sharded e2e-kind venv
+.PHONY: demo test bench soak lint e2e-sharded e2e-kind venv
 
 demo: $(VENV)/.testing
 	@$(BIN)/python -m examples.demo $(if $(filter-out 0,$(KEEP)),--keep) $(ARGS)
@@ -12,6 +12,11 @@ demo: $(VENV)/.testing
 # A file's tests share servers, so they stay on one worker.
 test: venv
 	$(BIN)/python -m pytest -q --numprocesses=2 --dist=loadfile $(ARGS)
+
+# About 45 minutes, on a machine that does nothing else. Each part fails if it misses a limit, but all of them run.
+BENCHMARKS := 'mirror --chart=docs/performance.svg' scaling managed_resource karmada lua bundle shards faults
+bench: $(VENV)/.bench
+	@missed=0; for each in $(BENCHMARKS); do $(BIN)/python -m e2e.bench.$$each || missed=1; done; exit $$missed
 
 soak: venv
 	$(BIN)/python -m e2e.chaos $(ARGS)
@@ -34,7 +39,7 @@ e2e-kind: venv
 venv: $(VENV)/.dev
 
 # Each is a stamp, named after the extra that it installs. The demo does without the linters.
-$(VENV)/.testing $(VENV)/.dev: $(VENV)/.%: pyproject.toml
+$(VENV)/.testing $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("ctrlrt needs Python 3.11 or later: name one, as in `make PYTHON=python3.12`")'
 	@echo "Installing ctrlrt[$*] into $(VENV) ..."
 	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

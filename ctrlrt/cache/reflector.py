@@ -190,7 +190,9 @@ class Reflector:
         backoff = self._backoffs[isinstance(error, ApiError), isinstance(error, Gone)]
         self.failure, delay = error, backoff.next(error)
         self._changed()
-        report = log.info if isinstance(error, Gone) else log.warning
+        # A server answers 429 for a moment while it sets up its own cache of a new CRD.
+        routine = isinstance(error, Gone) or (isinstance(error, TooManyRequests) and self.staleness() < _SHORT)
+        report = log.info if routine else log.warning
         report("A watch failed", **self._subject(), error=str(error), retry_in=round(delay, 1))
         await self._clock.sleep(delay)
 

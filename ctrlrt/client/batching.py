@@ -1,6 +1,6 @@
 """Under load, replies are handed over in batches.
 
-A process that is woken for each reply runs all its code from cold CPU caches every time, at up to twice the cost.
+A process that is woken for each reply runs all its code from cold CPU caches every time.
 """
 
 import asyncio

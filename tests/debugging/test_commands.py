@@ -15,6 +15,7 @@ import ctrlrt
 from ctrlrt import predicates
 from ctrlrt.api.core.v1 import ConfigMap, Namespace
 from ctrlrt.cli.tool import main
+from ctrlrt.telemetry.logs import configure_logging
 from ctrlrt.testing import eventually, settled
 from ctrlrt.workqueue import ExponentialBackoff
 from tests.kinds import Gadget, Spy, config_map, gadget
@@ -22,6 +23,7 @@ from tests.kinds import Gadget, Spy, config_map, gadget
 
 @pytest.fixture
 def manager(config, namespace, gadgets):
+    configure_logging()  # A reconcileID is made by logging, which another test may have set up otherwise.
     return ctrlrt.Manager(config, namespaces=[namespace], debug_bind_address=":0")
 
 

@@ -4,6 +4,7 @@ PyYAML's own loaders know other types (dates, base 60), recurse in C without a b
 so values are built here from the events of its parser.
 """
 
+import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ _WORDS = {
     for word in words.split()
     for spelling in (word, word.title(), word.upper())
 } | {"": None}
+_TAG_DIRECTIVE = re.compile(r"(?:\A|[\r\n\x85\u2028\u2029\ufeff])%TAG[ \t]")
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]{1,16}|0[oO][0-7]{1,22}|0[bB][01]{1,64}|0|[1-9][0-9]{0,19})")
 _OCTAL = re.compile(r"[-+]?0[0-7]{1,22}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]{1,99}|[0-9]{1,99}(\.[0-9]{0,99})?)([eE][-+]?[0-9]{1,2})?")
@@ -102,7 +104,7 @@ class _Reader:
     """An alias counts for all that it stands for, so whoever walks or prints a result is within the limits too."""
 
     def __init__(self, content: bytes) -> None:
-        self._events = yaml.parse(_without_surrogates(content), _PARSER)
+        self._events = yaml.parse(_without_surrogates(_checked(content)), _PARSER)
         self._anchors: dict[str, _Anchored] = {}
         self._nodes = self._characters = self._deepest = 0
 
@@ -142,6 +144,14 @@ class _Reader:
             raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
         if self._nodes > MAX_NODES or self._characters > MAX_FILES_SIZE:
             raise ValueError(f"it expands to more than {MAX_NODES} values or {MAX_FILES_SIZE} characters")
+
+
+def _checked(content: bytes) -> bytes:
+    """libyaml compares each %TAG directive with all the others, in one call that stops every thread."""
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if _TAG_DIRECTIVE.search(content.decode("utf-16" if wide else "utf-8", errors="replace")):
+        raise ValueError("%TAG directives are not supported")
+    return content
 
 
 def _without_surrogates(content: bytes) -> bytes:
