@@ -20,7 +20,8 @@ def draw(figures: Figures, count: int) -> str:
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{2 * _WIDTH}" height="{2 * _HEIGHT + 40}" '
         'font-family="sans-serif" font-size="13">\n<rect width="100%" height="100%" fill="white"/>\n'
-        f'<text x="10" y="22" font-weight="bold">Mirroring {count:,} Widgets (less is better)</text>\n{shapes}\n</svg>\n'
+        f'<text x="10" y="22" font-weight="bold">Mirroring {count:,} Widgets (less is better)</text>\n'
+        f"{shapes}\n</svg>\n"
     )
 
 

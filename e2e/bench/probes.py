@@ -6,6 +6,7 @@ import random
 import re
 import statistics
 import time
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -82,7 +83,7 @@ async def _add_index(manager: ctrlrt.Manager) -> None:
 
 async def _look_ups(client: ctrlrt.Client, count: int) -> dict[str, float]:
     numbers = random.Random(0).choices(range(count), k=5000)
-    reads = {
+    reads: dict[str, Callable[[int], Awaitable[object]]] = {
         "get_us": lambda number: client.get(Widget, f"w{number:06}", namespace="default"),
         "index_us": lambda number: client.list(Widget, index=("message", f"hello {number}")),
     }
@@ -93,6 +94,7 @@ async def _look_ups(client: ctrlrt.Client, count: int) -> dict[str, float]:
             began = time.process_time()
             for number in numbers:
                 assert await read(number)
+            await asyncio.sleep(0)
             rounds.append((time.process_time() - began) / len(numbers) * 1e6)
         figures[name] = min(rounds)
     return figures

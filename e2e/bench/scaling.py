@@ -93,7 +93,7 @@ def watch_twenty_kinds(manager: ctrlrt.Manager) -> None:
         pass
 
     kinds = {
-        "v1": "ConfigMap Secret Pod Service ServiceAccount Namespace Node PersistentVolume PersistentVolumeClaim LimitRange",
+        "v1": "ConfigMap Secret Pod Service ServiceAccount Namespace Node PersistentVolume ResourceQuota LimitRange",
         "apps/v1": "Deployment StatefulSet DaemonSet ReplicaSet",
         "batch/v1": "Job CronJob",
         "rbac.authorization.k8s.io/v1": "Role RoleBinding ClusterRole ClusterRoleBinding",
