@@ -11,8 +11,8 @@ from ctrlrt.client.discovery import APIResource, Discovery
 from ctrlrt.client.listing import BATCH, Collection, accept
 from ctrlrt.client.paths import can_be_name, namespace_for, path_to
 from ctrlrt.client.rest import Rest
-from ctrlrt.errors import ApiError, DecodeError, NoKindMatch, NotFound, WiringError
-from ctrlrt.objects.envelope import Trimmer, parts_of
+from ctrlrt.errors import ApiError, DecodeError, NoKindMatch, NotFound, TransportError, WiringError
+from ctrlrt.objects.envelope import Parts, Trimmer, parts_of
 from ctrlrt.objects.form import Form, Kind, form_of
 from ctrlrt.objects.gvk import GroupVersionKind
 from ctrlrt.objects.request import Request
@@ -117,7 +117,8 @@ class Reader:
                 reply = await self._rest.request("GET", path, accept=accept(form.metadata_only))
         except NotFound:
             return None
-        return whole(form)(parts_of(reply.body)) if form.metadata_only else reply.body
+        parts = parts_in(reply.body)
+        return whole(form)(parts) if form.metadata_only else reply.body
 
     async def _list(self, form: Form, query: Query) -> builtins.list[Any]:
         if query.lookup is not None:
@@ -147,6 +148,14 @@ class Reader:
             if error.reason == "NotFound" or "404 page not found" in error.message:
                 raise NoKindMatch(f"the server no longer serves {resource.gvk}: is its CRD installed?") from None
             raise ApiError(f"a 404 that is not the API server's: {error.message}", code=404) from None
+
+
+def parts_in(body: bytes) -> Parts:
+    """A proxy can end a reply early and yet cleanly, so success is believed only of a whole object."""
+    try:
+        return parts_of(body)
+    except (ValueError, RecursionError):
+        raise TransportError("the server's answer is not a whole JSON object") from None
 
 
 def whole(form: Form) -> Trimmer:

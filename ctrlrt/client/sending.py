@@ -7,7 +7,7 @@ import msgspec
 
 from ctrlrt.client.discovery import APIResource
 from ctrlrt.client.paths import namespace_for, path_to
-from ctrlrt.client.reader import Reader, whole
+from ctrlrt.client.reader import Reader, parts_in, whole
 from ctrlrt.errors import ApiError, LeaseLost, NotFound
 from ctrlrt.objects.envelope import parts_of
 from ctrlrt.objects.form import Form
@@ -79,6 +79,7 @@ class Sender(Reader):
             except NotFound:
                 with self._served(resource):
                     raise
+            parts_in(reply.body)
         except BaseException as error:
             # A 404 or 409 shows that the cache is behind. After a 5xx, or no answer, the write may have landed.
             refused = isinstance(error, ApiError) and error.code < 500 and error.code not in (404, 409)

@@ -5,6 +5,7 @@ from typing import Any, Unpack
 import msgspec
 
 from ctrlrt.client.paths import path_to
+from ctrlrt.client.reader import parts_in
 from ctrlrt.client.sending import JSON, JSON_PATCH, MERGE_PATCH, Sender, Target, WriteOptions
 from ctrlrt.client.writer import Patch
 from ctrlrt.errors import WiringError
@@ -19,6 +20,7 @@ class Subresources(Sender):
         target = await self._parent(obj, subresource)
         with self._served(target.resource):
             reply = await self._rest.request("GET", path_to(*target, subresource))
+        parts_in(reply.body)
         return decode(model, reply.body)
 
     async def create_subresource(self, obj: Resource, subresource: str, body: R, **options: Unpack[WriteOptions]) -> R:

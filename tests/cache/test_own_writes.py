@@ -189,3 +189,15 @@ async def test_ensure_sees_the_owner_of_an_object_that_the_cache_leaves_out(prox
     async with proxied:
         with pytest.raises(ctrlrt.AlreadyOwned):
             await proxied.client.ensure(config_map(namespace), owner=second)
+
+
+async def test_a_reply_that_is_cut_short_but_ends_cleanly_is_a_transport_error(proxied, proxy, namespace):
+    async with proxied:
+        await proxied.client.list(Gadget)
+        with proxy.when(watch=True).hold():
+            with proxy.when("POST").cut(cleanly=True), pytest.raises(ctrlrt.TransportError):
+                await proxied.client.create(gadget(namespace))
+            assert names(await proxied.client.list(Gadget)) == ["g"]
+            for options in ({}, {"metadata_only": True}):
+                with proxy.when("GET", "*/gadgets/g").cut(cleanly=True), pytest.raises(ctrlrt.TransportError):
+                    await proxied.api_reader.get(Gadget, "g", namespace=namespace, **options)
