@@ -81,7 +81,7 @@ class AuthProvider:
 
             async def ask(address: str, form: dict[str, str] | None, headers: dict[str, str]) -> dict[str, str]:
                 url = URL(address)
-                if url.scheme != "https" and not is_loopback(url):
+                if url.scheme != "https" and not is_loopback(url.host):
                     raise self._error("names an issuer that does not use HTTPS")
                 method, proxy = "POST" if form else "GET", proxy_for(url, None)
                 async with session.request(

@@ -139,7 +139,7 @@ def _resolve(files: Sequence[tuple[Path, _File]], context_name: str | None) -> d
         user = named_user.user or _User()
         keywords |= _impersonation_keywords(user)
         # Like kubectl, never send a kubeconfig's credentials over a network in the clear.
-        if server.scheme == "https" or is_loopback(server):
+        if server.scheme == "https" or is_loopback(server.host):
             keywords |= _credential_keywords(user, user_folder)
             keywords["plugin"] = _plugin(user, user_folder, cluster, keywords["ca_file"])
     return keywords

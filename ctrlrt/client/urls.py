@@ -30,10 +30,10 @@ def proxy_for(server: URL, configured: str | None) -> URL | None:
     return url
 
 
-def is_loopback(url: URL) -> bool:
+def is_loopback(host: str | None) -> bool:
     with suppress(ValueError):
-        return ip_address(url.host or "").is_loopback
-    return url.host == "localhost"
+        return ip_address(host or "").is_loopback
+    return host == "localhost"
 
 
 def is_host_name(text: str) -> bool:
@@ -58,7 +58,7 @@ def _parse(text: str, default_scheme: str) -> URL | None:
 def _environment_proxy(server: URL) -> str | None:
     proxies = getproxies_environment()
     exemptions = proxies.get("no", "").lower().replace(",", " ").split()
-    if is_loopback(server) or any(_exempts(entry, server) for entry in exemptions):
+    if is_loopback(server.host) or any(_exempts(entry, server) for entry in exemptions):
         return None
     return proxies.get(server.scheme)
 

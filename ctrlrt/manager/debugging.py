@@ -1,13 +1,12 @@
 """The endpoint that `ctrlrt why` and `ctrlrt inspect` read. It has no authentication, so it is on loopback only."""
 
-from contextlib import suppress
-from ipaddress import ip_address
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from ctrlrt.cache.informer import Informer
+from ctrlrt.client.urls import is_loopback
 from ctrlrt.controller.controller import Controller
 from ctrlrt.controller.history import History, Json, subject_of
 from ctrlrt.controller.wiring import Host
@@ -26,18 +25,12 @@ _MAX_LISTED = 20
 
 def debug_server(address: Address, host: Host, lifecycle: Lifecycle) -> Server:
     address = address._replace(host=address.host or "127.0.0.1")
-    if not _is_loopback(address.host):
+    if not is_loopback(address.host):
         raise ConfigError(
             f"{DEBUG_FLAG} must be on loopback, such as 127.0.0.1:8082; reach it with kubectl port-forward"
         )
     host.history = History(host.clock)
     return Server("debug", DEBUG_FLAG, address, _Pages(host, host.history, lifecycle).handle)
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host == "localhost"
 
 
 class _Pages:
@@ -46,7 +39,7 @@ class _Pages:
 
     async def handle(self, request: "BaseRequest") -> Reply:
         # A web page can reach a forwarded port under a name of its own.
-        if not _is_loopback(request.url.host or ""):
+        if not is_loopback(request.url.host):
             return Reply(403, "use a loopback address\n")
         if request.path not in ("/why", "/inspect"):
             return NOT_FOUND
