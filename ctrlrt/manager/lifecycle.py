@@ -24,6 +24,7 @@ from ctrlrt.errors import Error, WiringError
 from ctrlrt.manager.duties import Duties, Runnable
 from ctrlrt.manager.leases import coordinator_for
 from ctrlrt.manager.leases.options import LeaderElection
+from ctrlrt.manager.unwrapping import sole
 from ctrlrt.objects.resource import Resource
 from ctrlrt.telemetry.logs import configure_logging
 
@@ -113,7 +114,7 @@ class Lifecycle:
                 yield
                 self.stop()
         except BaseExceptionGroup as group:
-            error = _sole(group)
+            error = sole(group)
         else:
             return
         raise error
@@ -134,7 +135,7 @@ class Lifecycle:
                         self._starting, started = None, True
                         await self._work(task_status)
         except BaseExceptionGroup as group:
-            error: BaseException | None = _sole(group)
+            error: BaseException | None = sole(group)
         else:
             error = self._failure
         if error is not None:
@@ -252,14 +253,8 @@ class Lifecycle:
 
     def _fail(self, error: Exception) -> None:
         if self._failure is None:
-            sole = _sole(error)
-            self._failure = sole if isinstance(sole, Exception) else error
+            cause = sole(error)
+            self._failure = cause if isinstance(cause, Exception) else error
         else:
-            log.error("Another error while stopping", error=str(_sole(error)))
+            log.error("Another error while stopping", error=str(sole(error)))
         self.stop()
-
-
-def _sole(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-        error = error.exceptions[0]
-    return error

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import anyio
 from anyio.abc import TaskGroup
 
+from ctrlrt.manager.unwrapping import sole
 from ctrlrt.telemetry.clock import Clock
 
 #: Timers may fire early by their resolution. A loop that waits out the rest must not spin.
@@ -36,7 +37,7 @@ async def background() -> AsyncIterator[TaskGroup]:
             yield tasks
             tasks.cancel_scope.cancel()
     except ExceptionGroup as group:
-        error = group.exceptions[0] if len(group.exceptions) == 1 else group
+        error = sole(group)
     else:
         return
     raise error
