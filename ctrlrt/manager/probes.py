@@ -3,11 +3,13 @@
 import inspect
 import re
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import structlog
 
 from ctrlrt.cache.informer import Informer
+from ctrlrt.controller.slips import run_task
 from ctrlrt.errors import Error, Forbidden, WiringError
 from ctrlrt.manager.lifecycle import Lifecycle
 from ctrlrt.manager.serving import NOT_FOUND, Reply
@@ -73,11 +75,7 @@ class Probes:
     async def _run(self, probe: str, name: str) -> str:
         """What the caller is told, or nothing if it passes. The reason itself is logged when the check turns bad."""
         try:
-            outcome = self._checks[probe][name]()
-            if inspect.isawaitable(outcome):
-                outcome = await outcome
-            if outcome is not None and not outcome:
-                raise Error("it returned false")
+            await run_task(partial(_require, self._checks[probe][name]), "the check")
         except Exception as error:
             if (probe, name) not in self._failing:
                 self._failing.add((probe, name))
@@ -107,6 +105,14 @@ class Probes:
             for informer in cluster._informers
             if is_followed(cluster, informer) and (informer.gvk.group, informer.gvk.kind) not in converted
         ]
+
+
+async def _require(check: Check) -> None:
+    outcome = check()
+    if inspect.isawaitable(outcome):
+        outcome = await outcome
+    if outcome is not None and not outcome:
+        raise Error("it returned false")
 
 
 def _trouble(informer: Informer) -> str:

@@ -1,3 +1,4 @@
+import asyncio
 import socket
 import subprocess
 import sys
@@ -53,6 +54,34 @@ async def test_the_routes_are_controller_runtimes_and_reasons_are_withheld(obser
         assert not await is_ready(manager)
         outcome[0] = True
         assert await is_ready(manager)
+
+
+async def test_a_check_that_awaits_a_cancelled_task_fails_but_one_whose_caller_hangs_up_does_not(observed):
+    manager, steps = observed(), []
+
+    async def stray():
+        (task := asyncio.create_task(asyncio.sleep(0))).cancel()
+        await task
+
+    async def slow():
+        steps.append("began")
+        try:
+            await asyncio.Event().wait()
+        finally:
+            steps.append("ended")
+
+    manager.add_readiness_check("stray", stray)
+    manager.add_liveness_check("slow", slow)
+    async with manager:
+        with capture_logs() as lines:
+            assert "[-]stray failed: reason withheld\n" in (await probe(manager, "/readyz/stray"))[1]
+            caller = asyncio.create_task(probe(manager, "/healthz"))
+            await eventually(lambda: steps)
+            caller.cancel()
+            await eventually(lambda: "ended" in steps)
+    assert [line["error"] for line in lines if "check" in line] == [
+        "the check awaited something that had been cancelled"
+    ]
 
 
 @pytest.mark.parametrize("name", ["", "a/b", "a,b", "a\n", "watches"])
