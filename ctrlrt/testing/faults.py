@@ -11,6 +11,8 @@ from ctrlrt.testing.exchange import Exchange
 from ctrlrt.testing.traffic import ProxiedRequest
 
 _JSON = {"Content-Type": "application/json"}
+# A client reads no body after these, and would take one for the start of its next reply.
+_WITHOUT_BODY = (204, 304)
 _REASONS = {
     400: "BadRequest",
     401: "Unauthorized",
@@ -113,7 +115,9 @@ class Selection:
             content, defaults = body.encode() if isinstance(body, str) else body, {"Content-Type": "text/plain"}
         else:
             content, defaults = json.dumps(_failure(status) if body is None else body).encode(), _JSON
-        all_headers = {name.title(): value for name, value in {**defaults, **(headers or {})}.items()}
+        if status in _WITHOUT_BODY:
+            content = b""
+        all_headers = {name.title(): str(value) for name, value in {**defaults, **(headers or {})}.items()}
         return self._inflict(Stage.REQUEST, lambda exchange: exchange.answer(status, all_headers, content))
 
     def expire(self) -> Fault:

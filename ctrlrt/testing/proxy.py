@@ -77,6 +77,8 @@ class FaultProxy(Traffic):
 
         `path` is a shell-style pattern for the whole path, without the query. Older faults strike first.
         """
+        if method is not None and not method.isalpha():
+            raise ValueError(f"{method!r} is no HTTP method, so no request would match; give a path as path=")
         return Selection(lambda request: request.matches(method, path, watch), times, self._add)
 
     def reset_connections(self) -> None:

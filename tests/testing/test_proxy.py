@@ -93,6 +93,24 @@ async def test_an_answer_can_have_any_body_and_headers(proxy, http, maps):
     assert (await http.get(maps)).status == 200
 
 
+async def test_a_header_may_be_a_number(proxy, http, maps):
+    proxy.when().answer(429, headers={"Retry-After": 3})
+    async with http.get(maps) as reply:
+        assert (reply.status, reply.headers["Retry-After"]) == (429, "3")
+
+
+@pytest.mark.parametrize("status", [204, 304])
+async def test_a_status_that_has_no_body_leaves_the_connection_usable(proxy, http, maps, status):
+    proxy.when(times=1).answer(status)
+    assert [(await http.get(maps)).status for _ in range(2)] == [status, 200]
+
+
+@pytest.mark.parametrize("method", ["*/configmaps", "*", ""])
+async def test_a_path_in_place_of_the_method_is_refused_rather_than_never_matched(proxy, method):
+    with pytest.raises(ValueError, match="path="):
+        proxy.when(method)
+
+
 async def test_a_reset_write_does_not_land_but_one_whose_reply_is_dropped_does(proxy, create, stored):
     with proxy.when("POST").reset(), pytest.raises(aiohttp.ClientOSError, match="reset"):
         await create("a")
