@@ -256,6 +256,26 @@ async def test_a_stream_cut_mid_line_resumes_from_the_last_whole_event(observed,
     assert spy.history == [("create", "first"), ("create", "whole"), ("create", "cut")]
 
 
+async def test_a_server_that_ignores_send_initial_events_is_listed_when_the_first_watch_ends(
+    observed, proxy, client, namespace, heard, short_watches, monkeypatch
+):
+    watch, ignored = listing.Collection.watch, []
+
+    def without_options(self, version, seconds, **options):
+        ignored.extend(options)
+        return watch(self, version, seconds)
+
+    monkeypatch.setattr(listing.Collection, "watch", without_options)
+    monkeypatch.setattr(listing, "WATCH_GRACE", 30)
+    manager, spy = observed(), Spy()
+    spy.watch(manager, Gadget)
+    await client.create(gadget(namespace, "early"))
+    async with manager:
+        await heard(spy, "late")
+    assert "sendInitialEvents" in ignored and len(lists(proxy)) == 1
+    assert spy.history == [("create", "early"), ("create", "late")]
+
+
 async def test_a_relist_of_several_pages_succeeds_also_when_a_token_expires(
     observed, proxy, client, namespace, heard, monkeypatch
 ):
