@@ -31,6 +31,12 @@ class _Loader(SafeLoader):
         mapping = super().construct_mapping(node, deep)
         return {key if isinstance(key, str) else json.dumps(key): value for key, value in mapping.items()}
 
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except LookupError:
+            raise yaml.MarkedYAMLError(problem="a value does not fit its tag", problem_mark=node.start_mark) from None
+
     def construct_text(self, node: yaml.ScalarNode) -> str:
         return self.construct_scalar(node)
 

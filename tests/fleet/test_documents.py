@@ -11,10 +11,23 @@ from ctrlrt_fleet.bundle.render.documents import documents, identities, to_json
 
 TOKENS = [
     *("a", "kind: K\n", "apiVersion: v1\n", "metadata: ", "items: ", "<<: ", ": ", "- ", "? ", "&a ", "*a", "  "),
-    *("---\n", "...\n", "!!int ", "!x ", "0x", "0b", "1e99", "\\ud83d", "\\ude00", "\\U00110000", "%YAML 1.1\n"),
+    *(
+        "---\n",
+        "...\n",
+        "!!int ",
+        "!!binary ",
+        "!x ",
+        "0x",
+        "0b",
+        "1e99",
+        "\\ud83d",
+        "\\ude00",
+        "\\U00110000",
+    ),
+    "%YAML 1.1\n",
     *"[]{},\n\t\"'|#~_-.019\\\ufeff\x00",
 ]
-WORDS = st.text("abc XYZ:#'\"\\/\n\t[]{}&*!,\u00e9\U0001f600")
+WORDS = st.just("<<") | st.text("abc XYZ:#'\"\\/\n\t[]{}&*!,\u00e9\U0001f600")
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**63), 2**63) | WORDS,
     lambda inner: st.lists(inner) | st.dictionaries(WORDS, inner),
@@ -43,3 +56,24 @@ def test_a_value_is_read_back_from_json_and_from_yaml(value):
     document = {"data": value}
     for text in (json.dumps(document), json.dumps(document, ensure_ascii=False), yaml.safe_dump(document)):
         assert list(documents("a.yaml", text.encode())) == [document]
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("{<<: {a: 1}}", {"a": 1}),
+        ('{"<<": {a: 1}}', {"<<": {"a": 1}}),
+        ("[<<, {a: <<}]", ["<<", {"a": "<<"}]),
+        ("[1e+100, 1e999]", [1e100, "1e999"]),
+        ("[!!binary aGk=, !!int '1', !!float 2, !!bool 'yes', !!str 1, !own 1]", ["hi", 1, 2, True, "1", "1"]),
+    ],
+)
+def test_merge_keys_exponents_and_tags_mean_what_yaml_says(text, value):
+    assert list(documents("a.yaml", text.encode())) == [value]
+
+
+@pytest.mark.parametrize("text", ["!!int secret", "!!binary secret*"])
+def test_a_value_that_does_not_fit_its_tag_is_refused_and_not_quoted(text):
+    with pytest.raises(RenderError) as caught:
+        list(documents("a.yaml", text.encode()))
+    assert "secret" not in str(caught.value)

@@ -4,8 +4,10 @@ PyYAML's own loaders know other types (dates, base 60), recurse in C without a b
 so values are built here from the events of its parser.
 """
 
+import base64
 import codecs
 import json
+import math
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -28,7 +30,10 @@ _WORDS = {
 _TAG_DIRECTIVE = re.compile(r"(?:\A|[\r\n\x85\u2028\u2029\ufeff])%TAG[ \t]")
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]{1,16}|0[oO][0-7]{1,22}|0[bB][01]{1,64}|0|[1-9][0-9]{0,19})")
 _OCTAL = re.compile(r"[-+]?0[0-7]{1,22}")
-_FLOAT = re.compile(r"[-+]?(\.[0-9]{1,99}|[0-9]{1,99}(\.[0-9]{0,99})?)([eE][-+]?[0-9]{1,2})?")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]{1,99}|[0-9]{1,99}(\.[0-9]{0,99})?)([eE][-+]?[0-9]{1,3})?")
+_TAG = "tag:yaml.org,2002:"
+_TYPES = {f"{_TAG}int": int, f"{_TAG}float": float, f"{_TAG}bool": bool, f"{_TAG}null": type(None)}
+_MERGE = object()
 
 
 class KindMissing(RenderError):
@@ -129,12 +134,14 @@ class _Reader:
     def _build(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.ScalarEvent):
             self._spend(1, len(event.value), depth)
-            return _scalar(event.value) if event.implicit[0] else event.value
+            return _scalar(event.value) if event.implicit[0] else _tagged(event.value, event.tag)
         self._spend(1, 0, depth)
-        children = []
+        is_map, children = isinstance(event, yaml.MappingStartEvent), list[Any]()
         while not isinstance(child := next(self._events), yaml.CollectionEndEvent):
-            children.append(self._value(child, depth + 1))
-        return children if isinstance(event, yaml.SequenceStartEvent) else _mapping(children)
+            value = self._value(child, depth + 1)
+            is_key = is_map and len(children) % 2 == 0
+            children.append(_MERGE if is_key and value == "<<" and _means_merge(child) else value)
+        return _mapping(children) if is_map else children
 
     def _spend(self, nodes: int, characters: int, depth: int) -> None:
         self._nodes += nodes
@@ -172,13 +179,28 @@ def _scalar(text: str) -> Any:
         return int(digits, 8)
     if _INTEGER.fullmatch(digits):
         return int(digits, 0)
-    return float(digits) if _FLOAT.fullmatch(digits) else text
+    return number if _FLOAT.fullmatch(digits) and math.isfinite(number := float(digits)) else text
+
+
+def _tagged(text: str, tag: str | None) -> Any:
+    if tag == f"{_TAG}binary":
+        return base64.b64decode("".join(text.split()), validate=True).decode(errors="replace")
+    if (wanted := _TYPES.get(tag or "")) is None:
+        return text
+    value = _scalar(text)
+    if type(value) is not wanted and (wanted, type(value)) != (float, int):
+        raise ValueError("a value does not fit its tag")
+    return value
+
+
+def _means_merge(key: Any) -> bool:
+    return isinstance(key, yaml.ScalarEvent) and (key.implicit[0] or key.tag == f"{_TAG}merge")
 
 
 def _mapping(keys_and_values: list[Any]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in zip(keys_and_values[::2], keys_and_values[1::2], strict=True):
-        if key == "<<":
+        if key is _MERGE:
             for merged in reversed(value if isinstance(value, list) else [value]):
                 if not isinstance(merged, dict):
                     raise ValueError("a merge key holds something other than maps")
