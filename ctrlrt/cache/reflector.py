@@ -16,6 +16,8 @@ from ctrlrt.telemetry.clock import Clock
 
 #: HTTP/1.1 has no pings, so watches are short, and a clean end is a sign of life.
 WATCH_SECONDS = (20, 25)
+# After a silence the watch is shorter still, so that its end soon shows whether anything gets through.
+_TRIAL_SECONDS = 2
 # A watch that ends sooner than this, with no progress, has not worked.
 _SHORT = 1.0
 # One that lasts this long shows that the trouble is over.
@@ -59,8 +61,8 @@ class Reflector:
         self._opened_at: float | None = None
         self._heard_at = self._good_at = clock.monotonic()
         self._advanced = False
-        # Watches in a row that timed out. After two, one that merely opens proves nothing.
-        self._silences = 0
+        # Once a watch has timed out, one that merely opens proves nothing.
+        self._silent = False
 
     def staleness(self) -> float:
         """Seconds since the store was last known to be following the server."""
@@ -88,7 +90,8 @@ class Reflector:
                 return
             known = self.partition.known_so_far()
             await self._replace(*await self.partition.collection.fetch(self.partition.entry_for), known)
-        async with self.partition.collection.watch(self._version or "", random.randint(*WATCH_SECONDS)) as batches:
+        seconds = _TRIAL_SECONDS if self._silent else random.randint(*WATCH_SECONDS)
+        async with self.partition.collection.watch(self._version or "", seconds) as batches:
             await self._follow([], batches)
         if not self._working():
             raise _EndedEarly("the server ended the watch at once")
@@ -145,11 +148,11 @@ class Reflector:
         self._opened_at = self._heard_at = self._clock.monotonic()
         self._apply(first)
         async for batch in batches:
-            self._silences = 0
+            self._silent = False
             self._apply(batch)
             if self.failure is not None and self._advanced:
                 self._note_working(self._heard_at)
-        self._silences = 0
+        self._silent = False
 
     def _apply(self, batch: list[WatchEvent]) -> None:
         for event in batch:
@@ -164,7 +167,7 @@ class Reflector:
     def _working(self) -> bool:
         if self._opened_at is None:
             return False
-        return self._advanced or (self._silences < 2 and self._clock.monotonic() - self._opened_at >= _SHORT)
+        return self._advanced or (not self._silent and self._clock.monotonic() - self._opened_at >= _SHORT)
 
     def _note_working(self, until: float) -> None:
         if self.failure is not None:
@@ -176,9 +179,9 @@ class Reflector:
     async def _recover(self, error: Error) -> None:
         now = self._clock.monotonic()
         silent = self._opened_at is not None and now - self._heard_at > WATCH_SECONDS[1]
-        self._silences += silent
         if was_working := self._working():
             self._note_working(self._heard_at if silent else now)
+        self._silent |= silent
         if _needs_list(error, in_stream=self._opened_at is not None):
             self._version = None
         self._opened_at = None

@@ -1,6 +1,7 @@
 """One HTTP/1.1 connection, which carries one exchange at a time. llhttp does the parsing."""
 
 import asyncio
+import copy
 import math
 from typing import Any
 
@@ -59,7 +60,8 @@ class Connection(asyncio.Protocol):
     async def wait(self, deadline: float) -> None:
         """Wait for news. What came before a failure is news too, so the failure is raised only by the next call."""
         if self.error is not None:
-            raise self.error
+            # Its own traceback would hold this connection in a cycle, and with it 256 KiB of TLS buffers.
+            raise copy.copy(self.error)
         self._waiter = self._loop.create_future()
         self.expire_at(deadline)
         try:
@@ -154,7 +156,6 @@ class Connection(asyncio.Protocol):
             waiter.set_result(None)
         else:
             self._batcher.wake(waiter, not self._streaming)
-            self.deadline = math.inf
 
     def _set_timer(self, due: float) -> None:
         if self._timer is not None:

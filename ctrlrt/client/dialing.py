@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import copy
 import os
 import socket
 import ssl
@@ -96,7 +97,7 @@ class Dialer:
         if outer.status != 200:
             raise Unreachable(f"the proxy answered {outer.status}; check its address and credentials")
         if outer.error is not None:
-            raise outer.error
+            raise copy.copy(outer.error)
 
     def _proxy_login(self) -> str:
         if self._proxy is None or not (self._proxy.user or self._proxy.password):

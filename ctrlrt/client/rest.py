@@ -125,8 +125,7 @@ class Rest:
                 await stack.aclose()
                 stream = await self._open(stack, request(renewed.headers + headers, tls=renewed.tls))
             if stream.status >= 300:
-                body = await _error_body(stream)
-                raise self._explained(api_error(stream.status, body, stream.headers.get("Retry-After")))
+                raise self._refusal(stream.status, await _error_body(stream), stream.headers, secret=False)
             # A watch is renewed every few seconds, and would repeat its warnings for ever.
             for warning in set(_warnings(stream.headers)) - self._stream_warnings:
                 self._stream_warnings.add(warning)
@@ -149,8 +148,7 @@ class Rest:
                 _log_warning(redact_text(warning) if secret else warning, request.method, request.path)
         if response.status < 300:
             return response
-        error = api_error(response.status, response.body, response.headers.get("Retry-After"))
-        raise self._explained(redact_error(error) if secret else error)
+        raise self._refusal(response.status, response.body, response.headers, secret)
 
     async def _send(self, request: Request, headers: Headers, credential: Credential) -> Response:
         request.headers, request.tls = credential.headers + headers, credential.tls
@@ -173,8 +171,11 @@ class Rest:
         self._count(stream.status, request.method)
         return stream
 
-    def _explained(self, error: ApiError) -> ApiError:
+    def _refusal(self, status: int, body: bytes, headers: Mapping[str, str], secret: bool) -> ApiError:
         """`str(error)` names a rule that RBAC lacks, while its `message` stays the server's."""
+        error = api_error(status, body, headers.get("Retry-After"))
+        if secret:
+            error = redact_error(error)
         if rule := missing_rule(error):
             error.args = (f"{error.message}; its role needs the rule of {rule}",)
             self.on_denial(error)

@@ -12,7 +12,7 @@ from ctrlrt.errors import ApiError, LeaseLost, NotFound
 from ctrlrt.objects.envelope import parts_of
 from ctrlrt.objects.form import Form
 from ctrlrt.objects.resource import PartialObjectMetadata, R, Resource, decode
-from ctrlrt.telemetry.work import MAX_NOTED_WRITES, Write, current_work
+from ctrlrt.telemetry.work import MAX_NOTED_WRITES, Write, current_work, summary_of
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -85,9 +85,9 @@ class Sender(Reader):
             refused = isinstance(error, ApiError) and error.code < 500 and error.code not in (404, 409)
             if not (refused or isinstance(error, LeaseLost)):
                 self._doubt(target)
-            _note_write(method, content_type, target, body, error)
+            _note_write(method, content_type, target, body, b"", summary_of(error))
             raise
-        _note_write(method, content_type, target, body, reply.body)
+        _note_write(method, content_type, target, body, reply.body, "")
         return reply.body
 
     async def _save(
@@ -125,9 +125,9 @@ def checked(options: WriteOptions) -> WriteOptions:
     return options
 
 
-def _note_write(method: str, content_type: str, target: Target, body: Any, outcome: bytes | BaseException) -> None:
+def _note_write(method: str, content_type: str, target: Target, body: Any, reply: bytes, error: str) -> None:
     if (work := current_work.get()) is not None and len(work.writes) < MAX_NOTED_WRITES:
-        work.writes.append(Write(method, content_type, target.resource.gvk.kind, *target[1:], body, outcome))
+        work.writes.append(Write(method, content_type, target.resource.gvk.kind, *target[1:], body, reply, error))
 
 
 def in_form_of(obj: R, raw: bytes) -> bytes:

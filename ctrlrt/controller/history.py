@@ -8,7 +8,6 @@ import msgspec
 
 from ctrlrt.controller.event import Event
 from ctrlrt.controller.triggers import Trigger, trigger_of
-from ctrlrt.errors import ApiError, DecodeError
 from ctrlrt.objects.differences import patched_paths
 from ctrlrt.telemetry.clock import Clock
 from ctrlrt.telemetry.work import Work, Write
@@ -27,7 +26,7 @@ class Outcome(NamedTuple):
     """`next_in` is the wait for the timer or the retry that it set."""
 
     result: str
-    error: Exception | None = None
+    error: str = ""
     next_in: float | None = None
 
 
@@ -54,7 +53,7 @@ class History:
             "writes": [_write(write) for write in work.writes[:MAX_WRITES]],
             "moreWrites": max(len(work.writes) - MAX_WRITES, 0),
             "result": outcome.result,
-            "error": _summary(outcome.error),
+            "error": outcome.error,
             "nextIn": outcome.next_in,
         }
         self._add(subject_of(work.labels.get("controllerKind", work.controller), work.key), record)
@@ -107,15 +106,5 @@ def _write(write: Write) -> Json:
         "verb": verb,
         "object": f"{write.kind} {f'{write.namespace}/{write.name}'.lstrip('/')}",
         "paths": patched_paths(write.body) if verb == "patch" else (),
-        "error": _summary(write.outcome) if isinstance(write.outcome, BaseException) else "",
+        "error": write.error,
     }
-
-
-def _summary(error: BaseException | None) -> str:
-    """An error's text may quote values, so it stays in the log."""
-    if error is None:
-        return ""
-    if isinstance(error, DecodeError):
-        return str(error)[:400]
-    fields = [cause.field[:200] for cause in error.causes[:4] if cause.field] if isinstance(error, ApiError) else []
-    return type(error).__name__ + (f" ({', '.join(fields)})" if fields else "")

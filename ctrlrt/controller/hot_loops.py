@@ -112,8 +112,8 @@ def _remember_writes(suspect: _Suspect, work: Work) -> bool:
     """Whether any was answered with a version that is new."""
     changed = False
     for write in work.writes:
-        if isinstance(write.outcome, bytes) and write.method != "DELETE":
-            identity = identity_of(parts_of(write.outcome))
+        if write.reply and write.method != "DELETE":
+            identity = identity_of(parts_of(write.reply))
             if identity.uid and (version := (identity.uid, identity.resource_version)) not in suspect.written:
                 suspect.written.append(version)
                 changed = True

@@ -18,7 +18,7 @@ from ctrlrt.controller.slips import BUGS, is_cancelled, stray_cancellation
 from ctrlrt.controller.wiring import Host
 from ctrlrt.errors import AlreadyExists, Conflict, Error, LeaseLost, TerminalError
 from ctrlrt.telemetry.tracing import find_tracer, span
-from ctrlrt.telemetry.work import Work, current_work
+from ctrlrt.telemetry.work import Work, current_work, summary_of
 from ctrlrt.workqueue import ShutDown
 
 if TYPE_CHECKING:
@@ -193,7 +193,7 @@ class Workers(Generic[K]):
             routine = isinstance(error, Conflict | AlreadyExists) and self._scheduler.queue.failures(key) <= 3
             report = log.info if routine else log.error
             report("Reconcile failed", error=text, retry_in=round(delay, 3), exc_info=trace)
-        return Outcome("terminal error" if terminal else "error", error, delay)
+        return Outcome("terminal error" if terminal else "error", summary_of(error), delay)
 
 
 def _is_terminal(error: BaseException | None, depth: int = 0) -> bool:

@@ -1,7 +1,6 @@
 """A manager as a whole process: flags, logs, signals and the exit code."""
 
 import asyncio
-import gc
 import os
 import signal
 import sys
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING
 import structlog
 
 from ctrlrt.errors import ConfigError, Error, WiringError
+from ctrlrt.manager.collector import tune_collector
 from ctrlrt.manager.flags import UsageError
 from ctrlrt.manager.plugins import Plugin, Setup
 from ctrlrt.manager.program import Program
@@ -59,16 +59,13 @@ def serve(program: Program) -> None:
     manager = program.wire()
     if program.standard.install_crds and not manager._lifecycle.crds:
         log.warning("--install-crds has nothing to install: declare your kinds in setup, with manager.crds(Kind)")
-    # What exists by now lasts as long as the process, so collections need not walk it again and again.
-    gc.freeze()
-    # Decoded objects die young and in no cycle. At the default of 700, each running reconcile's are walked in vain.
-    gc.set_threshold(20_000)
     try:
         with (
             _last_resort(manager),
             asyncio.Runner(loop_factory=_loop_factory()) as runner,
             _signals(manager, runner.get_loop()),
         ):
+            tune_collector(runner.get_loop())
             runner.run(manager.run())
     except (ConfigError, WiringError):
         raise

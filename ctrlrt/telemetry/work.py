@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from ctrlrt.errors import ApiError, DecodeError
+
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
 
@@ -23,7 +25,7 @@ class Change(msgspec.Struct, frozen=True, gc=False):
 
 
 class Write(msgspec.Struct, frozen=True):
-    """A write that was sent, and the body of its reply or what was raised."""
+    """A write that was sent, and the body of its reply or the summary of its error."""
 
     method: str
     content_type: str
@@ -31,7 +33,16 @@ class Write(msgspec.Struct, frozen=True):
     namespace: str
     name: str
     body: Any
-    outcome: bytes | BaseException
+    reply: bytes
+    error: str
+
+
+def summary_of(error: BaseException) -> str:
+    """What is noted of an error. Its text may quote values, and its traceback would hold the reconcile in a cycle."""
+    if isinstance(error, DecodeError):
+        return str(error)[:400]
+    fields = [cause.field[:200] for cause in error.causes[:4] if cause.field] if isinstance(error, ApiError) else []
+    return type(error).__name__ + (f" ({', '.join(fields)})" if fields else "")
 
 
 class Work:

@@ -35,8 +35,7 @@ class Usage(NamedTuple):
 
 
 #: How much the median may grow from the second quarter of the measurement to the last. The first is for warming up.
-#: Reconnections move TLS buffers about in a heap of constant size, so more of its pages become resident, slowly.
-ALLOWED = Usage(memory_mib=10, tasks=5, sockets=8)
+ALLOWED = Usage(memory_mib=3, tasks=5, sockets=8)
 
 
 def usage_of(replica: Replica) -> Usage:

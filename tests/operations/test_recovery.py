@@ -98,6 +98,22 @@ async def test_watches_that_open_but_never_deliver_do_not_pass_for_working(
         await eventually(lambda: is_ready(manager))
 
 
+async def test_after_a_silence_only_a_short_watch_that_ends_cleanly_restores_readiness(
+    observed, proxy, client, namespace, heard, short_watches, monkeypatch
+):
+    manager, spy = observed(clock=(clock := FastClock())), Spy()
+    spy.watch(manager, Gadget)
+    async with manager:
+        await heard(spy, "before")
+        monkeypatch.setattr(reflector, "_TRIAL_SECONDS", 3)
+        with proxy.when(watch=True).hold():
+            await client.create(gadget(namespace, "held"))
+            await eventually(lambda: proxy.seen(path=GADGETS)[-1].query["timeoutSeconds"] == "3")
+            clock.skip(31)
+            assert f"{Gadget.gvk} is silent" in (await probe(manager))[1]
+        await eventually(lambda: is_ready(manager))
+
+
 async def test_an_idle_watch_is_renewed_with_no_error_and_no_list(observed, proxy, heard, short_watches, monkeypatch):
     monkeypatch.setattr(listing, "WATCH_GRACE", 30)
     manager, spy = observed(), Spy()
