@@ -1,5 +1,6 @@
 """Measures a manager process from outside, for the scale benchmarks. Linux only."""
 
+import compileall
 import contextlib
 import re
 import time
@@ -10,6 +11,7 @@ from typing import TypeVar
 
 import psutil
 
+import ctrlrt
 from e2e.cluster import Cluster
 from e2e.manager import ManagerProcess
 
@@ -19,6 +21,11 @@ _WRITE_VERBS = {"POST", "PUT", "PATCH", "APPLY", "DELETE", "DELETECOLLECTION"}
 # What the API server itself keeps writing.
 _HOUSEKEEPING = {"leases"}
 _IDLE_CPU_SECONDS = 0.05
+
+
+def compile_library() -> None:
+    """As pip does for every package that it installs. Without this, a checkout may be compiled anew at each start."""
+    compileall.compile_dir(Path(ctrlrt.__file__).parent, quiet=1)
 
 
 def in_parallel(action: Callable[[T], object], items: Iterable[T]) -> None:

@@ -18,7 +18,7 @@ from ctrlrt.client.discovery import Discovery
 from ctrlrt.client.listing import BATCH
 from ctrlrt.client.reader import Query, decode_all
 from ctrlrt.client.rest import Rest
-from ctrlrt.client.sending import Target
+from ctrlrt.client.sending import Reply, Target
 from ctrlrt.errors import DecodeError, NoKindMatch, WiringError
 from ctrlrt.objects.form import Form
 
@@ -85,8 +85,8 @@ class CachedClient(Client):
                 return entry.raw if entry else None
         return await super()._current(form, target)
 
-    def _wrote(self, target: Target, raw: bytes) -> None:
-        self._informers.wrote(target, raw)
+    def _wrote(self, target: Target, reply: Reply) -> None:
+        self._informers.wrote(target, reply)
 
     def _deleted(self, target: Target, uid: str) -> None:
         self._informers.deleted(target, uid)

@@ -7,7 +7,7 @@ import msgspec
 import structlog
 
 from ctrlrt.cache.scope import Scope, Transform
-from ctrlrt.objects.envelope import Parts, Trimmer
+from ctrlrt.objects.envelope import Identity, Parts, Trimmer
 from ctrlrt.objects.gvk import GroupVersionKind
 
 #: A namespace and a name.
@@ -26,13 +26,6 @@ class Entry(msgspec.Struct, gc=False):
     raw: bytes
 
 
-class Identity(msgspec.Struct, gc=False, rename="camel"):
-    namespace: str = ""
-    name: str = ""
-    uid: str = ""
-    resource_version: str = ""
-
-
 class _Labels(msgspec.Struct, gc=False):
     labels: dict[str, str] | None = None
 
@@ -41,12 +34,7 @@ class _Labelled(msgspec.Struct, gc=False):
     metadata: _Labels
 
 
-_decode_identity = msgspec.json.Decoder(Identity).decode
 _decode_labelled = msgspec.json.Decoder(_Labelled).decode
-
-
-def identity_of(parts: Parts) -> Identity:
-    return _decode_identity(parts.get("metadata", b"{}"))
 
 
 def labels_of(raw: bytes) -> dict[str, str]:

@@ -10,16 +10,16 @@ import anyio
 import msgspec
 import structlog
 
-from ctrlrt.cache.entry import Entry, identity_of
+from ctrlrt.cache.entry import Entry
 from ctrlrt.cache.informer import Informer, Subscriber
 from ctrlrt.cache.partition import Partition
 from ctrlrt.cache.scope import Scope
 from ctrlrt.client.discovery import Discovery
 from ctrlrt.client.rest import Rest
-from ctrlrt.client.sending import Target
+from ctrlrt.client.sending import Reply, Target
 from ctrlrt.errors import DecodeError, Error, WiringError
 from ctrlrt.events.sink import EventSink
-from ctrlrt.objects.envelope import Parts, metadata_of, parts_of
+from ctrlrt.objects.envelope import Parts, identity_of, metadata_of
 from ctrlrt.objects.form import Form
 from ctrlrt.objects.gvk import GroupVersionKind
 from ctrlrt.telemetry.work import MAX_NOTED_WRITES, current_work
@@ -90,10 +90,10 @@ class Informers:
     def is_optional(self, informer: Informer) -> bool:
         return all(form in self.optional for form, other in self._by_form.items() if other is informer)
 
-    def wrote(self, target: Target, raw: bytes) -> None:
+    def wrote(self, target: Target, reply: Reply) -> None:
         if not (partitions := self._partitions(target)):
             return
-        parts = parts_of(raw)
+        raw, parts = reply.raw, reply.parts
         identity = identity_of(parts)
         if (work := current_work.get()) is not None and len(work.versions) < MAX_NOTED_WRITES:
             work.versions.append(identity.resource_version)

@@ -11,11 +11,11 @@ import anyio
 import anyio.lowlevel
 import msgspec
 
-from ctrlrt.cache.entry import Entry, Identity, Key, Packer, as_number, identity_of, labels_of, same_version
+from ctrlrt.cache.entry import Entry, Key, Packer, as_number, labels_of, same_version
 from ctrlrt.cache.scope import Scope
 from ctrlrt.cache.store import Mask, Store
 from ctrlrt.client.listing import BATCH, Collection
-from ctrlrt.objects.envelope import Parts
+from ctrlrt.objects.envelope import Identity, Parts, identity_of
 
 #: Hears the old entry (None for a new object), the new one (None for a deletion), and whether a list revealed it.
 Listener = Callable[[Entry | None, Entry | None, bool], None]

@@ -7,11 +7,12 @@ from collections.abc import AsyncIterator, Callable
 import msgspec
 import structlog
 
-from ctrlrt.cache.entry import Entry, Key, identity_of
+from ctrlrt.cache.entry import Entry, Key
 from ctrlrt.cache.partition import Known, Partition
 from ctrlrt.client.discovery import Discovery
 from ctrlrt.client.listing import UnreadableEvent, WatchEvent
 from ctrlrt.errors import ApiError, Error, Gone, NoKindMatch, NotFound, TooManyRequests, TransportError
+from ctrlrt.objects.envelope import identity_of
 from ctrlrt.telemetry.clock import Clock
 
 #: HTTP/1.1 has no pings, so watches are short, and a clean end is a sign of life.

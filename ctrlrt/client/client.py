@@ -83,7 +83,7 @@ class Client(Deleter, Subresources):
         if raw is not None and wanted.verdict_on(raw, ensured):
             return reply_for(obj, raw)
         try:
-            raw = await self._save("PATCH", target, wanted.body, options, APPLY_PATCH, force="true")
+            raw = (await self._save("PATCH", target, wanted.body, options, APPLY_PATCH, force="true")).raw
         except Invalid as error:
             if any("Only one reference can have Controller" in cause.message for cause in error.causes):
                 raise wanted.already_owned("another object") from None

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import io
 import math
 from typing import Any
 
@@ -40,11 +41,12 @@ class Connection(asyncio.Protocol):
         self.transport: Any = None
         self._loop = asyncio.get_running_loop()
         self._parser: Any = httptools.HttpResponseParser(self)
-        self._chunks: list[bytes] = []
+        # It grows in place and is handed over without a copy: joining a huge list's chunks would stall the loop.
+        self._body = io.BytesIO()
         self._waiter: asyncio.Future[None] | None = None
         self._batcher: Batcher | None = None
         self._streaming = self._paused = False
-        self._head_bytes = self._buffered = 0
+        self._head_bytes = 0
         self.deadline = self._timer_due = math.inf
         self._timer: asyncio.TimerHandle | None = None
 
@@ -71,11 +73,11 @@ class Connection(asyncio.Protocol):
 
     def take(self) -> bytes:
         """The part of the body that has come since the last call."""
-        chunks, self._chunks, self._buffered = self._chunks, [], 0
+        body, self._body = self._body, io.BytesIO()
         if self._paused and self.error is None:
             self._paused = False
             self.transport.resume_reading()
-        return chunks[0] if len(chunks) == 1 else b"".join(chunks)
+        return body.getvalue()
 
     def expire_at(self, deadline: float) -> None:
         """One timer serves many exchanges: it is set anew only if it would come too late."""
@@ -132,10 +134,9 @@ class Connection(asyncio.Protocol):
                 self._wake()
 
     def on_body(self, chunk: bytes) -> None:
-        self._chunks.append(chunk)
+        self._body.write(chunk)
         if self._streaming:
-            self._buffered += len(chunk)
-            if self._buffered > _HIGH_WATER and not self._paused:
+            if self._body.tell() > _HIGH_WATER and not self._paused:
                 self._paused = True
                 self.transport.pause_reading()
             self._wake()

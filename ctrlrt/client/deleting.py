@@ -8,7 +8,7 @@ import msgspec
 from ctrlrt.client.conflicts import retry_on_conflict
 from ctrlrt.client.listing import Collection
 from ctrlrt.client.paths import namespace_for, path_to
-from ctrlrt.client.sending import Target, reply_for
+from ctrlrt.client.sending import Reply, Target, reply_for
 from ctrlrt.client.writer import Writer
 from ctrlrt.errors import Conflict, NotFound
 from ctrlrt.objects.envelope import metadata_of
@@ -24,7 +24,7 @@ class DeleteOptions(TypedDict, total=False):
     dry_run: bool
 
 
-class _Reply(msgspec.Struct):
+class _Answer(msgspec.Struct):
     kind: str = ""
     details: Any = None  # A custom kind may have a field of this name too.
 
@@ -73,13 +73,13 @@ class Deleter(Writer):
             key = Request(namespace=namespace, name=name) if isinstance(name, str) else name
             target = Target(resource, namespace_for(resource, namespace or key.namespace), key.name)
         try:
-            raw = await self._send("DELETE", target, path_to(*target), body)
+            reply = await self._send("DELETE", target, path_to(*target), body)
         except NotFound:
             if missing_ok:
                 return
             raise
         if not body["dryRun"]:
-            self._note_deletion(target, raw)
+            self._note_deletion(target, reply)
 
     async def delete_all(
         self,
@@ -143,16 +143,16 @@ class Deleter(Writer):
         dry = self._dry({} if dry_run is None else {"dry_run": dry_run})
         return {"propagationPolicy": propagation, "gracePeriodSeconds": grace_period, "dryRun": ["All"] * dry}
 
-    def _note_deletion(self, target: Target, raw: bytes) -> None:
+    def _note_deletion(self, target: Target, reply: Reply) -> None:
         """The answer is a Status if the object went at once; some kinds answer with the object even then."""
-        reply = msgspec.json.decode(raw, type=_Reply)
-        if reply.kind == target.resource.gvk.kind:
-            metadata = metadata_of(raw)
+        answer = msgspec.json.decode(reply.raw, type=_Answer)
+        if answer.kind == target.resource.gvk.kind:
+            metadata = metadata_of(reply.raw)
             if metadata.deletion_timestamp is None:
                 self._deleted(target, metadata.uid)
             else:
-                self._wrote(target, raw)
-        elif isinstance(reply.details, dict) and reply.details.get("uid"):
-            self._deleted(target, reply.details["uid"])
+                self._wrote(target, reply)
+        elif isinstance(answer.details, dict) and answer.details.get("uid"):
+            self._deleted(target, answer.details["uid"])
         else:
             self._doubt(target)

@@ -10,6 +10,7 @@ import msgspec
 
 from ctrlrt.errors import AlreadyOwned
 from ctrlrt.objects.edits import Json
+from ctrlrt.objects.envelope import identity_in
 from ctrlrt.objects.patches import same
 from ctrlrt.objects.resource import Resource
 
@@ -27,18 +28,6 @@ class Verdict(msgspec.Struct, gc=False):
     fields: bytes | None
 
 
-class _Identity(msgspec.Struct, gc=False, rename="camel"):
-    uid: str = ""
-    resource_version: str = ""
-
-
-class _Head(msgspec.Struct, gc=False):
-    metadata: _Identity
-
-
-_decode_head = msgspec.json.Decoder(_Head).decode
-
-
 class Wanted:
     """The body to apply. Its annotation is a digest of the rest, which tells after a restart what was last applied."""
 
@@ -54,7 +43,6 @@ class Wanted:
             metadata.pop("namespace", None)
         if owner is not None:
             _own(metadata, owner, namespaced)
-        self._owner = next((each for each in metadata.get("ownerReferences", ()) if each.get("controller")), None)
         self._secret = obj.kind == "Secret" and obj.api_version == "v1"
         if self._secret:
             _fold_string_data(self.body)
@@ -65,10 +53,13 @@ class Wanted:
         metadata.setdefault("annotations", {})[_annotation(field_manager)] = public.hex()
 
     def _check_owner(self, live: Json) -> None:
-        if self._owner is None:
+        owner = next(
+            (each for each in self.body["metadata"].get("ownerReferences", ()) if each.get("controller")), None
+        )
+        if owner is None:
             return
         for reference in live["metadata"].get("ownerReferences", ()):
-            if reference.get("controller") and _identity(reference) != _identity(self._owner):
+            if reference.get("controller") and _identity(reference) != _identity(owner):
                 raise self.already_owned(f"{reference['kind']} {reference['name']}")
 
     def already_owned(self, by: str) -> AlreadyOwned:
@@ -76,7 +67,7 @@ class Wanted:
 
     def verdict_on(self, raw: bytes, known: dict[str, Verdict]) -> bool:
         """Whether the live object is right, which `known` then remembers. Raises `AlreadyOwned`."""
-        metadata = _decode_head(raw).metadata
+        metadata = identity_in(raw)
         earlier = known.get(metadata.uid)
         if earlier is not None and earlier.body == self._digest and earlier.version == metadata.resource_version != "":
             return True
@@ -116,7 +107,8 @@ def _own(metadata: Json, owner: Resource, namespaced: bool) -> None:
         "controller": True,
         "blockOwnerDeletion": True,
     }
-    others = [other for other in metadata.get("ownerReferences", ()) if _identity(other) != _identity(reference)]
+    if others := metadata.get("ownerReferences", ()):
+        others = [other for other in others if _identity(other) != _identity(reference)]
     metadata["ownerReferences"] = [*others, reference]
 
 
@@ -143,21 +135,24 @@ def _digest(value: Any) -> bytes:
 
 def _project(live: Any, wanted: Any) -> Any:
     """The parts of `live` that `wanted` names. Lists count whole, since only the server knows how they merge."""
-    if isinstance(wanted, dict) and isinstance(live, dict) and live != wanted:
-        return {
-            key: live[key] if key in _ATOMIC_MAPS else _project(live[key], value)
-            for key, value in wanted.items()
-            if key in live
-        }
-    return live
+    if not (isinstance(wanted, dict) and isinstance(live, dict)):
+        return live
+    named = {}
+    for key, value in wanted.items():
+        if key in live:
+            named[key] = held if (held := live[key]) == value or key in _ATOMIC_MAPS else _project(held, value)
+    return named
 
 
 def _holds(live: Any, wanted: Any) -> bool:
     if live == wanted:
         return type(live) is str or same(live, wanted)
     if isinstance(wanted, dict) and isinstance(live, dict):
-        return all(
-            key in live and (same if key in _ATOMIC_MAPS else _holds)(live[key], value) for key, value in wanted.items()
+        # Where each wanted value is simply there, one comparison does for all.
+        named = {key: live[key] for key in wanted if key in live}
+        return len(named) == len(wanted) and (
+            (named == wanted and same(named, wanted))
+            or all((same if key in _ATOMIC_MAPS else _holds)(live[key], value) for key, value in wanted.items())
         )
     if isinstance(wanted, list) and isinstance(live, list):
         return len(live) == len(wanted) and all(map(_holds, live, wanted))

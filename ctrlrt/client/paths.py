@@ -9,6 +9,7 @@ from ctrlrt.client.discovery import APIResource
 from ctrlrt.errors import Invalid
 
 _PLAIN = re.compile(r"[A-Za-z0-9_.:-]*").fullmatch
+_USUAL_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*").fullmatch
 
 
 def can_be_name(text: str) -> bool:
@@ -52,6 +53,8 @@ def _query_string(*query: tuple[str, str]) -> str:
 
 
 def _segment(text: str) -> str:
+    if _USUAL_NAME(text):
+        return text
     if not can_be_name(text):
         raise Invalid(f"{text[:80]!r} cannot be a name: it is empty, '.' or '..', or holds '/' or '%'", code=422)
     return _escaped(text)

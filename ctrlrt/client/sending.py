@@ -9,7 +9,7 @@ from ctrlrt.client.discovery import APIResource
 from ctrlrt.client.paths import namespace_for, path_to
 from ctrlrt.client.reader import Reader, parts_in, whole
 from ctrlrt.errors import ApiError, LeaseLost, NotFound
-from ctrlrt.objects.envelope import parts_of
+from ctrlrt.objects.envelope import Parts, parts_of
 from ctrlrt.objects.form import Form
 from ctrlrt.objects.resource import PartialObjectMetadata, R, Resource, decode
 from ctrlrt.telemetry.work import MAX_NOTED_WRITES, Write, current_work, summary_of
@@ -36,6 +36,13 @@ class Target(NamedTuple):
     resource: APIResource
     namespace: str
     name: str
+
+
+class Reply(msgspec.Struct, gc=False):
+    """The answer to a write, parsed once for all who need its parts. They leave those as they are."""
+
+    raw: bytes
+    parts: Parts
 
 
 class Sender(Reader):
@@ -67,7 +74,7 @@ class Sender(Reader):
             **more,
         }
 
-    async def _send(self, method: str, target: Target, path: str, body: Any, content_type: str = JSON) -> bytes:
+    async def _send(self, method: str, target: Target, path: str, body: Any, content_type: str = JSON) -> Reply:
         resource = target.resource
         secret = resource.plural == "secrets" and not resource.gvk.group
         encoded = msgspec.json.encode(body)
@@ -75,11 +82,11 @@ class Sender(Reader):
             encoded = _NOT_YAML.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), encoded)
         try:
             try:
-                reply = await self._rest.request(method, path, encoded, content_type=content_type, secret=secret)
+                response = await self._rest.request(method, path, encoded, content_type=content_type, secret=secret)
             except NotFound:
                 with self._served(resource):
                     raise
-            parts_in(reply.body)
+            reply = Reply(response.body, parts_in(response.body))
         except BaseException as error:
             # A 404 or 409 shows that the cache is behind. After a 5xx, or no answer, the write may have landed.
             refused = isinstance(error, ApiError) and error.code < 500 and error.code not in (404, 409)
@@ -87,8 +94,8 @@ class Sender(Reader):
                 self._doubt(target)
             _note_write(method, content_type, target, body, b"", summary_of(error))
             raise
-        _note_write(method, content_type, target, body, reply.body, "")
-        return reply.body
+        _note_write(method, content_type, target, body, reply.raw, "")
+        return reply
 
     async def _save(
         self,
@@ -99,17 +106,17 @@ class Sender(Reader):
         content_type: str = JSON,
         subresource: str = "",
         **query: str,
-    ) -> bytes:
+    ) -> Reply:
         """A write that is answered with the object itself."""
         name = None if method == "POST" else target.name
         path = path_to(target.resource, target.namespace, name, subresource, self._query(options, **query))
-        raw = await self._send(method, target, path, body, content_type)
+        reply = await self._send(method, target, path, body, content_type)
         if not self._dry(options):
-            self._wrote(target, raw)
-        return raw
+            self._wrote(target, reply)
+        return reply
 
-    def _wrote(self, target: Target, raw: bytes) -> None:
-        """The server now holds `raw`."""
+    def _wrote(self, target: Target, reply: Reply) -> None:
+        """The server now holds this object."""
 
     def _deleted(self, target: Target, uid: str) -> None:
         """The object with this UID is gone."""
@@ -127,7 +134,9 @@ def checked(options: WriteOptions) -> WriteOptions:
 
 def _note_write(method: str, content_type: str, target: Target, body: Any, reply: bytes, error: str) -> None:
     if (work := current_work.get()) is not None and len(work.writes) < MAX_NOTED_WRITES:
-        work.writes.append(Write(method, content_type, target.resource.gvk.kind, *target[1:], body, reply, error))
+        work.writes.append(
+            Write(method, content_type, target.resource.gvk.kind, target.namespace, target.name, body, reply, error)
+        )
 
 
 def in_form_of(obj: R, raw: bytes) -> bytes:

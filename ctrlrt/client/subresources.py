@@ -6,10 +6,9 @@ import msgspec
 
 from ctrlrt.client.paths import path_to
 from ctrlrt.client.reader import parts_in
-from ctrlrt.client.sending import JSON, JSON_PATCH, MERGE_PATCH, Sender, Target, WriteOptions
+from ctrlrt.client.sending import JSON, JSON_PATCH, MERGE_PATCH, Reply, Sender, Target, WriteOptions
 from ctrlrt.client.writer import Patch
 from ctrlrt.errors import WiringError
-from ctrlrt.objects.envelope import parts_of
 from ctrlrt.objects.resource import R, Resource, decode
 
 
@@ -25,19 +24,20 @@ class Subresources(Sender):
 
     async def create_subresource(self, obj: Resource, subresource: str, body: R, **options: Unpack[WriteOptions]) -> R:
         """Returns the server's answer, or `body` where that is a bare Status, as for an eviction."""
-        raw = await self._write_subresource("POST", obj, subresource, _named(body, obj), JSON, options)
-        return body if msgspec.json.decode(parts_of(raw)["kind"]) == "Status" else decode(type(body), raw)
+        reply = await self._write_subresource("POST", obj, subresource, _named(body, obj), JSON, options)
+        return body if msgspec.json.decode(reply.parts["kind"]) == "Status" else decode(type(body), reply.raw)
 
     async def update_subresource(self, obj: Resource, subresource: str, body: R, **options: Unpack[WriteOptions]) -> R:
-        raw = await self._write_subresource("PUT", obj, subresource, _named(body, obj), JSON, options)
-        return decode(type(body), raw)
+        reply = await self._write_subresource("PUT", obj, subresource, _named(body, obj), JSON, options)
+        return decode(type(body), reply.raw)
 
     async def patch_subresource(
         self, obj: Resource, subresource: str, model: type[R], patch: Patch, **options: Unpack[WriteOptions]
     ) -> R:
         """A list is a JSON patch, and a dict a merge patch."""
         content_type = JSON_PATCH if isinstance(patch, list) else MERGE_PATCH
-        return decode(model, await self._write_subresource("PATCH", obj, subresource, patch, content_type, options))
+        reply = await self._write_subresource("PATCH", obj, subresource, patch, content_type, options)
+        return decode(model, reply.raw)
 
     async def _parent(self, obj: Resource, subresource: str) -> Target:
         target = await self._target(obj)
@@ -48,12 +48,13 @@ class Subresources(Sender):
 
     async def _write_subresource(
         self, method: str, obj: Resource, subresource: str, body: Any, content_type: str, options: WriteOptions
-    ) -> bytes:
+    ) -> Reply:
         target = await self._parent(obj, subresource)
-        raw = await self._send(method, target, path_to(*target, subresource, self._query(options)), body, content_type)
+        path = path_to(*target, subresource, self._query(options))
+        reply = await self._send(method, target, path, body, content_type)
         if not self._dry(options):
             self._doubt(target)
-        return raw
+        return reply
 
 
 def _named(body: Resource, parent: Resource) -> dict[str, Any]:

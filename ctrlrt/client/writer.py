@@ -7,6 +7,7 @@ from ctrlrt.client.sending import (
     JSON_PATCH,
     MERGE_PATCH,
     STRATEGIC_PATCH,
+    Reply,
     Sender,
     Target,
     WriteOptions,
@@ -34,8 +35,8 @@ class Writer(Sender):
 
     async def create(self, obj: R, **options: Unpack[WriteOptions]) -> R:
         target, edits = await self._target(obj), Edits(obj, new=True)
-        raw = await self._save("POST", target, edits.after, options)
-        return self._finish(obj, raw, edits, _half(target, ""), options)
+        reply = await self._save("POST", target, edits.after, options)
+        return self._finish(obj, reply, edits, _half(target, ""), options)
 
     async def update(self, obj: R, **options: Unpack[WriteOptions]) -> R:
         """Replace the object, guarded by its resourceVersion."""
@@ -90,8 +91,9 @@ class Writer(Sender):
             )
         target, edits = await self._target(obj), Edits(obj)
         half = _half(target, subresource)
-        raw = await self._save("PUT", target, edits.after, options, subresource=subresource)
-        return self._finish(obj, raw, edits, half, options) if obj.metadata.resource_version else reply_for(obj, raw)
+        reply = await self._save("PUT", target, edits.after, options, subresource=subresource)
+        guarded = obj.metadata.resource_version
+        return self._finish(obj, reply, edits, half, options) if guarded else reply_for(obj, reply.raw)
 
     async def _patch(
         self, obj: R, subresource: str, patch: Patch | None, strategic: bool, guarded: bool, options: WriteOptions
@@ -116,8 +118,8 @@ class Writer(Sender):
         version = obj.metadata.resource_version if guarded else ""
         content_type = JSON_PATCH if isinstance(patch, list) else STRATEGIC_PATCH if strategic else MERGE_PATCH
         body = _with_guard(patch, version) if version else patch
-        raw = await self._save("PATCH", target, body, options, content_type, subresource)
-        return self._finish(obj, raw, edits, saved, options) if version else reply_for(obj, raw)
+        reply = await self._save("PATCH", target, body, options, content_type, subresource)
+        return self._finish(obj, reply, edits, saved, options) if version else reply_for(obj, reply.raw)
 
     async def _apply(self, obj: R, subresource: str, force: bool, options: WriteOptions) -> R:
         target, body = await self._target(obj), obj.to_dict()
@@ -127,14 +129,17 @@ class Writer(Sender):
         if subresource:
             # The server would count labels and finalizers as this manager's, and keep them when their writer lets go.
             body["metadata"] = {key: value for key, value in metadata.items() if key in _IDENTITY}
-        raw = await self._save("PATCH", target, body, options, APPLY_PATCH, subresource, force="true" if force else "")
-        return reply_for(obj, raw)
+        reply = await self._save(
+            "PATCH", target, body, options, APPLY_PATCH, subresource, force="true" if force else ""
+        )
+        return reply_for(obj, reply.raw)
 
-    def _finish(self, obj: R, raw: bytes, edits: Edits, saved: Half, options: WriteOptions) -> R:
-        written = reply_for(obj, raw)
+    def _finish(self, obj: R, reply: Reply, edits: Edits, saved: Half, options: WriteOptions) -> R:
+        written = reply_for(obj, reply.raw)
         if not self._dry(options):
             _note_change(obj, written)
-            edits.absorb(in_form_of(obj, raw), saved)
+            if not (saved == "status" and edits.absorb_version(reply.raw, reply.parts, written.metadata)):
+                edits.absorb(in_form_of(obj, reply.raw), saved)
         return written
 
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import structlog
 
-from ctrlrt.cache.entry import Entry, identity_of
+from ctrlrt.cache.entry import Entry
 from ctrlrt.controller.event import Event
 from ctrlrt.objects.differences import changed_paths
-from ctrlrt.objects.envelope import parts_of
+from ctrlrt.objects.envelope import identity_in
 from ctrlrt.telemetry.metrics import Metrics
 from ctrlrt.telemetry.work import Work
 
@@ -113,7 +113,7 @@ def _remember_writes(suspect: _Suspect, work: Work) -> bool:
     changed = False
     for write in work.writes:
         if write.reply and write.method != "DELETE":
-            identity = identity_of(parts_of(write.reply))
+            identity = identity_in(write.reply)
             if identity.uid and (version := (identity.uid, identity.resource_version)) not in suspect.written:
                 suspect.written.append(version)
                 changed = True

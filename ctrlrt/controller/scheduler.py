@@ -19,6 +19,8 @@ _MAX_ECHOES = 64
 # The echoes of a reconcile's writes tell it nothing new. Gathered for this long they cost one reconcile, run in a batch
 # with others. It is real time whatever the clock, since a test that stops the clock still expects its echoes.
 _GATHER_SECONDS = 0.05
+# While other keys wait for a worker anyway, gathering is extended up to this many times.
+_MAX_EXTENSIONS = 9
 _MAX_WRITTEN = 1024
 
 _Wake = tuple[Cause, int, float]
@@ -114,7 +116,10 @@ class Scheduler(Generic[K]):
     def _is_own(self, key: K, cause: Cause) -> bool:
         return not isinstance(cause, str) and cause.type != "generic" and self._written.get(cause._entry.version) == key
 
-    def _add_gathered(self) -> None:
+    def _add_gathered(self, extensions: int = 0) -> None:
+        if self._gathered and len(self.queue) and extensions < _MAX_EXTENSIONS:
+            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._add_gathered, extensions + 1)
+            return
         while self._gathered:
             self.queue.add(self._gathered.pop())
 

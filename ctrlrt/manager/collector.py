@@ -11,7 +11,7 @@ def tune_collector(loop: asyncio.AbstractEventLoop) -> None:
     # What exists by now lasts as long as the process, so collections need not walk it again and again.
     gc.freeze()
     # Decoded objects die young and in no cycle. At the default of 700, each running reconcile's are walked in vain.
-    gc.set_threshold(20_000)
+    gc.set_threshold(50_000)
 
     def collect() -> None:
         gc.collect()

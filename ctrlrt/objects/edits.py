@@ -11,13 +11,16 @@ from ctrlrt.objects.layout import layout_of, note_edits
 from ctrlrt.objects.meta import ObjectMeta
 from ctrlrt.objects.model import Model
 from ctrlrt.objects.patches import same
-from ctrlrt.objects.resource import Origin, Resource, origin_of, remember
+from ctrlrt.objects.resource import Origin, PartialObjectMetadata, Resource, origin_of, remember
 
 Json = dict[str, Any]
 #: What a write saves. Where a kind has the status subresource, no write saves all of an object.
 Half = Literal["all", "status", "rest", "nothing"]
 
 _NULL = msgspec.Raw(b"null")
+# Laid over two objects' parts, these leave a comparison only the others.
+_COMPARED_APART = {"status": _NULL, "metadata": _NULL}
+_BOOKKEEPING = {"resourceVersion": _NULL, "managedFields": _NULL}
 
 
 class Edits:
@@ -25,6 +28,7 @@ class Edits:
 
     def __init__(self, obj: Resource, *, new: bool = False) -> None:
         self._obj, self._origin = obj, None if new else origin_of(obj)
+        self._parts: Parts | None = None
 
     @cached_property
     def after(self) -> Json:
@@ -43,7 +47,7 @@ class Edits:
         if self._origin is None:
             return {}, after
         if half == "status":
-            parts = parts_of(self._origin.raw)
+            parts = self._read_parts(self._origin)
             if same(_status_in(parts), after):
                 return after, after
             if (model := layout_of(type(self._obj)).status_model) is None or parts.get("status") == _NULL:
@@ -55,38 +59,37 @@ class Edits:
 
     def absorb(self, raw: bytes, saved: Half) -> None:
         """Make the object what the server answered, apart from the edits that were not `saved`."""
-        obj = self._obj
-        if not (saved == "status" and self._absorb_version(raw)):
-            before, after = self.of(_OTHER[saved])
-            unsaved = not same(before, after)
-            merged = msgspec.json.encode(_rebase(before, after, msgspec.json.decode(raw))) if unsaved else raw
-            _overwrite(obj, validate(type(obj), merged))
+        obj, (before, after) = self._obj, self.of(_OTHER[saved])
+        merged = raw if same(before, after) else msgspec.json.encode(_rebase(before, after, msgspec.json.decode(raw)))
+        _overwrite(obj, validate(type(obj), merged))
         remember(obj, Origin(raw))
 
-    def _absorb_version(self, raw: bytes) -> bool:
-        """The usual answer to a status write is the status as sent, and else differs only in its bookkeeping."""
-        if self._origin is None or self._origin.transformed or type(self._obj.metadata) is not ObjectMeta:
+    def absorb_version(self, raw: bytes, parts: Parts, answered: ObjectMeta) -> bool:
+        """A cheap `absorb` for the usual answer to a status write: the status as sent, and else only new bookkeeping.
+
+        False for any other. The object shares the entries of its managedFields with `answered`, the reply's metadata.
+        """
+        obj, origin = self._obj, self._origin
+        if origin is None or origin.transformed or type(obj.metadata) is not ObjectMeta or not answered.managed_fields:
             return False
-        was, now = parts_of(self._origin.raw), parts_of(raw)
-        if not same(_status_in(now), _status_of(self._obj)):
+        if isinstance(obj, PartialObjectMetadata) or not same(_status_in(parts), _status_of(obj)):
             return False
-        metadata = now["metadata"]
-        old, new = parts_of(was.get("metadata", b"{}")), parts_of(metadata)
+        was, metadata = self._read_parts(origin), obj.metadata
+        old, new = parts_of(was.get("metadata", b"{}")), parts_of(parts["metadata"])
         read = validate(ObjectMeta, bytes(was["metadata"])).managed_fields if "managedFields" in old else None
-        if (self._obj.metadata.managed_fields or None) != (read or None):
+        if (metadata.managed_fields or None) != (read or None):
             return False
-        for parts in (was, now):
-            parts["status"] = parts["metadata"] = metadata
-        for parts in (old, new):
-            parts["resourceVersion"] = parts["managedFields"] = metadata
-        if was != now or old != new:
+        if was | _COMPARED_APART != parts | _COMPARED_APART or old | _BOOKKEEPING != new | _BOOKKEEPING:
             return False
-        answered = validate(ObjectMeta, bytes(metadata))
-        if not answered.managed_fields:
-            return False
-        self._obj.metadata.resource_version = answered.resource_version
-        self._obj.metadata.managed_fields = answered.managed_fields
+        metadata.__dict__.update(resource_version=answered.resource_version, managed_fields=[*answered.managed_fields])
+        metadata.__pydantic_fields_set__.update(("resource_version", "managed_fields"))
+        remember(obj, Origin(raw))
         return True
+
+    def _read_parts(self, origin: Origin) -> Parts:
+        if self._parts is None:
+            self._parts = parts_of(origin.raw)
+        return self._parts
 
 
 def _status_in(parts: Parts) -> Json:

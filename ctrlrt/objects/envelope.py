@@ -33,12 +33,33 @@ class Metadata(msgspec.Struct, frozen=True, rename="camel", gc=False):
     finalizers: tuple[str, ...] = ()
 
 
+class Identity(msgspec.Struct, gc=False, rename="camel"):
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class _Identified(msgspec.Struct, gc=False):
+    metadata: Identity = msgspec.field(default_factory=Identity)
+
+
 class _Head(msgspec.Struct, gc=False):
     metadata: Metadata = Metadata()
 
 
 parts_of = msgspec.json.Decoder(Parts).decode
 _head_of = msgspec.json.Decoder(_Head).decode
+_decode_identity = msgspec.json.Decoder(Identity).decode
+_decode_identified = msgspec.json.Decoder(_Identified).decode
+
+
+def identity_of(parts: Parts) -> Identity:
+    return _decode_identity(parts.get("metadata", b"{}"))
+
+
+def identity_in(raw: bytes) -> Identity:
+    return _decode_identified(raw).metadata
 
 
 def metadata_of(raw: bytes) -> Metadata:

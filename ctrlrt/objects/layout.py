@@ -29,7 +29,15 @@ class Layout:
         self.nested = tuple(name for name, field in fields.items() if _may_hold_model(field.annotation))
         self.defaults = {name: field.default for name, field in fields.items()}
         self._factories = {name: made for name, field in fields.items() if (made := _factory(field))}
-        self.edit_tests = tuple((name, _edit_test(fields[name], made)) for name, made in self._factories.items())
+        editable = {
+            name: factory() if fields[name].default_factory is not None else fields[name].default
+            for name, factory in self._factories.items()
+        }
+        #: Defaults that can be edited in place: those with content, empty models, and empty containers.
+        self.filled = tuple((name, default) for name, default in editable.items() if not empty_factory(default))
+        empty = editable.keys() - dict(self.filled).keys()
+        self.blank_models = tuple(name for name in empty if isinstance(editable[name], BaseModel))
+        self.empty = tuple(empty.difference(self.blank_models))
         hooks = model.__pydantic_decorators__
         #: Whether the status can be serialised by itself, under that name.
         self.has_plain_status = not hooks.model_serializers and all(
@@ -103,14 +111,18 @@ def note_edits(value: Any, only: str = "") -> None:
         # An unknown field that is spelt like an attribute makes pydantic count that attribute as set.
         if name in layout.defaults and values[name] == layout.defaults[name]:
             value.__pydantic_fields_set__.discard(name)
-    for name in layout.nested:
-        if (not only or name == only) and (child := values.get(name)):
-            note_edits(child)
-    if layout.edit_tests:
-        given = value.__pydantic_fields_set__
-        for name, edited in layout.edit_tests:
-            if name not in given and (child := values.get(name)) is not None and edited(child):
-                given.add(name)
+    # Most fields are empty, and `filter` passes over those far faster than a loop would.
+    for name in filter(values.get, layout.nested):
+        if not only or name == only:
+            note_edits(values[name])
+    given = value.__pydantic_fields_set__
+    for name in layout.blank_models:
+        if name not in given and (child := values.get(name)) is not None and _has_content(child):
+            given.add(name)
+    given.update(filter(values.get, layout.empty))
+    for name, default in layout.filled:
+        if name not in given and (child := values.get(name)) is not None and child != default:
+            given.add(name)
 
 
 def _has_content(model: BaseModel) -> bool:
@@ -124,13 +136,6 @@ def _factory(field: FieldInfo) -> Callable[[], Any] | None:
     if isinstance(field.default, (*_CONTAINERS, BaseModel)):
         return empty_factory(field.default) or partial(copy.deepcopy, field.default)
     return None
-
-
-def _edit_test(field: FieldInfo, factory: Callable[[], Any]) -> Callable[[Any], bool]:
-    default = factory() if field.default_factory is not None else field.default
-    if empty_factory(default):
-        return _has_content if isinstance(default, BaseModel) else bool
-    return lambda value: bool(value != default)
 
 
 def _may_hold_model(annotation: Any) -> bool:

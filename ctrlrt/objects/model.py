@@ -159,9 +159,8 @@ def _make_room_for_extras(value: Any) -> None:
             _make_room_for_extras(item)
     elif getattr(value, "__pydantic_extra__", False) is None and value.model_config.get("extra") == "allow":
         object.__setattr__(value, "__pydantic_extra__", {})
-        for name in layout_of(type(value)).nested:
-            if child := value.__dict__[name]:
-                _make_room_for_extras(child)
+        for child in filter(None, map(value.__dict__.get, layout_of(type(value)).nested)):
+            _make_room_for_extras(child)
 
 
 def _standard_base64(value: bytes | str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from ctrlrt.client.client import Client
-from ctrlrt.client.sending import JSON, Target
+from ctrlrt.client.sending import JSON, Reply, Target
 
 C = TypeVar("C", bound=Client)
 
@@ -38,11 +38,11 @@ class _Process:
     def dead(self) -> bool:
         return self._fatal is not None and len(self.writes) >= self._fatal
 
-    async def _send_or_die(self, method: str, target: Target, path: str, body: Any, content_type: str = JSON) -> bytes:
+    async def _send_or_die(self, method: str, target: Target, path: str, body: Any, content_type: str = JSON) -> Reply:
         if self.dead:
             raise _Killed
         reply = await self._send(method, target, path, body, content_type)
-        self.writes.append((f"{method} {path.partition('?')[0]}", reply))
+        self.writes.append((f"{method} {path.partition('?')[0]}", reply.raw))
         if self.dead:
             self.client._doubt(target)
             raise _Killed

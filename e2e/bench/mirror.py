@@ -26,7 +26,7 @@ from ctrlrt.testing import ControlPlane
 from ctrlrt.testing.processes import ProcessGroup, tail
 from e2e.bench.chart import draw
 from e2e.bench.widgets import Json, is_mirrored, widget
-from e2e.measure import in_parallel
+from e2e.measure import compile_library, in_parallel
 from examples import mirror
 
 WIDGETS = "/apis/bench.ctrlrt.dev/v1/namespaces/default/widgets"
@@ -167,6 +167,7 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := set(options.runs) - COMMANDS.keys():
         parser.error(f"no controller is named {unknown.pop()}")
+    compile_library()
     rows = []
     for name in options.runs:
         for row in measure(name, options.count):

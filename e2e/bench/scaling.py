@@ -23,6 +23,7 @@ from e2e.bench import canned
 from e2e.bench.pods import pod
 from e2e.bench.widgets import widget
 from e2e.manager import CTRLRT_MANAGER, ManagerProcess
+from e2e.measure import compile_library
 from examples import greeting
 
 Json = dict[str, Any]
@@ -150,6 +151,7 @@ def main() -> int:
     names, missed = parser.parse_args().names, False
     if unknown := set(names) - benchmarks.keys():
         parser.error(f"no benchmark is named {unknown.pop()}")
+    compile_library()
     for name in names:
         for title, value, limit in benchmarks[name]():
             missed |= (over := limit is not None and value > limit)

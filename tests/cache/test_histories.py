@@ -8,11 +8,11 @@ import msgspec
 import pytest
 
 from ctrlrt import APIResource, GroupVersionKind, Selector
-from ctrlrt.cache.entry import identity_of, labels_of
+from ctrlrt.cache.entry import labels_of
 from ctrlrt.cache.index import Index
 from ctrlrt.cache.partition import Partition
 from ctrlrt.cache.scope import Scope
-from ctrlrt.objects.envelope import parts_of
+from ctrlrt.objects.envelope import identity_of, parts_of
 
 KEYS = [(namespace, name) for namespace in "xy" for name in "abc"]
 

@@ -3,6 +3,7 @@ import pytest
 
 from ctrlrt.api.core.v1 import Pod
 from ctrlrt.objects.edits import Edits
+from ctrlrt.objects.envelope import parts_of
 from ctrlrt.objects.resource import decode
 
 
@@ -15,5 +16,7 @@ def pod(phase, **metadata):
 def test_a_status_write_keeps_an_unsaved_edit_of_the_managed_fields(read):
     obj = decode(Pod, pod("Pending", resourceVersion="1", **read))
     obj.status.phase, obj.metadata.managed_fields = "Running", [{"manager": "mine"}]
-    Edits(obj).absorb(pod("Running", resourceVersion="2", managedFields=[{"manager": "new"}]), "status")
+    edits, reply = Edits(obj), pod("Running", resourceVersion="2", managedFields=[{"manager": "new"}])
+    assert not edits.absorb_version(reply, parts_of(reply), decode(Pod, reply).metadata)
+    edits.absorb(reply, "status")
     assert obj.to_dict()["metadata"] == {"name": "p", "resourceVersion": "2", "managedFields": [{"manager": "mine"}]}
