@@ -53,12 +53,10 @@ class Wanted:
         metadata.setdefault("annotations", {})[_annotation(field_manager)] = public.hex()
 
     def _check_owner(self, live: Json) -> None:
-        owner = next(
-            (each for each in self.body["metadata"].get("ownerReferences", ()) if each.get("controller")), None
-        )
-        if owner is None:
+        ours, theirs = self.body["metadata"].get("ownerReferences", ()), live["metadata"].get("ownerReferences", ())
+        if ours == theirs or (owner := next((each for each in ours if each.get("controller")), None)) is None:
             return
-        for reference in live["metadata"].get("ownerReferences", ()):
+        for reference in theirs:
             if reference.get("controller") and _identity(reference) != _identity(owner):
                 raise self.already_owned(f"{reference['kind']} {reference['name']}")
 
@@ -73,9 +71,9 @@ class Wanted:
             return True
         live = msgspec.json.decode(raw)
         self._check_owner(live)
-        fields = earlier.fields if earlier else None
+        fields, named = earlier.fields if earlier else None, _project(live, self.body)
         right = (earlier is None or earlier.body == self._digest) and (
-            self._plainly_held_by(live) if fields is None else fields == _digest(_project(live, self.body))
+            self._plainly_held_by(live, named) if fields is None else fields == _digest(named)
         )
         if right:
             known[metadata.uid] = Verdict(self._digest, metadata.resource_version, fields)
@@ -86,9 +84,10 @@ class Wanted:
         version, fields = live["metadata"].get("resourceVersion", ""), _digest(_project(live, self.body))
         known[live["metadata"].get("uid", "")] = Verdict(self._digest, version, fields)
 
-    def _plainly_held_by(self, live: Json) -> bool:
+    def _plainly_held_by(self, live: Json, named: Json) -> bool:
+        held = _encode_sorted(named) == _encode_sorted(self.body) or _holds(live, self.body)
         # The annotation does not cover a Secret's data, so a key that is no longer wanted would go unnoticed.
-        return _holds(live, self.body) and (not self._secret or live.get("data", {}) == self.body.get("data", {}))
+        return held and (not self._secret or live.get("data", {}) == self.body.get("data", {}))
 
 
 def _own(metadata: Json, owner: Resource, namespaced: bool) -> None:
@@ -148,11 +147,8 @@ def _holds(live: Any, wanted: Any) -> bool:
     if live == wanted:
         return type(live) is str or same(live, wanted)
     if isinstance(wanted, dict) and isinstance(live, dict):
-        # Where each wanted value is simply there, one comparison does for all.
-        named = {key: live[key] for key in wanted if key in live}
-        return len(named) == len(wanted) and (
-            (named == wanted and same(named, wanted))
-            or all((same if key in _ATOMIC_MAPS else _holds)(live[key], value) for key, value in wanted.items())
+        return all(
+            key in live and (same if key in _ATOMIC_MAPS else _holds)(live[key], value) for key, value in wanted.items()
         )
     if isinstance(wanted, list) and isinstance(live, list):
         return len(live) == len(wanted) and all(map(_holds, live, wanted))

@@ -56,8 +56,9 @@ class Pipeline:
         return not self._buffer and not self._retries
 
     def offer(self, event: Event[Any]) -> None:
+        if not self._buffer:
+            self._arrived.set()
         self._buffer.append(event)
-        self._arrived.set()
 
     async def room(self, limit: int) -> None:
         while len(self._buffer) >= limit:
@@ -118,9 +119,9 @@ class Pipeline:
     async def _handle(self, event: Event[Any], delay: float) -> None:
         try:
             keys: Any = self._handler(event)
-            if type(keys) not in (tuple, list) and inspect.isawaitable(keys):
-                keys = await keys
-            for key in _checked(keys):
+            if type(keys) not in (tuple, list):
+                keys = _checked(await keys if inspect.isawaitable(keys) else keys)
+            for key in keys:
                 self._deliver(key, event)
         except asyncio.CancelledError:
             if is_cancelled():
@@ -164,9 +165,6 @@ class Pipeline:
 
 
 def _checked(keys: Any) -> Iterable[Hashable]:
-    if type(keys) in (tuple, list):
-        checked: Iterable[Hashable] = keys
-        return checked
     if keys is None or isinstance(keys, str) or not isinstance(keys, Iterable):
         raise TypeError(f"a handler returns a list of keys, not a {type(keys).__name__}")
     return keys

@@ -49,7 +49,7 @@ class Scheduler(Generic[K]):
     def wake(self, key: K, cause: Cause, priority: int = 0, delay: float = 0) -> None:
         if self.shards is not None and self.shard(key) not in self.shards.guards:
             self._park(key, cause)
-        elif (wakes := self._running.get(key)) is not None:
+        elif self._running and (wakes := self._running.get(key)) is not None:
             self._defer(wakes, (cause, priority, delay))
         elif not (self._echoes and self._is_echo(key, cause)):
             self._enqueue(key, cause, priority, delay)

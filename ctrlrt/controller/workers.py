@@ -143,7 +143,7 @@ class Workers(Generic[K]):
             outcome = self._succeed(key, priority, result)
         now = self._clock.monotonic()
         self._metrics.seconds.observe(now - started)
-        if work.writes or key in self._hot_loops.suspects:
+        if work.writes or (self._hot_loops.suspects and key in self._hot_loops.suspects):
             self._hot_loops.note(work, now)
         if self._history is not None:
             self._history.reconciled(work, waited, now - started, outcome)

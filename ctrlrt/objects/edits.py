@@ -48,7 +48,7 @@ class Edits:
             return {}, after
         if half == "status":
             parts = self._read_parts(self._origin)
-            if same(_status_in(parts), after):
+            if _has_status(parts, after):
                 return after, after
             if (model := layout_of(type(self._obj)).status_model) is None or parts.get("status") == _NULL:
                 return _status_of(validate(type(self._obj), self._origin.raw)), after
@@ -64,15 +64,12 @@ class Edits:
         _overwrite(obj, validate(type(obj), merged))
         remember(obj, Origin(raw))
 
-    def absorb_version(self, raw: bytes, parts: Parts, answered: ObjectMeta) -> bool:
-        """A cheap `absorb` for the usual answer to a status write: the status as sent, and else only new bookkeeping.
-
-        False for any other. The object shares the entries of its managedFields with `answered`, the reply's metadata.
-        """
+    def absorb_version(self, raw: bytes, parts: Parts) -> bool:
+        """A cheap `absorb` for a status write, or False. Its usual answer is the status as sent and new bookkeeping."""
         obj, origin = self._obj, self._origin
-        if origin is None or origin.transformed or type(obj.metadata) is not ObjectMeta or not answered.managed_fields:
+        if origin is None or origin.transformed or type(obj.metadata) is not ObjectMeta:
             return False
-        if isinstance(obj, PartialObjectMetadata) or not same(_status_in(parts), _status_of(obj)):
+        if isinstance(obj, PartialObjectMetadata) or not _has_status(parts, _status_of(obj)):
             return False
         was, metadata = self._read_parts(origin), obj.metadata
         old, new = parts_of(was.get("metadata", b"{}")), parts_of(parts["metadata"])
@@ -81,7 +78,9 @@ class Edits:
             return False
         if was | _COMPARED_APART != parts | _COMPARED_APART or old | _BOOKKEEPING != new | _BOOKKEEPING:
             return False
-        metadata.__dict__.update(resource_version=answered.resource_version, managed_fields=[*answered.managed_fields])
+        if not (answered := validate(ObjectMeta, bytes(parts["metadata"]))).managed_fields:
+            return False
+        metadata.__dict__.update(resource_version=answered.resource_version, managed_fields=answered.managed_fields)
         metadata.__pydantic_fields_set__.update(("resource_version", "managed_fields"))
         remember(obj, Origin(raw))
         return True
@@ -92,13 +91,20 @@ class Edits:
         return self._parts
 
 
-def _status_in(parts: Parts) -> Json:
-    return {"status": msgspec.json.decode(parts["status"])} if "status" in parts else {}
+def _has_status(parts: Parts, half: Json) -> bool:
+    if "status" not in parts or "status" not in half:
+        return "status" not in parts and "status" not in half
+    raw = bytes(parts["status"])
+    return raw == msgspec.json.encode(half["status"]) or same(msgspec.json.decode(raw), half["status"])
 
 
 def _status_of(obj: Resource) -> Json:
     """The status half of the wire form, without walking the rest."""
-    if not layout_of(type(obj)).has_plain_status:
+    layout = layout_of(type(obj))
+    status: Any = obj.__dict__.get("status")
+    if type(status) is layout.status_model and "status" in obj.__pydantic_fields_set__:
+        return {"status": Model.to_dict(status)}
+    if not layout.has_plain_status:
         return _only(obj.to_dict(), "status")
     note_edits(obj, only="status")
     document: Json = obj.__pydantic_serializer__.to_python(

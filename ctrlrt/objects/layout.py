@@ -47,7 +47,7 @@ class Layout:
         self.status_model: Any = None
         if (status := fields.get("status")) and self.has_plain_status and hasattr(status.annotation, "to_dict"):
             hooked = hooks.model_validators or hooks.field_validators or hooks.field_serializers
-            if not (hooked or status.metadata or model.__pydantic_post_init__):
+            if not (hooked or status.metadata or status.exclude or status.exclude_if or model.__pydantic_post_init__):
                 self.status_model = status.annotation
         self.can_be_blank = not (
             self.required

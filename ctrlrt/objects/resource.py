@@ -7,9 +7,9 @@ import msgspec
 
 from ctrlrt.errors import WiringError
 from ctrlrt.objects.decoding import validate
+from ctrlrt.objects.deferring import Deferrable, deferred
 from ctrlrt.objects.gvk import GroupVersionKind
 from ctrlrt.objects.meta import ObjectMeta
-from ctrlrt.objects.model import Model
 
 
 class Names(NamedTuple):
@@ -36,7 +36,7 @@ class _Gvk:
         return GroupVersionKind.parse(obj.api_version, obj.kind)
 
 
-class Resource(Model):
+class Resource(Deferrable):
     """An object of one kind: `class Greeting(Resource, api_version="example.com/v1")`.
 
     `kind` defaults to the class's name, `plural` to its English plural in lower case, and `namespaced` to true.
@@ -149,6 +149,11 @@ def decode(model: type[R], raw: bytes, *, transformed: bool = False) -> R:
     obj = validate(model, raw)
     _origin_slot.__set__(obj, Origin(raw, transformed))
     return obj
+
+
+def decode_later(model: type[R], raw: bytes) -> R:
+    """As `decode`, but on first use. Only for bytes that are known to fit, since no error is expected by then."""
+    return remember(deferred(model, raw), Origin(raw))
 
 
 def remember(obj: R, origin: Origin | None) -> R:

@@ -55,10 +55,8 @@ class ReadyKeys(Generic[K]):
                 break
         else:
             return None
-        key = oldest
-        if self._passed_over < MAX_PASSED_OVER:
-            key = next(k for priority in reversed(self._priorities) for k in self._levels[priority] if k not in held)
-        self._passed_over = 0 if key == oldest else self._passed_over + 1
+        key = self._most_urgent(held, oldest) if self._passed_over < MAX_PASSED_OVER else oldest
+        self._passed_over = 0 if key is oldest or key == oldest else self._passed_over + 1
         priority, since = self._by_age.pop(key)
         self._leave_level(key, priority)
         return key, priority, since
@@ -72,6 +70,13 @@ class ReadyKeys(Generic[K]):
         self._by_age.clear()
         self._levels.clear()
         self._priorities.clear()
+
+    def _most_urgent(self, held: Container[K], free: K) -> K:
+        for priority in reversed(self._priorities):
+            for key in self._levels[priority]:
+                if key is free or key not in held:
+                    return key
+        return free
 
     def _leave_level(self, key: K, priority: int) -> None:
         level = self._levels[priority]

@@ -17,6 +17,6 @@ def test_a_status_write_keeps_an_unsaved_edit_of_the_managed_fields(read):
     obj = decode(Pod, pod("Pending", resourceVersion="1", **read))
     obj.status.phase, obj.metadata.managed_fields = "Running", [{"manager": "mine"}]
     edits, reply = Edits(obj), pod("Running", resourceVersion="2", managedFields=[{"manager": "new"}])
-    assert not edits.absorb_version(reply, parts_of(reply), decode(Pod, reply).metadata)
+    assert not edits.absorb_version(reply, parts_of(reply))
     edits.absorb(reply, "status")
     assert obj.to_dict()["metadata"] == {"name": "p", "resourceVersion": "2", "managedFields": [{"manager": "mine"}]}
