@@ -3,6 +3,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# As users have it, without the linters: they bring rich, which structlog would import at each start.
+BENCH_VENV := $(VENV)/bench
 
 .PHONY: demo test bench soak lint e2e-sharded e2e-kind venv
 
@@ -15,8 +17,8 @@ test: venv
 
 # About 45 minutes, on a machine that does nothing else. Each part fails if it misses a limit, but all of them run.
 BENCHMARKS := 'mirror --chart=docs/performance.svg' scaling managed_resource karmada lua bundle shards faults
-bench: $(VENV)/.bench
-	@missed=0; for each in $(BENCHMARKS); do $(BIN)/python -m e2e.bench.$$each || missed=1; done; exit $$missed
+bench: $(BENCH_VENV)/.bench
+	@missed=0; for each in $(BENCHMARKS); do $(BENCH_VENV)/bin/python -m e2e.bench.$$each || missed=1; done; exit $$missed
 
 soak: venv
 	$(BIN)/python -m e2e.chaos $(ARGS)
@@ -39,9 +41,10 @@ e2e-kind: venv
 venv: $(VENV)/.dev
 
 # Each is a stamp, named after the extra that it installs. The demo does without the linters.
-$(VENV)/.testing $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml
+EXTRA = $(subst .,,$(@F))
+$(VENV)/.testing $(VENV)/.dev $(BENCH_VENV)/.bench: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("ctrlrt needs Python 3.11 or later: name one, as in `make PYTHON=python3.12`")'
-	@echo "Installing ctrlrt[$*] into $(VENV) ..."
-	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@echo "Installing ctrlrt[$(EXTRA)] into $(@D) ..."
+	@test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	@$(@D)/bin/pip install --quiet --disable-pip-version-check --editable '.[$(EXTRA)]'
 	@touch $@

@@ -56,7 +56,7 @@ def _probe(probe: str, make: Callable[[int], Json], count: int, edit_every: floa
 
 
 def growth() -> Iterator[Figure]:
-    runs = [[_probe("growth", widget, count) for count in (1, 10_000, 100_000)] for _ in range(3)]
+    runs = [[_probe("growth", widget, count) for count in (1, 10_000, 100_000)] for _ in range(7)]
     empty, small, large = (
         {name: statistics.median(run[name] for run in size) for name in size[0]} for size in zip(*runs, strict=True)
     )

@@ -226,3 +226,27 @@ async def test_the_echoes_of_a_reconciles_writes_wake_it_together(manager, clien
         await client.patch(obj, {"spec": {"size": 1}}, guarded=False)
         await settled(manager)
     assert runs[1:] == [[("status.note",), ("status.note",), ("spec.size",)]]
+
+
+async def test_echoes_wait_longer_behind_a_backlog_but_not_for_ever(manager, client, namespace, monkeypatch):
+    release, heard = asyncio.Event(), []
+
+    async def reconcile(obj):
+        if obj.metadata.name != "writer":
+            await release.wait()
+        elif not obj.status.note:
+            await client.create(gadget(namespace, "busy"))
+            await client.create(gadget(namespace, "waiting"))
+            await eventually(lambda: len(scheduler.queue) == 2)
+            obj.status.note = "written"
+            await manager.client.patch_status(obj)
+
+    scheduler = manager.controller(Gadget).complete_with_object(reconcile)._scheduler
+    add_gathered = scheduler._add_gathered
+    monkeypatch.setattr(scheduler, "_add_gathered", lambda turn=0: heard.append(turn) or add_gathered(turn))
+    async with manager:
+        await client.create(gadget(namespace, "writer"))
+        await eventually(lambda: heard and not scheduler._gathered)
+        assert heard == list(range(10))
+        assert scheduler.queue.due(ctrlrt.Request(namespace=namespace, name="writer")) == 0
+        release.set()
