@@ -71,6 +71,7 @@ class Resource(Deferrable):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **keywords: Any) -> None:
+        super().__pydantic_init_subclass__(**keywords)
         if cls.__names__ is not None:
             cls.__pydantic_fields__["api_version"].default = cls.__names__.gvk.api_version
             cls.__pydantic_fields__["kind"].default = cls.__names__.gvk.kind
