@@ -11,7 +11,7 @@ from ctrlrt.client.reader import Reader, parts_in, whole
 from ctrlrt.errors import ApiError, LeaseLost, NotFound
 from ctrlrt.objects.envelope import Parts, parts_of
 from ctrlrt.objects.form import Form
-from ctrlrt.objects.resource import PartialObjectMetadata, R, Resource, decode, decode_later
+from ctrlrt.objects.resource import PartialObjectMetadata, R, Resource, decode
 from ctrlrt.telemetry.work import MAX_NOTED_WRITES, Write, current_work, summary_of
 
 JSON = "application/json"
@@ -144,6 +144,4 @@ def in_form_of(obj: R, raw: bytes) -> bytes:
 
 
 def reply_for(obj: R, raw: bytes) -> R:
-    # The server itself holds a built-in kind to the schema that its model was generated from.
-    fits = type(obj).__module__.startswith("ctrlrt.api.")
-    return (decode_later if fits else decode)(type(obj), in_form_of(obj, raw))
+    return decode(type(obj), in_form_of(obj, raw))

@@ -16,9 +16,8 @@ from ctrlrt.client.sending import (
 )
 from ctrlrt.errors import WiringError
 from ctrlrt.objects.edits import Edits, Half, Json
-from ctrlrt.objects.envelope import identity_of
 from ctrlrt.objects.patches import json_patch, merge_patch
-from ctrlrt.objects.resource import PartialObjectMetadata, R, decode_later, origin_of
+from ctrlrt.objects.resource import PartialObjectMetadata, R, Resource, origin_of
 from ctrlrt.telemetry.work import Change, current_work
 
 Patch = dict[str, Any] | list[dict[str, Any]]
@@ -136,16 +135,12 @@ class Writer(Sender):
         return reply_for(obj, reply.raw)
 
     def _finish(self, obj: R, reply: Reply, edits: Edits, saved: Half, options: WriteOptions) -> R:
-        if self._dry(options):
-            return reply_for(obj, reply.raw)
-        raw, read_at = in_form_of(obj, reply.raw), obj.metadata.resource_version
-        # Either shows that the reply fits the model.
-        if not (saved == "status" and edits.absorb_version(raw, reply.parts)):
-            edits.absorb(raw, saved)
-        if (work := current_work.get()) is not None:
-            identity = identity_of(reply.parts)
-            work.changes.append(Change(identity.uid, read_at, identity.resource_version))
-        return decode_later(type(obj), raw)
+        written = reply_for(obj, reply.raw)
+        if not self._dry(options):
+            _note_change(obj, written)
+            if not (saved == "status" and edits.absorb_version(reply.raw, reply.parts)):
+                edits.absorb(in_form_of(obj, reply.raw), saved)
+        return written
 
 
 def _half(target: Target, subresource: str) -> Half:
@@ -162,3 +157,9 @@ def _with_guard(patch: Patch, version: str) -> Patch:
         return [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}, *patch]
     metadata: Json = patch.get("metadata") or {}
     return {**patch, "metadata": {**metadata, "resourceVersion": version}}
+
+
+def _note_change(before: Resource, after: Resource) -> None:
+    if (work := current_work.get()) is not None:
+        old, new = before.metadata, after.metadata
+        work.changes.append(Change(new.uid, old.resource_version, new.resource_version))

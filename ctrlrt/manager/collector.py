@@ -1,10 +1,12 @@
-"""Python's garbage collector, set up for a process that is a manager and nothing else."""
+"""Python's garbage collector and the allocator, set up for a process that is a manager and nothing else."""
 
 import asyncio
+import contextlib
 import gc
+import sys
 
-#: Seconds between full collections, as in Go. Python counts only objects, and a few dead ones can hold much memory.
-PERIOD = 120.0
+#: Seconds between full collections. Python counts only objects, and a few dead ones can hold much memory.
+PERIOD = 60.0
 
 
 def tune_collector(loop: asyncio.AbstractEventLoop) -> None:
@@ -15,6 +17,18 @@ def tune_collector(loop: asyncio.AbstractEventLoop) -> None:
 
     def collect() -> None:
         gc.collect()
+        _return_free_pages()
         loop.call_later(PERIOD, collect)
 
     loop.call_later(PERIOD, collect)
+
+
+def _return_free_pages() -> None:
+    """glibc keeps the pages of freed blocks, and each reconnection's TLS buffers touch some more of them."""
+    if sys.platform == "linux":
+        with contextlib.suppress(
+            ImportError, OSError, AttributeError
+        ):  # Other C libraries need no such call, and have none.
+            import ctypes
+
+            ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))

@@ -61,8 +61,6 @@ class Edits:
         """Make the object what the server answered, apart from the edits that were not `saved`."""
         obj, (before, after) = self._obj, self.of(_OTHER[saved])
         merged = raw if same(before, after) else msgspec.json.encode(_rebase(before, after, msgspec.json.decode(raw)))
-        if merged is not raw:
-            validate(type(obj), raw)  # An unsaved edit may cover the part of the answer that does not fit.
         _overwrite(obj, validate(type(obj), merged))
         remember(obj, Origin(raw))
 
@@ -82,8 +80,6 @@ class Edits:
             return False
         if not (answered := validate(ObjectMeta, bytes(parts["metadata"]))).managed_fields:
             return False
-        if parts.get("status") != was.get("status"):
-            _check_status(type(obj), raw, parts)
         metadata.__dict__.update(resource_version=answered.resource_version, managed_fields=answered.managed_fields)
         metadata.__pydantic_fields_set__.update(("resource_version", "managed_fields"))
         remember(obj, Origin(raw))
@@ -93,17 +89,6 @@ class Edits:
         if self._parts is None:
             self._parts = parts_of(origin.raw)
         return self._parts
-
-
-def _check_status(model: type[Resource], raw: bytes, parts: Parts) -> None:
-    """Assignments are not validated, so even the status as sent may not fit. Raises `DecodeError`."""
-    if (status_model := layout_of(model).status_model) is not None and "status" in parts:
-        try:
-            status_model.__pydantic_validator__.validate_json(bytes(parts["status"]), by_name=False)
-            return
-        except Exception:  # The whole model has the last word, and names the object in its error.
-            pass
-    validate(model, raw)
 
 
 def _has_status(parts: Parts, half: Json) -> bool:

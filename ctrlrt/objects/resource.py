@@ -7,9 +7,9 @@ import msgspec
 
 from ctrlrt.errors import WiringError
 from ctrlrt.objects.decoding import validate
-from ctrlrt.objects.deferring import Deferrable, deferred
 from ctrlrt.objects.gvk import GroupVersionKind
 from ctrlrt.objects.meta import ObjectMeta
+from ctrlrt.objects.model import Model
 
 
 class Names(NamedTuple):
@@ -36,7 +36,7 @@ class _Gvk:
         return GroupVersionKind.parse(obj.api_version, obj.kind)
 
 
-class Resource(Deferrable):
+class Resource(Model):
     """An object of one kind: `class Greeting(Resource, api_version="example.com/v1")`.
 
     `kind` defaults to the class's name, `plural` to its English plural in lower case, and `namespaced` to true.
@@ -71,7 +71,6 @@ class Resource(Deferrable):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **keywords: Any) -> None:
-        super().__pydantic_init_subclass__(**keywords)
         if cls.__names__ is not None:
             cls.__pydantic_fields__["api_version"].default = cls.__names__.gvk.api_version
             cls.__pydantic_fields__["kind"].default = cls.__names__.gvk.kind
@@ -150,11 +149,6 @@ def decode(model: type[R], raw: bytes, *, transformed: bool = False) -> R:
     obj = validate(model, raw)
     _origin_slot.__set__(obj, Origin(raw, transformed))
     return obj
-
-
-def decode_later(model: type[R], raw: bytes) -> R:
-    """As `decode`, but on first use. Only for bytes that are known to fit, since no error is expected by then."""
-    return remember(deferred(model, raw), Origin(raw))
 
 
 def remember(obj: R, origin: Origin | None) -> R:

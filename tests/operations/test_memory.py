@@ -2,8 +2,10 @@
 
 import asyncio
 import gc
+import platform
 import weakref
 
+import psutil
 import pytest
 
 from ctrlrt.client.connection import Connection
@@ -56,3 +58,12 @@ async def test_cycles_are_collected_again_and_again_however_few_objects_are_made
     collector.tune_collector(asyncio.get_running_loop())
     for _ in range(2):
         await eventually(lambda garbage=weakref.ref(Cycle()): garbage() is None)  # noqa: B008
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc keeps them")
+def test_the_pages_of_freed_buffers_go_back_to_the_system():
+    blocks = [bytes([number % 255 + 1]) * 100_000 for number in range(1000)]
+    del blocks[1::2]
+    before = psutil.Process().memory_info().rss
+    collector._return_free_pages()
+    assert before - psutil.Process().memory_info().rss > 20 * 2**20
