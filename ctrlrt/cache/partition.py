@@ -43,6 +43,7 @@ class Partition:
         self._scope, self._listener = scope, listener
         self._pack = Packer(collection.resource.gvk, collection.metadata_only, scope)
         self._reading_all = anyio.Lock()
+        self._listed_at = 0
 
     def entry_for(self, parts: Parts, identity: Identity | None = None) -> Entry:
         """An entry that is held already is used again: a relist or an echo then costs no memory and little time."""
@@ -85,12 +86,16 @@ class Partition:
             if number % BATCH == 0:
                 await anyio.lowlevel.checkpoint()
         masks, doubts = overruled
+        unheard = [shown for key in store.masks if (shown := store.get(*key)) and not store.has_heard_of(shown)]
         for key, mask in masks.items():
             if store.masks.get(key) is mask:
                 store.lift(key)
         for key, doubt in doubts.items():
             self._end_doubt(key, doubt)
         store.advance(version)
+        self._listed_at = store.position
+        for entry in unheard:
+            self._note_if_vanished(entry)
 
     def wrote(self, parts: Parts, identity: Identity, *, fits: bool) -> None:
         """Take in the reply to a write. It `fits` if it is in this informer's API version."""
@@ -102,6 +107,8 @@ class Partition:
                 self.store.show(key, self._pack(parts, identity) if selected else None, version)
             else:
                 self.doubt(key, version)
+        elif version <= self._listed_at and fits and self._selects(parts):
+            self._note_if_vanished(self._pack(parts, identity))
 
     def deleted(self, key: Key, uid: str) -> None:
         if not self.store.hide(key, uid):
@@ -189,6 +196,14 @@ class Partition:
         if not self._scope.labels.matches(labels_of(msgspec.json.encode({"metadata": parts["metadata"]}))):
             return False
         return True if self._scope.fields.empty else None
+
+    def _note_if_vanished(self, entry: Entry) -> None:
+        """No event tells of what came and went in a gap of the watch, yet whoever wrote or read it relies on it."""
+        store, key = self.store, (entry.namespace, entry.name)
+        if not (store.watched(key) or store.get(*key) or store.has_heard_of(entry)):
+            store.note_dropped(entry.uid)
+            self._listener(None, entry, False)
+            self._listener(entry, None, True)
 
     def _announce(self, old: Entry | None, new: Entry, listed: bool) -> None:
         if old is not None and old.uid != new.uid:

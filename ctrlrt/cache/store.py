@@ -101,6 +101,14 @@ class Store:
     def is_gone(self, key: Key, uid: str) -> bool:
         return uid in self._deleted or (key in self.masks and self.masks[key].gone == uid != "")
 
+    def has_heard_of(self, entry: Entry) -> bool:
+        """Whether the watch holds this very object, or has lately dropped it."""
+        watched = self.watched((entry.namespace, entry.name))
+        return (watched is not None and watched.uid == entry.uid) or entry.uid in self._dropped
+
+    def note_dropped(self, uid: str) -> None:
+        self._dropped.add(uid)
+
     def show(self, key: Key, entry: Entry | None, version: float, gone: str = "") -> None:
         """Show readers `entry` until the watch reaches `version`."""
         self.masks[key] = Mask(self.watched(key), version, gone)

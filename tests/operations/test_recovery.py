@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+import anyio
 import pytest
 from structlog.testing import capture_logs
 
@@ -112,6 +113,30 @@ async def test_after_a_silence_only_a_short_watch_that_ends_cleanly_restores_rea
             clock.skip(31)
             assert f"{Gadget.gvk} is silent" in (await probe(manager))[1]
         await eventually(lambda: is_ready(manager))
+
+
+@pytest.mark.parametrize("late_reply", [False, True], ids=["prompt reply", "reply after the new list"])
+async def test_an_own_object_that_came_and_went_in_a_gap_of_the_watch_is_heard_of(
+    observed, proxy, client, namespace, heard, late_reply
+):
+    manager, spy = observed(clock=Impatient()), Spy()
+    spy.watch(manager, Gadget)
+    async with manager, anyio.create_task_group() as tasks:
+        await heard(spy, "before")
+        with proxy.when("POST", GADGETS).hold() as reply, proxy.when(watch=True).hold() as lag:
+            tasks.start_soon(manager.client.create, gadget(namespace, "brief"))
+            await eventually(lambda: client.find(Gadget, "brief", namespace=namespace))
+            if not late_reply:
+                reply.end()
+                await eventually(lambda: manager.client.find(Gadget, "brief", namespace=namespace))
+            await client.delete(Gadget, "brief", namespace=namespace)
+            proxy.requests.clear()
+            proxy.when(watch=True, times=1).expire()
+            await eventually(lambda: lists(proxy))
+            lag.end()
+            await heard(spy, "after")
+        await eventually(lambda: ("delete", "brief") in spy.history)
+    assert [kind for kind, name in spy.history if name == "brief"] == ["create", "delete"]
 
 
 async def test_an_idle_watch_is_renewed_with_no_error_and_no_list(observed, proxy, heard, short_watches, monkeypatch):
