@@ -15,7 +15,7 @@ demo: $(VENV)/.testing
 test: venv
 	$(BIN)/python -m pytest -q --numprocesses=2 --dist=loadfile $(ARGS)
 
-# About 45 minutes, on a machine that does nothing else. Each part fails if it misses a limit, but all of them run.
+# About 50 minutes, on a machine that does nothing else. Each part fails if it misses a limit, but all of them run.
 BENCHMARKS := 'mirror --chart=docs/performance.svg' scaling managed_resource karmada lua bundle shards faults
 bench: $(BENCH_VENV)/.bench
 	@missed=0; for each in $(BENCHMARKS); do $(BENCH_VENV)/bin/python -m e2e.bench.$$each || missed=1; done; exit $$missed
