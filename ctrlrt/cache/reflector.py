@@ -92,9 +92,11 @@ class Reflector:
             known = self.partition.known_so_far()
             await self._replace(*await self.partition.collection.fetch(self.partition.entry_for), known)
         seconds = _TRIAL_SECONDS if self._silent else random.randint(*WATCH_SECONDS)
+        due = self._clock.monotonic() + seconds
         async with self.partition.collection.watch(self._version or "", seconds) as batches:
             await self._follow([], batches)
-        if not self._working():
+        # After a stall of the event loop, a watch that ran its whole time seems to open and end in one moment.
+        if not self._working() and self._clock.monotonic() < due:
             raise _EndedEarly("the server ended the watch at once")
 
     async def _stream(self) -> bool:

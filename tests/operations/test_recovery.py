@@ -152,6 +152,25 @@ async def test_an_idle_watch_is_renewed_with_no_error_and_no_list(observed, prox
     assert ([line for line in lines if "error" in line], lists(proxy)) == ([], [])
 
 
+@pytest.mark.parametrize(("stall", "new_lists"), [(30, 0), (2, 1)], ids=["ran its time", "ended early"])
+async def test_a_watch_whose_start_and_end_are_read_together_lists_again_only_if_it_ended_early(
+    observed, proxy, heard, stall, new_lists
+):
+    manager, spy = observed(clock=(clock := Impatient())), Spy()
+    spy.watch(manager, Gadget)
+    async with manager:
+        await heard(spy, "first")
+        await heard(spy, "second")
+        proxy.requests.clear()
+        with proxy.when("GET", GADGETS, watch=True).delay() as unread:
+            proxy.reset_connections()
+            await eventually(lambda: unread.hits)
+            empty = proxy.when("GET", GADGETS, watch=True, times=1).answer(200, "")
+            clock.skip(stall)
+        await heard(spy, "after")
+    assert (empty.hits, len(lists(proxy))) == (1, new_lists)
+
+
 @pytest.mark.parametrize(
     ("status", "body"),
     [
