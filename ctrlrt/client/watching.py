@@ -9,22 +9,28 @@ from ctrlrt.client.reader import whole
 from ctrlrt.objects.envelope import metadata_of
 from ctrlrt.objects.form import Form
 from ctrlrt.objects.resource import R, decode
+from ctrlrt.telemetry.clock import Clock
 
 Changes = AsyncIterator[tuple[str, R]]
 
 _WATCH_SECONDS = 25
+# Requests start at least this far apart, since a proxy or a stopping server may end each one at once.
+_PACE_SECONDS = 1.0
 
 
 @asynccontextmanager
 async def follow(collection: Collection, form: Form) -> AsyncIterator[Changes[Any]]:
     """Lists on entry, so that no change made inside the block can be missed or merged with another."""
     trim = whole(form)
+    # Real time: the server ends watches by it, and a test's manual clock would never end the pause.
+    clock = Clock()
     items, listed_at = await collection.fetch(trim)
 
     async def changes(version: str) -> AsyncGenerator[tuple[str, Any]]:
         for raw in items:
             yield "ADDED", decode(form.model, raw)
         while True:
+            next_at = clock.monotonic() + _PACE_SECONDS
             async with collection.watch(version, _WATCH_SECONDS) as batches:
                 async for batch in batches:
                     for event in batch:
@@ -32,6 +38,8 @@ async def follow(collection: Collection, form: Form) -> AsyncIterator[Changes[An
                         version = metadata_of(raw).resource_version
                         if event.type != "BOOKMARK":
                             yield event.type, decode(form.model, raw)
+            if (pause := next_at - clock.monotonic()) > 0:
+                await clock.sleep(pause)
 
     async with aclosing(changes(listed_at)) as stream:
         yield stream
