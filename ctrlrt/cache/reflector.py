@@ -1,6 +1,7 @@
 """Lists a collection and then watches it, for ever, whatever goes wrong."""
 
 import random
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 
@@ -92,11 +93,12 @@ class Reflector:
             known = self.partition.known_so_far()
             await self._replace(*await self.partition.collection.fetch(self.partition.entry_for), known)
         seconds = _TRIAL_SECONDS if self._silent else random.randint(*WATCH_SECONDS)
-        due = self._clock.monotonic() + seconds
+        due, really_due = self._clock.monotonic() + seconds, time.monotonic() + seconds
         async with self.partition.collection.watch(self._version or "", seconds) as batches:
             await self._follow([], batches)
         # After a stall of the event loop, a watch that ran its whole time seems to open and end in one moment.
-        if not self._working() and self._clock.monotonic() < due:
+        # So it does by a test's manual clock, while the server counts real seconds.
+        if not self._working() and self._clock.monotonic() < due and time.monotonic() < really_due:
             raise _EndedEarly("the server ended the watch at once")
 
     async def _stream(self) -> bool:

@@ -139,15 +139,18 @@ async def test_an_own_object_that_came_and_went_in_a_gap_of_the_watch_is_heard_o
     assert [kind for kind, name in spy.history if name == "brief"] == ["create", "delete"]
 
 
-async def test_an_idle_watch_is_renewed_with_no_error_and_no_list(observed, proxy, heard, short_watches, monkeypatch):
+@pytest.mark.parametrize("clock", [FastClock, ManualClock], ids=["real time", "standing clock"])
+async def test_an_idle_watch_is_renewed_with_no_error_and_no_list(
+    observed, proxy, heard, short_watches, monkeypatch, clock
+):
     monkeypatch.setattr(listing, "WATCH_GRACE", 30)
-    manager, spy = observed(), Spy()
+    manager, spy = observed(clock=clock()), Spy()
     spy.watch(manager, Gadget)
     async with manager:
         await heard(spy, "before")
         proxy.requests.clear()
         with capture_logs() as lines:
-            await eventually(lambda: len(proxy.seen(path=GADGETS, watch=True)) >= 2)
+            await eventually(lambda: len(proxy.seen(path=GADGETS, watch=True)) >= 3)
             await heard(spy, "after")
     assert ([line for line in lines if "error" in line], lists(proxy)) == ([], [])
 
