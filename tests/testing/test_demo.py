@@ -1,3 +1,4 @@
+import os
 import re
 import shlex
 import signal
@@ -16,7 +17,9 @@ CONTROLLERS = distribution("ctrlrt").entry_points.select(group="ctrlrt.controlle
 def test_make_demo_shows_every_controller_and_keeps_running_until_interrupted():
     # This environment counts as installed.
     command = ["make", f"--assume-old={sys.prefix}/.testing", "demo", "KEEP=1", f"VENV={sys.prefix}"]
-    with subprocess.Popen(command, cwd=CHECKOUT, stdout=subprocess.PIPE, text=True) as make:
+    # `make test` hands down its own flags and variables, and those are meant for pytest.
+    environment = os.environ | {"MAKEFLAGS": "", "ARGS": ""}
+    with subprocess.Popen(command, cwd=CHECKOUT, env=environment, stdout=subprocess.PIPE, text=True) as make:
         shown = "".join(takewhile(lambda line: "tail -f" not in line, make.stdout))
         try:
             sections = re.findall(r"^([\w-]+): .*\n(?:  .*\n)*?    -> ", shown, re.M)
