@@ -26,7 +26,7 @@ from ctrlrt.manager.leases import coordinator_for
 from ctrlrt.manager.leases.options import LeaderElection
 from ctrlrt.manager.unwrapping import sole
 from ctrlrt.objects.resource import Resource
-from ctrlrt.telemetry.logs import configure_logging
+from ctrlrt.telemetry.logs import configure_logging, hide_local_variables
 
 log = structlog.get_logger()
 
@@ -124,7 +124,9 @@ class Lifecycle:
             raise WiringError("a manager runs only once: make another")
         self.check()
         self.has_run = True
-        if not structlog.is_configured():
+        if structlog.is_configured():
+            hide_local_variables()
+        else:
             configure_logging()
         started = False
         try:

@@ -40,6 +40,17 @@ def configure_logging(style: LogFormat = "auto", level: LogLevel = "info") -> No
     )
 
 
+def hide_local_variables() -> None:
+    """For a program's own structlog. A traceback formatter that the program chose stays.
+
+    With rich installed, the default one prints every frame's variables, and blocks the event loop while it does.
+    """
+    console = structlog.dev.ConsoleRenderer
+    for each in structlog.get_config()["processors"]:
+        if isinstance(each, console) and each.exception_formatter is console(colors=each.colors).exception_formatter:
+            each.exception_formatter = structlog.dev.plain_traceback
+
+
 def forward_standard_logging(level: LogLevel) -> None:
     """Never below info: at debug, HTTP libraries log whole bodies."""
     logging.basicConfig(handlers=[_Forwarder()], level="INFO" if level == "debug" else level.upper())

@@ -82,6 +82,40 @@ def test_structlog_that_is_set_to_write_through_logging_is_left_alone(control_pl
         assert [line.count("[warning") for line in process.stderr if "leaving" in line] == [1]
 
 
+FAILING = """
+import structlog, ctrlrt
+from structlog.dev import ConsoleRenderer, RichTracebackFormatter
+
+structlog.configure({})
+
+def setup(manager):
+    async def reconcile(request):
+        password = "hunter2"[::-1]
+        manager.stop()
+        raise ValueError("no luck")
+
+    manager.controller(None, name="c").watches(ctrlrt.Channel()).complete(reconcile).enqueue(ctrlrt.Request(name="a"))
+
+ctrlrt.run(setup)
+"""
+
+
+@pytest.mark.parametrize(
+    ("settings", "shown"),
+    [
+        ("wrapper_class=structlog.make_filtering_bound_logger(20)", False),
+        ("processors=[ConsoleRenderer(colors=True)]", False),
+        ("processors=[ConsoleRenderer(colors=False)]", False),
+        ("processors=[ConsoleRenderer(exception_formatter=RichTracebackFormatter(show_locals=True))]", True),
+    ],
+)
+def test_a_programs_own_structlog_shows_local_variables_only_if_it_asks_to(control_plane, settings, shown):
+    command = [sys.executable, "-c", FAILING.format(settings), "--kubeconfig", control_plane.kubeconfig]
+    output = subprocess.check_output(command, text=True)
+    assert "Traceback" in output
+    assert ("2retnuh" in output) == shown
+
+
 @pytest.mark.parametrize(("flags", "is_json"), [([], False), (["--log-format=json"], True)])
 def test_a_terminal_gets_the_console_format_unless_told_otherwise(control_plane, flags, is_json):
     reader, terminal = pty.openpty()
