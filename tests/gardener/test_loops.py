@@ -160,15 +160,17 @@ async def test_an_entry_of_an_unknown_kind_is_missing_and_needs_no_deletion(scen
 
 
 async def test_a_kind_is_no_longer_watched_once_nothing_lists_it(scene):
+    def is_watched():
+        return any(exchange.request.path == "/api/v1/configmaps" for exchange in scene.proxy._open_watches)
+
     await scene.manage(scene.manifest(CONFIG_MAP, "a"))
     async with scene.running():
-        await eventually(lambda: scene.proxy.seen(path="/api/v1/configmaps", watch=True))
+        await eventually(is_watched)
         await scene.store()
         await scene.is_gone(CONFIG_MAP, "a")
         await scene.ask_for_a_pass()
         await scene.reaches("ResourcesHealthy")
-        with scene.proxy.when(path="/api/v1/configmaps", watch=True).reset() as open_watches:
-            assert open_watches.hits == 0
+        await eventually(lambda: not is_watched())
 
 
 async def test_an_overdue_namespace_loses_both_kinds_of_finalizer(scene):
