@@ -5,15 +5,24 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # As users have it, without the linters: they bring rich, which structlog would import at each start.
 BENCH_VENV := $(VENV)/bench
+OLDEST_VENV := $(VENV)/oldest
 
-.PHONY: demo test bench soak lint e2e-sharded e2e-kind venv
+.PHONY: demo test test-oldest bench soak lint e2e-sharded e2e-kind venv
 
 demo: $(VENV)/.testing
 	@$(BIN)/python -m examples.demo $(if $(filter-out 0,$(KEEP)),--keep) $(ARGS)
 
 # A file's tests share servers, so they stay on one worker.
+PYTEST := python -m pytest -q --numprocesses=2 --dist=loadfile
 test: venv
-	$(BIN)/python -m pytest -q --numprocesses=2 --dist=loadfile $(ARGS)
+	$(BIN)/$(PYTEST) $(ARGS)
+
+# Each `>=` in pyproject.toml becomes `==`.
+test-oldest:
+	@mkdir -p $(OLDEST_VENV)
+	@grep -oE '[A-Za-z0-9_-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > $(OLDEST_VENV)/constraints.txt
+	@PIP_CONSTRAINT=$(OLDEST_VENV)/constraints.txt $(MAKE) --no-print-directory venv VENV=$(OLDEST_VENV)
+	$(OLDEST_VENV)/bin/$(PYTEST) $(ARGS)
 
 # About 50 minutes, on a machine that does nothing else. Each part fails if it misses a limit, but all of them run.
 BENCHMARKS := 'mirror --chart=docs/performance.svg' scaling managed_resource karmada lua bundle shards faults
