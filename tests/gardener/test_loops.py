@@ -1,6 +1,7 @@
 """The rules that need a server, and that no end-to-end scenario covers."""
 
 import base64
+import re
 
 import brotli
 import pytest
@@ -141,7 +142,9 @@ async def test_a_services_warnings_explain_its_health_and_its_deletion(scene):
         await scene.reaches("ServiceUnhealthy")
         for details in (("fine", "lb", "Normal"), ("elsewhere", "other", "Warning"), ("quota", "lb", "Warning")):
             await scene.create(event(*details))
-        assert (await scene.reaches("ServiceUnhealthy", "quota")).message.endswith(f"ingress status{paragraph}")
+        message = (await scene.reaches("ServiceUnhealthy", "quota")).message
+        # Now and then the API server itself warns about a new Service.
+        assert re.sub(r"\n\* ipallocator-repair-controller .*", "", message).endswith(f"ingress status{paragraph}")
         await scene.delete(ManagedResource, "mr")
         await scene.reaches("DeletionPending", f"is still pending{paragraph}")
 

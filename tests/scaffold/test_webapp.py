@@ -40,5 +40,5 @@ async def test_a_web_app_rolls_out_becomes_ready_and_cleans_up(start, client, na
     await client.delete(app)
     await settled(manager)
     assert await client.find(webapp.WebApp, "shop", namespace=namespace) is None
-    events = await eventually(lambda: client.list(Event, namespace=namespace))
+    events = await eventually(lambda: client.list(Event, namespace=namespace, fields={"involvedObject.kind": "WebApp"}))
     assert [event.reason for event in events] == ["Deregistered"]
