@@ -12,7 +12,8 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema
 
-from ctrlrt.crds.structural import PRESERVE, REFUSAL, Schema, Structural
+from ctrlrt.crds.built_in import is_built_in, is_required, merge_rules
+from ctrlrt.crds.structural import IMPLIED, PRESERVE, REFUSAL, Schema, Structural
 from ctrlrt.errors import WiringError
 from ctrlrt.objects.layout import note_edits
 from ctrlrt.objects.meta import Condition
@@ -44,6 +45,13 @@ def schema_of(model: type[Resource], *, partial: bool) -> Schema:
     return schema
 
 
+def built_in_schema(model: type[BaseModel]) -> Schema:
+    """The structural schema of a model of `ctrlrt.api`, metadata included, with its list types and map types."""
+    model.model_rebuild()
+    root = _BuiltInGenerator(partial=False).generate(model.__pydantic_core_schema__)
+    return Structural(root.pop("$defs", {}), partial=False).rewrite(root, model.__name__)
+
+
 class _Generator(GenerateJsonSchema):
     """Pydantic's JSON Schema, with defaults in their wire form and fields' docstrings."""
 
@@ -69,16 +77,23 @@ class _Generator(GenerateJsonSchema):
         for name, field in model.model_fields.items():
             if (field.validation_alias or name) != (field.serialization_alias or name):
                 return {REFUSAL: f"its field {name} is read and written under different names; name it with Wire"}
-            child = result.get("properties", {}).get(field.serialization_alias or name)
+            wire = field.serialization_alias or name
+            child = result.get("properties", {}).get(wire)
             if child is None:
                 if "properties" in result and not (field.exclude or model.__pydantic_root_model__):
                     return {REFUSAL: f"the server would drop its field {name}, which has no JSON Schema"}
                 continue
+            owner = _owner(model, name)
             if (default := self._default(model, name, field)) is not None:
                 child["default"] = default
-            if "description" not in child and (text := self._docstring(model, name)):
+            elif field.default is None or (is_built_in(owner) and field.default in ("", 0)):
+                child[IMPLIED] = field.default
+            if "description" not in child and (text := self._docstring(owner, name)):
                 child["description"] = text
-        return result
+            child |= merge_rules(owner, wire)
+            if is_required(owner, wire):
+                result.setdefault("required", []).append(wire)
+        return result | merge_rules(model)
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> Schema:
         return self.generate_inner(schema["schema"])
@@ -115,24 +130,34 @@ class _Generator(GenerateJsonSchema):
         elif value is None or (isinstance(value, list | dict | set | tuple) and not value):
             return None
         # Go leaves zero values out, and the owners of these schemas expect that.
-        if not value and (self._partial or _is_built_in(model)):
+        if not value and (self._partial or is_built_in(_owner(model, name))):
+            return None
+        # The format `byte` has no empty value.
+        if value == b"":
             return None
         holder = model.model_construct(_fields_set={name})
         holder.__dict__[name] = sorted(value) if isinstance(value, set | frozenset) else value
         wire = holder.model_dump(mode="json", by_alias=True, exclude_unset=True, include={name}, warnings=False)
         return next(iter(wire.values()), None)
 
-    def _docstring(self, model: type[BaseModel], name: str) -> str | None:
-        owner = next(base for base in model.__mro__ if name in inspect.get_annotations(base))
-        if _is_built_in(owner):
+    def _docstring(self, owner: type, name: str) -> str | None:
+        if is_built_in(owner):
             return None
         if owner.__module__ not in self._docstrings:
             self._docstrings[owner.__module__] = _field_docstrings(owner.__module__)
         return self._docstrings[owner.__module__].get((owner.__name__, name))
 
 
-def _is_built_in(model: type) -> bool:
-    return model.__module__.startswith("ctrlrt.")
+class _BuiltInGenerator(_Generator):
+    def model_schema(self, schema: core_schema.ModelSchema) -> Schema:
+        # The one built-in type that contains itself. It is found only in atomic lists.
+        if schema["cls"].__name__ == "JSONSchemaProps":
+            return {"type": "object", PRESERVE: True}
+        return super().model_schema(schema)
+
+
+def _owner(model: type, attribute: str) -> type:
+    return next(base for base in model.__mro__ if attribute in inspect.get_annotations(base))
 
 
 def _field_docstrings(module: str) -> dict[tuple[str, str], str]:

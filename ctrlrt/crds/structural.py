@@ -10,6 +10,8 @@ Schema = dict[str, Any]
 
 # Holds the reason why a type has no schema, until its path is known.
 REFUSAL = "x-refusal"
+# Holds what a model reads for an absent field, where the server is not told to fill that in.
+IMPLIED = "x-implied"
 PRESERVE = "x-kubernetes-preserve-unknown-fields"
 
 _INT_OR_STRING = "x-kubernetes-int-or-string"
@@ -69,10 +71,15 @@ class Structural:
         shared = _without(schema, "anyOf", "oneOf", "enum")
         choices = [self.rewrite(_overlay(member, shared), path) for member in members if member.get("type") != "null"]
         merged = choices[0] if len(choices) == 1 else _merge(choices, _keywords(shared), path)
-        # The server refuses a null that it is told to keep but cannot find in the enum. Otherwise it just drops it.
-        if len(choices) < len(members) and "enum" not in merged:
-            merged["nullable"] = True
-        return merged
+        if len(choices) == len(members):
+            return merged
+        if "enum" in merged:
+            # The server finds null in no enum. It may drop the null if an absent field reads as None too.
+            if schema.get(IMPLIED, ...) is None:
+                return merged
+            # Nothing under allOf is checked against a null.
+            merged["allOf"] = [*merged.get("allOf", ()), {"enum": merged.pop("enum")}]
+        return merged | {"nullable": True}
 
     def _object(self, schema: Schema, path: str) -> Schema:
         result = _keywords(schema)
@@ -85,7 +92,11 @@ class Structural:
         properties = {name: self.rewrite(child, f"{path}.{name}") for name, child in schema["properties"].items()}
         result |= {"properties": properties} if properties else {}
         result |= {"required": list(schema["required"])} if schema.get("required") else {}
-        result |= {PRESERVE: True} if self._partial else {}
+        result |= {PRESERVE: True} if self._partial and schema.get("additionalProperties") is not False else {}
+        for name in result.get("required", ()):
+            # A built-in model reads None where Kubernetes requires a value.
+            if IMPLIED in schema["properties"].get(name, ()):
+                properties[name].pop("nullable", None)
         if "default" in result:
             # The server checks a default against the rules before it fills in the defaults below it.
             below = {name: child["default"] for name, child in properties.items() if "default" in child}
@@ -108,7 +119,8 @@ class Structural:
         if result.get(_LIST_TYPE) != "map":
             return _without(result, _LIST_KEYS)
         for key in result[_LIST_KEYS]:
-            _make_key(items, key, path)
+            declared = self._definitions.get(first.get("$ref", "").rpartition("/")[2], first)
+            _make_key(items, key, declared.get("properties", {}).get(key, {}).get(IMPLIED), path)
         return result
 
 
@@ -167,14 +179,18 @@ def _scalar(schema: Schema) -> Schema:
     return result
 
 
-def _make_key(items: Schema, key: str, path: str) -> None:
+def _make_key(items: Schema, key: str, implied: object, path: str) -> None:
     """The server wants each key of a list map to be a scalar that every item has."""
     field = items.get("properties", {}).get(key)
     if field is None or field.get("type") in ("object", "array"):
         raise _refusal(path, f"the ListType key {key!r} is not the wire name of a scalar field of its items")
     field.pop("nullable", None)
-    if "default" not in field and key not in items.setdefault("required", []):
-        items["required"].append(key)
+    if "default" in field or key in items.get("required", ()):
+        return
+    if implied is None:
+        items.setdefault("required", []).append(key)
+    else:
+        field["default"] = implied
 
 
 def _keywords(schema: Schema) -> Schema:

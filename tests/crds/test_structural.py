@@ -72,7 +72,7 @@ def schema_for(annotation, default=...):
         (int | str, INT_OR_STRING),
         (int | str | None, {**INT_OR_STRING, "nullable": True}),
         (Literal[1, "a.b"], {**INT_OR_STRING, "pattern": r"^(a\.b)$"}),
-        (Literal["a", None], {**STRING, "enum": ["a"]}),
+        (Literal["a", None], {**STRING, "allOf": [{"enum": ["a"]}], "nullable": True}),
         (Literal["a"] | Literal["b", "c"], {**STRING, "enum": ["a", "b", "c"]}),
         (Literal["a"] | str, STRING),
         (Annotated[float, Field(gt=0, le=1)], {"type": "number", "minimum": 0, "exclusiveMinimum": True, "maximum": 1}),
