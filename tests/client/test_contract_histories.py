@@ -14,8 +14,14 @@ CHOICES = {
         "color": ["red", "blue"],
         "replicas": [1, 2],
         "tags": [["x"], ["x", "y"]],
-        "parts": [[{"name": "a"}], [{"name": "a", "size": 1}, {"name": "b"}], [{"name": "b", "size": 2}]],
-        "values": [{"k": 1}, {"k": 2, "j": {"deep": 1}}],
+        "parts": [
+            [{"name": "a"}],
+            [{"name": "a", "size": 1}, {"name": "b"}],
+            [{"name": "b", "size": 2}],
+            [{"name": "c"}, {"name": "b"}, {"name": "a"}],
+            [],
+        ],
+        "values": [{"k": 1}, {"k": 2, "j": {"deep": 1}}, {}],
     },
     "status": {"phase": ["New", "Ready"], "replicas": [1, 2]},
     "metadata": {"labels": [{"a": "1"}, {"a": "2", "b": "1"}], "finalizers": [["a.io/a"], ["a.io/a", "a.io/b"]]},
@@ -33,14 +39,13 @@ async def outcome(client, verb, obj, options):
     if stored is None:
         return refusal, None
     metadata = stored.metadata
-    # The order in which apply leaves a merged list is the server's secret.
-    stored.spec.parts.sort(key=lambda part: part.name)
     return (
         refusal,
         stored.spec,
         stored.status,
         metadata.labels,
-        sorted(metadata.finalizers),
+        metadata.finalizers,
+        {(each.manager, each.operation, each.subresource): each.fields_v1 for each in metadata.managed_fields},
         bool(metadata.deletion_timestamp),
     )
 

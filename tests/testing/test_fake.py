@@ -161,3 +161,41 @@ async def test_a_step_is_enforced_and_a_pattern_that_only_go_knows_is_not_imitat
         await client.patch(new(Shelf), {"width": 7})
     with pytest.raises(NotImitated, match="pattern"):
         await client.patch(new(Shelf), {"label": "é"})
+
+
+def entry(manager, operation, key, **more):
+    head = {"manager": manager, "operation": operation, "apiVersion": "v1", "fieldsType": "FieldsV1"}
+    return head | {"fieldsV1": {"f:data": {f"f:{key}": {}}}} | more
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        [entry("applier", "Apply", "a")],
+        [entry("applier", "Apply", "b"), entry("other", "Update", "a"), entry("idle", "Update", "a", fieldsV1={})],
+        [entry("applier", "Apply", "a"), entry("other", "Neither", "b")],
+        [{}],
+        [],
+        None,
+    ],
+)
+async def test_it_honours_a_write_of_managed_fields_as_the_real_server_does(client, namespace, entries):
+    def config_map(**data):
+        return new(metadata={"namespace": namespace}, data=data)
+
+    async def history(client):
+        states = [
+            await client.create(config_map(a="1", b="1"), field_manager="creator"),
+            await client.apply(config_map(a="1"), field_manager="applier"),
+            await client.patch(config_map(), {"metadata": {"managedFields": entries}}, field_manager="editor"),
+            await client.patch(config_map(), {"data": {"c": "1"}}, field_manager="editor"),
+            await client.apply(config_map(d="1"), field_manager="applier"),
+        ]
+        owners = [
+            {(each.manager, each.operation, each.api_version): each.fields_v1 for each in obj.metadata.managed_fields}
+            for obj in states
+        ]
+        versions = [obj.metadata.resource_version for obj in states]
+        return owners, [obj.data for obj in states], [versions.index(version) for version in versions]
+
+    assert await history(FakeClient()) == await history(client)

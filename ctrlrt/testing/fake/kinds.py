@@ -4,6 +4,7 @@ import base64
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -14,10 +15,13 @@ from ctrlrt.crds.definition import crds_for
 from ctrlrt.errors import BadRequest
 from ctrlrt.objects.edits import Json
 from ctrlrt.objects.gvk import GroupVersionKind
+from ctrlrt.objects.meta import ObjectMeta
 from ctrlrt.objects.resource import Resource, names_of
 from ctrlrt.objects.selectors import Selector
+from ctrlrt.testing.fake.merge_rules import rules_of
 from ctrlrt.testing.fake.refusals import NotImitated, invalid, refusal
-from ctrlrt.testing.fake.schemas import conform
+from ctrlrt.testing.fake.schemas import check_nulls, conform
+from ctrlrt.testing.fake.unions import clashes
 
 _DNS_NAME = re.compile(r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _FREE_NAMES = ("rbac.authorization.k8s.io", "certificates.k8s.io")
@@ -44,6 +48,21 @@ class ServedKind:
     @property
     def has_generation(self) -> bool:
         return self.model is None or bool(_WITH_GENERATION.fullmatch(self.gvk.kind))
+
+    @cached_property
+    def merge_rules(self) -> Json:
+        """The schema by which its fields merge."""
+        if self.model is not None:
+            return rules_of(self.model)
+        schema = self.schema or {}
+        return schema | {"properties": schema.get("properties", {}) | {"metadata": rules_of(ObjectMeta)}}
+
+    def check_merged(self, merged: Json, body: Json) -> None:
+        """Refuse what only an apply can make of a valid body and a valid object."""
+        if self.model is None:
+            check_nulls({name: value for name, value in merged.items() if name != "metadata"}, self.schema or {})
+        elif mixed := set(clashes(merged, self.merge_rules)) - set(clashes(body, self.merge_rules)):
+            raise NotImitated(f"an apply that leaves a {min(mixed)} with fields that exclude each other")
 
     def admit(self, document: Json) -> tuple[Json, list[str]]:
         """The document as it would be stored, and the paths of the unknown fields that it lost."""

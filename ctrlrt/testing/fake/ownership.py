@@ -1,147 +1,75 @@
 """Server-side apply: which field manager owns which field, and what an apply therefore changes."""
 
-from collections.abc import Hashable, Iterator
-from typing import Any, NamedTuple
-
-import msgspec
-
-from ctrlrt.errors import Conflict
+from ctrlrt.errors import Conflict, ServerError
 from ctrlrt.objects.edits import Json
-from ctrlrt.objects.patches import same
+from ctrlrt.testing.fake import fields
+from ctrlrt.testing.fake.fields import Branch, Path
 from ctrlrt.testing.fake.kinds import ServedKind
+from ctrlrt.testing.fake.managed_fields import Claim, FieldManager, Owners, owners_in
 from ctrlrt.testing.fake.refusals import NotImitated, refusal
-from ctrlrt.testing.fake.schemas import member_schema
 
-Path = tuple[Hashable, ...]
-
-
-class FieldManager(NamedTuple):
-    name: str
-    applies: bool
-    subresource: str
-
-
-Owners = dict[FieldManager, set[Path]]
-
-# The keys by which the items of a list merge. With none, the list is a set.
-_METADATA_LISTS: dict[str, tuple[str, ...]] = {"finalizers": (), "ownerReferences": ("uid",)}
-_BUILT_IN_LISTS: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("containers", "initContainers", "env", "volumes"), ("name",)),
-    "volumeMounts": ("mountPath",),
-    "conditions": ("type",),
+_BEFORE_FIRST_APPLY = FieldManager("before-first-apply", False, "")
+_UNOWNED: set[Path] = {("f:apiVersion",), ("f:kind",), ("f:metadata",)} | {
+    ("f:metadata", f"f:{name}")
+    for name in ("name", "namespace", "uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
 }
-_BUILT_IN_ATOMIC_MAPS = ("selector", "nodeSelector")
-_UNOWNED: set[Path] = {("apiVersion",), ("kind",), ("metadata",)} | {
-    ("metadata", key) for key in ("name", "namespace", "uid", "resourceVersion", "generation", "creationTimestamp")
-}
-_CONTAINER = object()
 
 
-class _Map(dict[Hashable, Any]):
-    """A map whose members are owned one by one. A plain dict in the tree is one value."""
+def after_create(kind: ServedKind, by: FieldManager, sent: Json, new: Json, now: str) -> Owners:
+    """`sent` is the metadata in the request, which may bring managedFields of its own."""
+    return _after_change(kind, owners_in(sent), by, {}, new, now)
 
 
-class _List(_Map):
-    """A list whose items are owned one by one, by their keys."""
+def after_update(kind: ServedKind, by: FieldManager, sent: Json, old: Json, new: Json, now: str) -> Owners:
+    """As `after_create`. An object that has no managedFields gets none until it is applied."""
+    if not by.subresource and sent.get("managedFields") in ([], [{}]):
+        return {}
+    owners = ({} if by.subresource else owners_in(sent)) or owners_in(old["metadata"])
+    return _after_change(kind, owners, by, old, new, now) if owners else {}
 
 
-def after_update(kind: ServedKind, owners: Owners, by: FieldManager, before: Json, after: Json) -> Owners:
+def _after_change(kind: ServedKind, owners: Owners, by: FieldManager, old: Json, new: Json, now: str) -> Owners:
     """Whoever changes a field, other than by apply, takes it."""
-    old, new = _fields_of(kind, before), _fields_of(kind, after)
-    changed = {path for path, value in new.items() if path not in old or not same(old[path], value)}
-    kept = {manager: (paths & new.keys()) - changed for manager, paths in owners.items()}
-    return {**kept, by: kept.get(by, set()) | changed}
+    changed, removed = fields.compare(_tree(kind, old), _tree(kind, new))
+    owners = _less(owners, changed | removed)
+    if taken := changed - _UNOWNED:
+        owners[by] = Claim(taken | (owners[by].paths if by in owners else set()), kind.gvk.api_version, now)
+    return owners
 
 
-def apply(
-    kind: ServedKind, owners: Owners, by: FieldManager, live: Json, body: Json, *, force: bool
-) -> tuple[Json, Owners]:
-    tree, wanted_tree = _tree(kind, live, kind.schema), _tree(kind, body, kind.schema)
-    current, wanted = dict(_fields(tree)), dict(_fields(wanted_tree, containers=False))
-    changed = {path for path, value in wanted.items() if path in current and not same(current[path], value)}
-    others = {manager: paths for manager, paths in owners.items() if manager != by}
-    for manager, paths in others.items():
-        for path in sorted(paths & changed, key=str):
-            where = _dotted(path)
-            if kind.model and isinstance(current[path], list) and any(isinstance(x, dict) for x in current[path]):
-                raise NotImitated(f"how two field managers share the list {where} of a {kind.gvk.kind}")
-            if not force:
-                raise refusal(Conflict, f'Apply failed: conflict with "{manager.name}": .{where}')
-    others = {manager: paths - changed for manager, paths in others.items()}
-    merged = _merge(tree, wanted_tree)
-    shared = set[Path]().union(*others.values())
-    for path in owners.get(by, set()) - wanted.keys() - shared:
-        _remove(merged, path, wanted_tree)
-    left = dict(_fields(merged)).keys()
-    for path in shared - left:
-        if current.get(path) is _CONTAINER and path[:-1] in (*left, (), ("metadata",)):
-            # The server leaves a null there, which some kinds refuse.
-            raise NotImitated(f"an apply that empties {_dotted(path)}, which another field manager made")
-    return _plain(merged), {**{manager: paths & left for manager, paths in others.items()}, by: set(wanted)}
+def apply(kind: ServedKind, by: FieldManager, live: Json, body: Json, now: str, *, force: bool) -> tuple[Json, Owners]:
+    """The merged document, before defaults and validation, and its owners."""
+    others = owners_in(live.get("metadata", {})) or after_create(kind, _BEFORE_FIRST_APPLY, {}, live, now)
+    last = others.pop(by, Claim(set(), "", None))
+    current, wanted = _tree(kind, live), _tree(kind, body)
+    if duplicate := _first_duplicate(wanted):
+        raise refusal(ServerError, f"failed to create typed patch object: duplicate entries for key {duplicate}")
+    if duplicate := _first_duplicate(current):
+        raise NotImitated(f"an apply to an object that has {duplicate} twice")
+    named = fields.applied_fields(wanted)
+    owned = named.union(_UNOWNED, *(claim.paths for claim in others.values()))
+    merged = fields.prune(fields.merge(current, wanted), last.paths, owned)
+    changed, removed = fields.compare(current, merged)
+    for manager, claim in others.items():
+        if not force and (contested := claim.paths & changed):
+            raise refusal(Conflict, f'Apply failed: conflict with "{manager.name}": {_dotted(min(contested))}')
+    mine = Claim(named - _UNOWNED, kind.gvk.api_version, now if changed or removed else last.time)
+    return fields.document_of(merged), _less(others, changed | removed) | {by: mine}
 
 
-def _tree(kind: ServedKind, value: Any, schema: Json | None, path: tuple[str, ...] = ()) -> Any:
-    schema, name = schema or {}, path[-1] if path else ""
-    if isinstance(value, dict):
-        if name in _BUILT_IN_ATOMIC_MAPS if kind.model else schema.get("x-kubernetes-map-type") == "atomic":
-            return value
-        return _Map({key: _tree(kind, each, member_schema(schema, key), (*path, key)) for key, each in value.items()})
-    if not isinstance(value, list):
-        return value
-    if path[:-1] == ("metadata",):
-        keys = _METADATA_LISTS.get(name)
-    elif schema.get("x-kubernetes-list-type") in ("map", "set"):
-        keys = tuple(schema.get("x-kubernetes-list-map-keys", ()))
-    else:
-        keys = _BUILT_IN_LISTS.get(name) if kind.model else None
-    if keys is None:
-        return value
-    if not keys:
-        return _List({msgspec.json.encode(item).decode(): item for item in value})
-    items = schema.get("items", {})
-    defaults = {key: (member_schema(items, key) or {}).get("default") for key in keys}
-    return _List(
-        {tuple(item.get(key, defaults[key]) for key in keys): _tree(kind, item, items, (*path, "")) for item in value}
-    )
+def _tree(kind: ServedKind, document: Json) -> Branch:
+    tree: Branch = fields.tree_of(document, kind.merge_rules)
+    return tree
 
 
-def _fields_of(kind: ServedKind, document: Json) -> dict[Path, Any]:
-    return dict(_fields(_tree(kind, document, kind.schema)))
+def _less(owners: Owners, paths: set[Path]) -> Owners:
+    return {manager: claim._replace(paths=claim.paths - paths) for manager, claim in owners.items()}
 
 
-def _fields(node: _Map, above: Path = (), *, containers: bool = True) -> Iterator[tuple[Path, Any]]:
-    """An update owns the maps and lists that it makes. An apply owns only what is in them, list items included."""
-    for key, value in node.items():
-        path, nested = (*above, key), isinstance(value, _Map)
-        if path not in _UNOWNED and (containers or not nested or isinstance(node, _List)):
-            yield path, _CONTAINER if nested else value
-        if nested:
-            yield from _fields(value, path, containers=containers)
+def _first_duplicate(tree: Branch) -> str | None:
+    branches = ((path, node) for path, node, _ in fields.walk(tree) if isinstance(node, Branch))
+    return next((_dotted((*path, step)) for path, branch in branches for step in branch.duplicates), None)
 
 
 def _dotted(path: Path) -> str:
-    return ".".join(map(str, path))
-
-
-def _merge(live: Any, wanted: Any) -> Any:
-    if not (isinstance(live, _Map) and type(live) is type(wanted)):
-        return wanted
-    return type(live)({**live, **{key: _merge(live.get(key), value) for key, value in wanted.items()}})
-
-
-def _remove(node: Any, path: Path, wanted: Any) -> None:
-    """Also removes the maps and lists that this empties, unless they are wanted."""
-    key, *rest = path
-    if not (isinstance(node, _Map) and key in node):
-        return
-    wanted = wanted if isinstance(wanted, _Map) else {}
-    if rest:
-        _remove(node[key], tuple(rest), wanted.get(key))
-    if key not in wanted and (not rest or not node[key]):
-        del node[key]
-
-
-def _plain(node: Any) -> Any:
-    if isinstance(node, _List):
-        return [_plain(item) for item in node.values()]
-    return {key: _plain(value) for key, value in node.items()} if isinstance(node, _Map) else node
+    return "".join(f".{step[2:]}" if step.startswith("f:") else f"[{step[2:]}]" for step in path)

@@ -28,5 +28,5 @@ def refusal(error: type[errors.ApiError], message: str, *causes: errors.Cause) -
     return error(message, code=_CODES.get(error, 500), reason=reason, causes=causes)
 
 
-def invalid(field: str, problem: str) -> errors.ApiError:
-    return refusal(errors.Invalid, f"{field}: {problem}", errors.Cause("FieldValueInvalid", field, problem))
+def invalid(field: str, problem: str, reason: str = "FieldValueInvalid") -> errors.ApiError:
+    return refusal(errors.Invalid, f"{field}: {problem}", errors.Cause(reason, field, problem))

@@ -37,6 +37,19 @@ def conform(value: Any, schema: Json, unknown: list[str], path: str = "") -> Any
     return value
 
 
+def check_nulls(value: Any, schema: Json, path: str = "") -> None:
+    """Other writes lose their nulls as they are decoded. What an apply has merged keeps them, and is refused."""
+    if isinstance(value, dict):
+        for key, member in value.items():
+            check_nulls(member, member_schema(schema, key) or {}, f"{path}.{key}" if path else key)
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            check_nulls(item, schema.get("items", {}), f"{path}[{index}]")
+    elif value is None and "type" in schema and not (schema.get("nullable") or "default" in schema):
+        problem = f'Invalid value: "null": {path} in body must be of type {schema["type"]}: "null"'
+        raise invalid(path, problem, "FieldValueTypeInvalid")
+
+
 def _members(value: Json, schema: Json, unknown: list[str], prefix: str) -> Iterator[tuple[str, Any]]:
     is_resource = not prefix or schema.get("x-kubernetes-embedded-resource")
     for key in {**value, **schema.get("properties", {})}:

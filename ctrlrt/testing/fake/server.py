@@ -18,7 +18,7 @@ from ctrlrt.objects.patches import apply_json_patch, apply_merge_patch
 from ctrlrt.objects.resource import Resource
 from ctrlrt.objects.selectors import FieldSelector, Selector
 from ctrlrt.testing.fake.kinds import Kinds
-from ctrlrt.testing.fake.ownership import FieldManager
+from ctrlrt.testing.fake.managed_fields import FieldManager
 from ctrlrt.testing.fake.refusals import NotImitated, refusal
 from ctrlrt.testing.fake.store import Key, Store, Write
 from ctrlrt.testing.traffic import ProxiedRequest

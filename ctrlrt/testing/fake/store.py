@@ -12,7 +12,7 @@ from ctrlrt.objects.edits import Json
 from ctrlrt.objects.patches import same
 from ctrlrt.testing.fake import ownership
 from ctrlrt.testing.fake.kinds import ServedKind
-from ctrlrt.testing.fake.ownership import FieldManager, Owners
+from ctrlrt.testing.fake.managed_fields import FieldManager, Owners, owners_in, with_owners
 from ctrlrt.testing.fake.refusals import NotImitated, invalid, refusal
 
 _SET_BY_SERVER = (
@@ -48,7 +48,6 @@ class Store:
 
     def __init__(self) -> None:
         self.objects: dict[Key, Json] = {}
-        self._owners: dict[Key, Owners] = {}
         self._versions = itertools.count(1)
 
     def get(self, key: Key) -> Json:
@@ -58,10 +57,10 @@ class Store:
 
     def seed(self, key: Key, document: Json) -> None:
         """Store it as it is, with its status and whatever it has of the metadata that only the server may set."""
-        write = Write(FieldManager("before-first-apply", False, ""))
+        write = Write(FieldManager("", False, ""))
         document = self._admit(key, {**document, "metadata": _new_metadata(key) | document["metadata"]}, write)
         self._check_free(key)
-        self._put(key, document, ownership.after_update(key.kind, {}, write.by, {}, document))
+        self._put(key, document)
 
     def create(self, key: Key, document: Json, write: Write, owners: Owners | None = None) -> Json:
         given = document.get("metadata", {})
@@ -72,9 +71,9 @@ class Store:
         if given.get("resourceVersion"):
             raise refusal(ServerError, "resourceVersion should not be set on objects to be created")
         self._check_free(key)
-        if write.dry_run:
-            return document
-        return self._put(key, document, owners or ownership.after_update(key.kind, {}, write.by, {}, document))
+        owners = owners or ownership.after_create(key.kind, write.by, given, document, _now())
+        document = with_owners(document, owners)
+        return document if write.dry_run else self._put(key, document)
 
     def update(self, key: Key, document: Json, write: Write, owners: Owners | None = None) -> Json:
         old, given = self.get(key), document.get("metadata", {})
@@ -89,22 +88,20 @@ class Store:
         _check_change(key.kind, old, new)
         if key.kind.has_generation and not same(_counted(key.kind, old), _counted(key.kind, new)):
             new["metadata"]["generation"] += 1
+        new = with_owners(new, owners or ownership.after_update(key.kind, write.by, given, old, new, _now()))
         if write.dry_run:
             return new
         if "deletionTimestamp" in new["metadata"] and not new["metadata"].get("finalizers"):
             self._drop(key)
             return new
-        owners = owners or ownership.after_update(key.kind, self._owners[key], write.by, old, new)
-        # A change of owners alone is a change too, since the real server keeps them in the object.
-        if same(old, new) and owners.get(write.by, set()) == self._owners[key].get(write.by, set()):
-            return old
-        return self._put(key, new, owners)
+        return old if same(_timeless(old), _timeless(new)) else self._put(key, new)
 
     def apply(self, key: Key, body: Json, write: Write, *, force: bool) -> Json:
         live = self.get(key) if write.by.subresource else self.objects.get(key, {})
         guards = {name: value for name, value in body["metadata"].items() if name in ("uid", "resourceVersion")}
         body = _half(body, {}, key.kind, write.by.subresource)
-        merged, owners = ownership.apply(key.kind, self._owners.get(key, {}), write.by, live, body, force=force)
+        merged, owners = ownership.apply(key.kind, write.by, live, body, _now(), force=force)
+        key.kind.check_merged(merged, body)
         if not live and guards.get("uid"):
             raise refusal(Conflict, f'{key.kind.plural} "{key.name}": uid mismatch: no existing object was found')
         if not live:
@@ -133,7 +130,7 @@ class Store:
             marks: Json = {"deletionTimestamp": _now(), "deletionGracePeriodSeconds": 0}
             if "generation" in metadata:
                 marks["generation"] = metadata["generation"] + 1
-            self._put(key, {**old, "metadata": metadata | marks}, self._owners[key])
+            self._put(key, {**old, "metadata": metadata | marks})
         return self.objects.get(key)
 
     def _admit(self, key: Key, document: Json, write: Write) -> Json:
@@ -149,15 +146,14 @@ class Store:
         if key in self.objects:
             raise refusal(AlreadyExists, f'{key.kind.plural} "{key.name}" already exists')
 
-    def _put(self, key: Key, document: Json, owners: Owners) -> Json:
+    def _put(self, key: Key, document: Json) -> Json:
         metadata = document["metadata"] | {"resourceVersion": str(next(self._versions))}
-        self.objects[key], self._owners[key] = {**document, "metadata": metadata}, owners
+        self.objects[key] = {**document, "metadata": metadata}
         return self.objects[key]
 
     def _drop(self, key: Key) -> None:
         """Remove it, and do the garbage collector's work at once."""
         uid = self.objects.pop(key)["metadata"]["uid"]
-        del self._owners[key]
         while dependents := [each for each in self._dependents(uid) if not self._terminating(each)]:
             alive = {obj["metadata"]["uid"] for obj in self.objects.values()}
             if alive & _owner_uids(self.objects[dependents[0]]):
@@ -189,6 +185,13 @@ def _new_metadata(key: Key) -> Json:
 
 def _users_part(metadata: Json) -> Json:
     return {name: value for name, value in metadata.items() if name not in _SET_BY_SERVER}
+
+
+def _timeless(obj: Json) -> Json:
+    """A write that would change only the times in managedFields changes nothing."""
+    return with_owners(
+        obj, {manager: claim._replace(time=None) for manager, claim in owners_in(obj["metadata"]).items()}
+    )
 
 
 def _owner_uids(obj: Json) -> set[str]:
