@@ -6,8 +6,8 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import partial
-from types import NoneType
-from typing import Annotated, Any, Literal, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
@@ -25,8 +25,8 @@ class Layout:
     def __init__(self, model: type[BaseModel]) -> None:
         self.model = model
         fields = model.__pydantic_fields__
-        self.required = frozenset(name for name, field in fields.items() if field.is_required())
         self.nested = tuple(name for name, field in fields.items() if _may_hold_model(field.annotation))
+        self.binary = frozenset(name for name, field in fields.items() if _may_hold_bytes(field.annotation))
         self.defaults = {name: field.default for name, field in fields.items()}
         self._factories = {name: made for name, field in fields.items() if (made := _factory(field))}
         editable = {
@@ -47,22 +47,25 @@ class Layout:
         self.status_model: Any = None
         if (status := fields.get("status")) and self.has_plain_status and hasattr(status.annotation, "to_dict"):
             hooked = hooks.model_validators or hooks.field_validators or hooks.field_serializers
-            if not (hooked or status.metadata or status.exclude or status.exclude_if or model.__pydantic_post_init__):
+            initialized = model.__pydantic_post_init__ or model.__pydantic_custom_init__
+            if not (hooked or initialized or status.metadata or status.exclude or status.exclude_if):
                 self.status_model = status.annotation
         self.can_be_blank = not (
-            self.required
+            any(field.is_required() for field in fields.values())
             or hooks.model_validators
             or model.__pydantic_post_init__
+            or model.__pydantic_custom_init__
             or model.model_config.get("validate_default")
             or any(field.validate_default or field.default_factory_takes_validated_data for field in fields.values())
         )
 
-    def blank(self) -> Any:
+    def blank(self, instance: BaseModel | None = None) -> Any:
         """An instance with nothing set. It needs no validator, so a default does not undo the deferred build."""
         values = self.defaults.copy()
         for name, factory in self._factories.items():
             values[name] = factory()
-        instance = object.__new__(self.model)
+        if instance is None:
+            instance = object.__new__(self.model)
         _set(instance, "__dict__", values)
         _set(instance, "__pydantic_fields_set__", set())
         _set(instance, "__pydantic_extra__", {})
@@ -76,6 +79,17 @@ def layout_of(model: type[BaseModel]) -> Layout:
         layout = Layout(model)
         type.__setattr__(model, "__layout__", layout)
     return layout
+
+
+def sends_none(model: type[BaseModel], name: str) -> bool:
+    """Whether None in this field is a value, sent as null, since leaving the field out would mean something else."""
+    field = model.__pydantic_fields__.get(name)
+    if field is None or field.default is None:
+        return False
+    if not model.__pydantic_fields_complete__:
+        model.model_rebuild(raise_errors=False)
+        field = model.__pydantic_fields__[name]
+    return field.is_required() or _admits_none(field.annotation)
 
 
 def empty_factory(default: object) -> Callable[[], Any] | None:
@@ -147,3 +161,19 @@ def _may_hold_model(annotation: Any) -> bool:
     if arguments and not (isinstance(origin, type) and issubclass(origin, BaseModel)):
         return any(_may_hold_model(argument) for argument in arguments)
     return not (isinstance(annotation, type) and issubclass(annotation, _IMMUTABLE))
+
+
+def _may_hold_bytes(annotation: Any) -> bool:
+    return _unaliased(annotation) is bytes or any(map(_may_hold_bytes, get_args(annotation)))
+
+
+def _admits_none(annotation: Any) -> bool:
+    annotation = _unaliased(annotation)
+    if get_origin(annotation) in (Union, UnionType, Literal, Annotated):
+        return any(map(_admits_none, get_args(annotation)))
+    return annotation in (None, NoneType, Any, object) or isinstance(annotation, TypeVar)
+
+
+def _unaliased(annotation: Any) -> Any:
+    """The type behind a `type` statement or a `NewType`."""
+    return getattr(annotation, "__value__", getattr(annotation, "__supertype__", annotation))

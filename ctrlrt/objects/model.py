@@ -1,21 +1,18 @@
 """The base of every typed object: snake_case in Python, camelCase on the wire, and nothing lost in between."""
 
-import base64
-import contextlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
-from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, PrivateAttr
-from pydantic_core import CoreSchema, core_schema
+from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler
+from pydantic_core import CoreSchema
 
+from ctrlrt.objects.canonical import canonical
 from ctrlrt.objects.decoding import validate
-from ctrlrt.objects.layout import empty_factory, layout_of, note_edits
+from ctrlrt.objects.layout import layout_of, note_edits, sends_none
+from ctrlrt.objects.tuning import Arguments, given_fields, tune
 
-if TYPE_CHECKING:
-    from pydantic._internal._model_construction import ModelMetaclass
-else:
-    ModelMetaclass = type(BaseModel)
+_COLLECTIONS = (list, tuple, set, frozenset, dict)
 
 
 def wire_name(attribute: str) -> str:
@@ -29,15 +26,7 @@ def Wire(name: str) -> Any:
     return Field(alias=name)
 
 
-@dataclass_transform(kw_only_default=True, field_specifiers=(Field, PrivateAttr))
-class _ModelType(ModelMetaclass):
-    if not TYPE_CHECKING:
-        # Decoding does not come through here, so it keeps the unknown fields that a constructor refuses.
-        def __call__(cls, /, **values):
-            return cls._construct(values)
-
-
-class Model(BaseModel, metaclass=_ModelType):
+class Model(BaseModel):
     """A pydantic model that round-trips through the API server.
 
     Fields that it does not know survive a read, a change and a write, yet a misspelt field in your own code is refused.
@@ -68,6 +57,9 @@ class Model(BaseModel, metaclass=_ModelType):
         document: dict[str, Any] = self.__pydantic_serializer__.to_python(
             self, mode="json", by_alias=True, exclude_unset=True, warnings=False
         )
+        for key, value in (self.__pydantic_extra__ or {}).items():
+            if key in document:
+                document[key] = canonical(value, document[key])
         return document
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
@@ -76,15 +68,19 @@ class Model(BaseModel, metaclass=_ModelType):
             copied._assign(name, value)
         return copied
 
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Model) or type(other) is not type(self):
-            return NotImplemented
-        return self.__dict__ == other.__dict__ and self.__pydantic_extra__ == other.__pydantic_extra__
+    if not TYPE_CHECKING:  # Seeing these, a type checker would accept any argument and any attribute.
 
-    if not TYPE_CHECKING:  # Seeing it, a type checker would accept any attribute.
+        def __init__(self, /, **values):
+            if self.__pydantic_custom_init__ and hasattr(self, "__pydantic_fields_set__"):
+                self._refill(values)
+            else:
+                self._fill(values)
+
+        # With this mark decoding does not come through here, so it keeps the unknown fields that a constructor refuses.
+        __init__.__pydantic_base_init__ = True
 
         def __setattr__(self, name, value):
-            if name in self.__pydantic_fields__ and not self.model_config.get("frozen"):
+            if self._is_writable(name):
                 self._assign(name, value)
             elif name in self.__pydantic_fields__ or name.startswith("_") or hasattr(type(self), name):
                 super().__setattr__(name, value)
@@ -92,43 +88,66 @@ class Model(BaseModel, metaclass=_ModelType):
                 raise self._no_field(name)
 
         def __delattr__(self, name):
-            if name in self.__pydantic_fields__ and not self.model_config.get("frozen"):
+            if self._is_writable(name):
                 self._remove(name)
             else:
                 super().__delattr__(name)
 
-    @classmethod
-    def _construct(cls, values: dict[str, Any]) -> Self:
-        layout = layout_of(cls)
+    def _fill(self, values: dict[str, Any]) -> None:
+        layout = layout_of(type(self))
         if not values and layout.can_be_blank:
-            blank: Self = layout.blank()
-            return blank
-        instance: Self = cls.__pydantic_validator__.validate_python(values, extra="forbid")
+            layout.blank(self)
+            return
+        arguments = Arguments(values) if self.__pydantic_custom_init__ else values
+        self.__pydantic_validator__.validate_python(arguments, extra="forbid", self_instance=self)
         for name, value in values.items():
-            if value is None and name not in layout.required:
-                instance.__pydantic_fields_set__.discard(name)
+            if value is None and not sends_none(type(self), name):
+                self.__pydantic_fields_set__.discard(name)
         # Refusing unknown fields leaves pydantic no place for them, at any depth.
-        _make_room_for_extras(instance)
-        return instance
+        _make_room_for_extras(self)
+
+    def _refill(self, values: dict[str, Any]) -> None:
+        """Take what a subclass's `__init__` made of the decoded fields. If it changed none, they are already valid."""
+        if values != given_fields(self):
+            extras = self.__pydantic_extra__
+            self._fill(values)
+            object.__setattr__(self, "__pydantic_extra__", extras)
+
+    def _is_writable(self, name: str) -> bool:
+        field = self.__pydantic_fields__.get(name)
+        return field is not None and not (field.frozen or self.model_config.get("frozen"))
 
     def _assign(self, name: str, value: Any) -> None:
         if name not in self.__pydantic_fields__:
             raise self._no_field(name)
         layout = layout_of(type(self))
-        if self.model_config.get("validate_assignment") or (name in layout.nested and _holds_dict(value)):
-            extras = self.__pydantic_extra__
-            trial = self.__copy__()
-            object.__setattr__(trial, "__pydantic_extra__", None if extras is None else {})
-            checked = self.__pydantic_validator__.validate_assignment(trial, name, value, extra="forbid")
+        if self.model_config.get("validate_assignment"):
+            # A model validator may have set other fields too.
+            checked = self._validated(name, value)
+            self.__dict__.update(checked.__dict__)
+            self.__pydantic_fields_set__.update(checked.__pydantic_fields_set__)
+            object.__setattr__(self, "__pydantic_private__", checked.__pydantic_private__)
+            value = checked.__dict__[name]
+        elif (name in layout.nested and _holds(value, dict)) or (name in layout.binary and _holds(value, str)):
+            converted = self._validated(name, value).__dict__[name]
             # A free-form map stays the caller's own object, as after any assignment.
-            if (converted := checked.__dict__[name]) != value:
+            if converted != value:
                 value = converted
-                _make_room_for_extras(value)
         self.__dict__[name] = value
-        if value is None and name not in layout.required:
+        if value is None and not sends_none(type(self), name):
             self.__pydantic_fields_set__.discard(name)
         else:
             self.__pydantic_fields_set__.add(name)
+
+    def _validated(self, name: str, value: Any) -> Self:
+        """A copy with `value` assigned. It has no unknown fields or cached properties, which would be refused."""
+        trial = self.__copy__()
+        for cached in trial.__dict__.keys() - self.__pydantic_fields__.keys():
+            del trial.__dict__[cached]
+        object.__setattr__(trial, "__pydantic_extra__", None if self.__pydantic_extra__ is None else {})
+        self.__pydantic_validator__.validate_assignment(trial, name, value, extra="forbid")
+        _make_room_for_extras(trial.__dict__[name])
+        return trial
 
     def _remove(self, name: str) -> None:
         field = self.__pydantic_fields__[name]
@@ -144,42 +163,22 @@ class Model(BaseModel, metaclass=_ModelType):
     @classmethod
     def __get_pydantic_core_schema__(cls, source: type[BaseModel], handler: GetCoreSchemaHandler, /) -> CoreSchema:
         schema = handler(source)
-        with contextlib.suppress(LookupError):  # A model that contains itself is tuned once it is whole.
-            _tune(handler.resolve_ref_schema(schema), cls)
+        tune(schema, cls, handler)
         return schema
 
 
-def _holds_dict(value: object) -> bool:
-    return isinstance(value, dict) or (isinstance(value, list) and any(isinstance(item, dict) for item in value))
+def _holds(value: Any, kind: type) -> bool:
+    if isinstance(value, kind):
+        return True
+    items = value.values() if isinstance(value, dict) else value
+    return isinstance(value, _COLLECTIONS) and any(_holds(item, kind) for item in items)
 
 
 def _make_room_for_extras(value: Any) -> None:
-    if isinstance(value, (list, dict)):
+    if isinstance(value, _COLLECTIONS):
         for item in value.values() if isinstance(value, dict) else value:
             _make_room_for_extras(item)
     elif getattr(value, "__pydantic_extra__", False) is None and value.model_config.get("extra") == "allow":
         object.__setattr__(value, "__pydantic_extra__", {})
         for child in filter(None, map(value.__dict__.get, layout_of(type(value)).nested)):
             _make_room_for_extras(child)
-
-
-def _standard_base64(value: bytes | str) -> str:
-    return base64.b64encode(value.encode() if isinstance(value, str) else value).decode()
-
-
-def _tune(node: Any, model: type[Model]) -> None:
-    """Make empty defaults cheap, and write bytes in the base64 alphabet that Go reads (pydantic's is URL-safe)."""
-    if isinstance(node, list | tuple):
-        for item in node:
-            _tune(item, model)
-    elif isinstance(node, dict) and not (node.get("type") == "model" and node["cls"] is not model):
-        if node.get("type") == "default" and (factory := empty_factory(node.get("default"))):
-            del node["default"]
-            node["default_factory"] = factory
-        elif node.get("type") == "bytes":
-            serializer = core_schema.plain_serializer_function_ser_schema(_standard_base64, when_used="json")
-            node.setdefault("serialization", serializer)
-        for key in ("schema", "items_schema", "values_schema", "choices"):
-            _tune(node.get(key), model)
-        if node.get("type") == "model-fields":
-            _tune(list(node["fields"].values()), model)
