@@ -101,13 +101,11 @@ class Resource(Model):
 class Unstructured(Resource):
     """An object of any kind. Its metadata is typed; the rest is plain JSON, as in `obj["spec"]["replicas"]`."""
 
-    @classmethod
-    def _construct(cls, values: dict[str, Any]) -> Self:
-        obj = super()._construct({key: value for key, value in values.items() if key in _TYPED})
+    def _fill(self, values: dict[str, Any]) -> None:
+        super()._fill({key: value for key, value in values.items() if key in _TYPED})
         for key, value in values.items():
             if key not in _TYPED:
-                obj[key] = value
-        return obj
+                self[key] = value
 
     def get(self, key: str, default: Any = None) -> Any:
         return self._content(key).get(key, default)
