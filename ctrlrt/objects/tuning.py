@@ -5,7 +5,7 @@ import contextlib
 from functools import partial
 from typing import Any
 
-from pydantic import BaseModel, GetCoreSchemaHandler
+from pydantic import BaseModel, EncodedBytes, GetCoreSchemaHandler
 from pydantic_core import PydanticSerializationUnexpectedValue, core_schema
 
 from ctrlrt.objects.canonical import canonical
@@ -52,6 +52,10 @@ class _Tuner:
             self._follow(node)
         elif kind == "bytes":
             _tune_bytes(node, takes_text=not (beside_str or node.get("strict")))
+        elif kind == "function-after" and _is_encoded_bytes(node):
+            # The type decodes its own text, so the model's config must not decode it first.
+            node["schema"] = core_schema.no_info_before_validator_function(_utf8, node["schema"])
+            _mark(node)
         elif kind == "model" and node["cls"] is not self._model:
             _write_canonically(node)
         else:
@@ -91,6 +95,11 @@ def _has_own_validator(node: Node) -> bool:
     while node["type"].startswith("function-") and "schema" in node:
         node = node["schema"]
     return hasattr(node.get("cls"), "__pydantic_validator__")
+
+
+def _is_encoded_bytes(node: Node) -> bool:
+    """Whether this is pydantic's `Base64Bytes` or one of its like."""
+    return isinstance(getattr(node["function"]["function"], "__self__", None), EncodedBytes)
 
 
 def _is_tuned(node: Node) -> bool:

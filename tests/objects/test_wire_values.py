@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta, timezone
 from typing import Annotated, Any, Literal
 
 import pytest
-from pydantic import BaseModel, Field, RootModel, ValidationError, model_validator
+from pydantic import Base64Bytes, BaseModel, Field, RootModel, ValidationError, model_validator
 from typing_extensions import TypeAliasType, TypedDict
 
 from ctrlrt import Model, Resource, Unstructured, crd_for
@@ -86,6 +86,14 @@ def test_text_without_a_utf8_form_is_refused_without_being_quoted():
         with pytest.raises(ValueError, match="surrogate") as caught:
             attempt()
         assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_type_that_declares_base64_is_decoded_once():
+    class Encoded(Model):
+        pem: Base64Bytes = b""
+
+    for model in Encoded(pem="dGV4dA=="), Encoded.from_dict({"pem": "dGV4dA=="}):
+        assert (model.pem, model.to_dict()) == (b"text", {"pem": "dGV4dA=="})
 
 
 def test_strict_bytes_refuse_text():
