@@ -95,20 +95,32 @@ class Client(Deleter, Subresources):
     async def create_or_update(
         self, obj: R, mutate: Callable[[R], object], **options: Unpack[WriteOptions]
     ) -> tuple[R, Literal["created", "updated", "unchanged"]]:
-        """Read the object that `obj` names (or start from `obj`), let `mutate` edit it, and save any difference."""
+        """Read the object that `obj` names (or start from `obj`), let `mutate` edit it, and save any difference.
+
+        Raises `ValueError` if `obj` has no name, as with only `generate_name`.
+        """
         target = await self._target(obj)
+        if not target.name:
+            raise ValueError(
+                f"create_or_update needs the {obj.kind}'s name to look it up; "
+                "with only generate_name, each call would make another one, so use create for that"
+            )
         raw = await self._current(Form(obj.gvk, type(obj)), target)
         current = obj.model_copy(deep=True) if raw is None else reply_for(obj, raw)
         if inspect.isawaitable(outcome := mutate(current)):
             await outcome
         if await self._target(current) != target:
             raise ValueError("mutate must not change the object's name or namespace")
-        if raw is not None and same(*Edits(current).of("all")):
-            return current, "unchanged"
+        if raw is not None and same(*Edits(current).to_patch("all")):
+            return reply_for(obj, raw), "unchanged"
+        version = current.metadata.resource_version
         saved = await (self.create(current, **options) if raw is None else self.patch(current, **options))
         if "status" in target.resource.subresources and not self._dry(options):
             saved = await self.patch_status(current, **options)
-        return saved, "created" if raw is None else "updated"
+        if raw is None:
+            return saved, "created"
+        # The server may find that nothing changes, once it has filled in its defaults.
+        return saved, "updated" if self._dry(options) or saved.metadata.resource_version != version else "unchanged"
 
     @overload
     def watch(

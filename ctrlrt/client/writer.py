@@ -17,7 +17,8 @@ from ctrlrt.client.sending import (
 from ctrlrt.errors import WiringError
 from ctrlrt.objects.edits import Edits, Half, Json
 from ctrlrt.objects.patches import json_patch, merge_patch
-from ctrlrt.objects.resource import PartialObjectMetadata, R, Resource, origin_of
+from ctrlrt.objects.resource import PartialObjectMetadata, R, Resource, decode, origin_of
+from ctrlrt.objects.secrets import fold_string_data
 from ctrlrt.telemetry.work import Change, current_work
 
 Patch = dict[str, Any] | list[dict[str, Any]]
@@ -31,6 +32,8 @@ class Writer(Sender):
     `create` and guarded writes also bring their argument up to date, keeping the edits that they did not save, so a
     second write does not conflict. Other writes leave it alone: with a borrowed resourceVersion, a later write could
     erase a change that it never saw.
+
+    No write changes an object that shares a part with its argument: a part that the server changed is replaced.
     """
 
     async def create(self, obj: R, **options: Unpack[WriteOptions]) -> R:
@@ -39,7 +42,7 @@ class Writer(Sender):
         return self._finish(obj, reply, edits, _half(target, ""), options)
 
     async def update(self, obj: R, **options: Unpack[WriteOptions]) -> R:
-        """Replace the object, guarded by its resourceVersion."""
+        """Replace the object, guarded by its resourceVersion. Untouched values are sent as they were read."""
         return await self._update(obj, "", options)
 
     async def update_status(self, obj: R, **options: Unpack[WriteOptions]) -> R:
@@ -91,7 +94,7 @@ class Writer(Sender):
             )
         target, edits = await self._target(obj), Edits(obj)
         half = _half(target, subresource)
-        reply = await self._save("PUT", target, edits.after, options, subresource=subresource)
+        reply = await self._save("PUT", target, edits.of("all")[1], options, subresource=subresource)
         guarded = obj.metadata.resource_version
         return self._finish(obj, reply, edits, half, options) if guarded else reply_for(obj, reply.raw)
 
@@ -103,7 +106,7 @@ class Writer(Sender):
         target, edits = await self._target(obj), Edits(obj)
         saved = _half(target, subresource)
         if patch is None:
-            before, after = edits.of(saved)
+            before, after = edits.to_patch(saved)
             if before is after:
                 return obj
             if (patch := merge_patch(before, after)) is None:
@@ -112,7 +115,7 @@ class Writer(Sender):
                     raise ValueError(f"to set a null, patch a {obj.kind} that was read whole, or pass a JSON patch")
                 patch = json_patch(before, after)
             if not patch:
-                return obj
+                return self._unchanged(obj, edits, saved, guarded, options)
         else:
             saved = "nothing"
         version = obj.metadata.resource_version if guarded else ""
@@ -124,6 +127,7 @@ class Writer(Sender):
     async def _apply(self, obj: R, subresource: str, force: bool, options: WriteOptions) -> R:
         target, body = await self._target(obj), obj.to_dict()
         _half(target, subresource)
+        fold_string_data(body)
         metadata = body.get("metadata", {})
         metadata.pop("managedFields", None)
         if subresource:
@@ -133,6 +137,14 @@ class Writer(Sender):
             "PATCH", target, body, options, APPLY_PATCH, subresource, force="true" if force else ""
         )
         return reply_for(obj, reply.raw)
+
+    def _unchanged(self, obj: R, edits: Edits, saved: Half, guarded: bool, options: WriteOptions) -> R:
+        """End a patch that has nothing to send. A `string_data` left behind would override later edits of `data`."""
+        if saved == "status" or "stringData" not in edits.after or (origin := origin_of(obj)) is None:
+            return obj
+        if guarded and not self._dry(options):
+            edits.absorb(origin.raw, saved, transformed=origin.transformed)
+        return decode(type(obj), origin.raw, transformed=origin.transformed)
 
     def _finish(self, obj: R, reply: Reply, edits: Edits, saved: Half, options: WriteOptions) -> R:
         written = reply_for(obj, reply.raw)

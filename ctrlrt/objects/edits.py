@@ -1,22 +1,28 @@
 """What was changed in an object since it was read, and how it takes in the server's answer to a write."""
 
+import copy
 from functools import cached_property
 from typing import Any, Literal
 
 import msgspec
 
+from ctrlrt.errors import DecodeError
 from ctrlrt.objects.decoding import validate
 from ctrlrt.objects.envelope import Parts, parts_of
+from ctrlrt.objects.equivalence import refresh, without_false_edits
 from ctrlrt.objects.layout import layout_of, note_edits
 from ctrlrt.objects.meta import ObjectMeta
 from ctrlrt.objects.model import Model
 from ctrlrt.objects.patches import same
 from ctrlrt.objects.resource import Origin, PartialObjectMetadata, Resource, origin_of, remember
+from ctrlrt.objects.secrets import fold_string_data
+from ctrlrt.objects.spelling import respell
 
 Json = dict[str, Any]
 #: What a write saves. Where a kind has the status subresource, no write saves all of an object.
 Half = Literal["all", "status", "rest", "nothing"]
 
+_encode = msgspec.json.encode
 _NULL = msgspec.Raw(b"null")
 # Laid over two objects' parts, these leave a comparison only the others.
 _COMPARED_APART = {"status": _NULL, "metadata": _NULL}
@@ -34,35 +40,53 @@ class Edits:
     def after(self) -> Json:
         return self._obj.to_dict()
 
-    @cached_property
-    def before(self) -> Json:
-        # A fresh decode, not the bytes themselves: what the model normalises must not count as an edit.
-        return validate(type(self._obj), self._origin.raw).to_dict() if self._origin else {}
-
     def of(self, half: Half) -> tuple[Json, Json]:
-        """Both wire forms of one half. If it is now as the server sent it, there is no need to decode that again."""
+        """One half as the server sent it, and the same with the edits made. Without edits, they are one object."""
         if half == "nothing":
             return {}, {}
-        after = _status_of(self._obj) if half == "status" else _only(self.after, half)
+        obj = self._obj
+        after = _status_of(obj) if half == "status" else _only(self.after, half)
         if self._origin is None:
             return {}, after
+        raw, model = self._origin.raw, layout_of(type(obj)).status_model
         if half == "status":
-            parts = self._read_parts(self._origin)
-            if _has_status(parts, after):
-                return after, after
-            if (model := layout_of(type(self._obj)).status_model) is None or parts.get("status") == _NULL:
-                return _status_of(validate(type(self._obj), self._origin.raw)), after
-            return ({"status": validate(model, bytes(parts["status"])).to_dict()} if "status" in parts else {}), after
-        if same(_only(msgspec.json.decode(self._origin.raw), half), after):
-            return after, after
-        return _only(self.before, half), after
+            part = self._read_parts(self._origin).get("status")
+            stored = {} if part is None else {"status": msgspec.json.decode(part)}
+        else:
+            part, stored = (
+                None,
+                _only({"apiVersion": obj.api_version, "kind": obj.kind} | msgspec.json.decode(raw), half),
+            )
+        if same(stored, after):
+            return stored, stored
+        # Edits are measured against a fresh decode: what the model normalises must not count as one.
+        if model is not None and part not in (None, _NULL) and "status" in after:
+            status = validate(model, bytes(part))
+            before = {"status": status.to_dict()}
+            after = without_false_edits({"status": obj.__dict__["status"]}, after, {"status": status}, before)
+        else:
+            read = validate(type(obj), raw)
+            before = _status_of(read) if half == "status" else _only(read.to_dict(), half)
+            after = without_false_edits(obj, after, read, before)
+        careful, thorough = (respell(stored, before, after, in_lists=in_lists) for in_lists in (False, True))
+        if _encode(careful) == _encode(thorough) or not self._read_alike(raw, half, careful, thorough):
+            return stored, careful
+        return stored, thorough
 
-    def absorb(self, raw: bytes, saved: Half) -> None:
+    def to_patch(self, half: Half) -> tuple[Json, Json]:
+        """As `of`, but a Secret's `stringData` is an edit only where its `data` says something else."""
+        before, after = self.of(half)
+        if "stringData" in after:
+            fold_string_data(after := dict(after))
+        return before, after
+
+    def absorb(self, raw: bytes, saved: Half, *, transformed: bool = False) -> None:
         """Make the object what the server answered, apart from the edits that were not `saved`."""
         obj, (before, after) = self._obj, self.of(_OTHER[saved])
-        merged = raw if same(before, after) else msgspec.json.encode(_rebase(before, after, msgspec.json.decode(raw)))
-        _overwrite(obj, validate(type(obj), merged))
-        remember(obj, Origin(raw))
+        merged = raw if same(before, after) else _encode(_rebase(before, after, msgspec.json.decode(raw)))
+        answer = validate(type(obj), merged)
+        refresh(obj, obj.to_dict(), answer, answer.to_dict())
+        remember(obj, Origin(raw, transformed))
 
     def absorb_version(self, raw: bytes, parts: Parts) -> bool:
         """A cheap `absorb` for a status write, or False. Its usual answer is the status as sent and new bookkeeping."""
@@ -80,10 +104,19 @@ class Edits:
             return False
         if not (answered := validate(ObjectMeta, bytes(parts["metadata"]))).managed_fields:
             return False
+        obj.__dict__["metadata"] = metadata = copy.copy(metadata)  # Another object may share it.
         metadata.__dict__.update(resource_version=answered.resource_version, managed_fields=answered.managed_fields)
         metadata.__pydantic_fields_set__.update(("resource_version", "managed_fields"))
         remember(obj, Origin(raw))
         return True
+
+    def _read_alike(self, raw: bytes, half: Half, a: Json, b: Json) -> bool:
+        """Whether the model reads two versions of a half as the same. It may have sorted a list, as it does a set."""
+        other, model = _only(msgspec.json.decode(raw), _OTHER[half]), type(self._obj)
+        try:
+            return same(*(validate(model, _encode(other | each)).to_dict() for each in (a, b)))
+        except DecodeError:
+            return False
 
     def _read_parts(self, origin: Origin) -> Parts:
         if self._parts is None:
@@ -95,7 +128,7 @@ def _has_status(parts: Parts, half: Json) -> bool:
     if "status" not in parts or "status" not in half:
         return "status" not in parts and "status" not in half
     raw = bytes(parts["status"])
-    return raw == msgspec.json.encode(half["status"]) or same(msgspec.json.decode(raw), half["status"])
+    return raw == _encode(half["status"]) or same(msgspec.json.decode(raw), half["status"])
 
 
 def _status_of(obj: Resource) -> Json:
@@ -131,24 +164,3 @@ def _rebase(before: Any, after: Any, onto: Any) -> Any:
         if key not in before or not same(before[key], value):
             merged[key] = _rebase(before.get(key), value, onto.get(key))
     return merged
-
-
-def _overwrite(target: Any, source: Any) -> Any:
-    """Give `target` the content of `source`, so that references to its parts (`status = obj.status`) stay live."""
-    if type(target) is not type(source):
-        return source
-    if isinstance(target, Model) and not target.model_config.get("frozen"):
-        _overwrite(target.__dict__, source.__dict__)
-        object.__setattr__(target, "__pydantic_fields_set__", source.__pydantic_fields_set__)
-        extras = _overwrite(target.__pydantic_extra__, source.__pydantic_extra__)
-        object.__setattr__(target, "__pydantic_extra__", extras)
-    elif isinstance(target, dict):
-        merged = {key: _overwrite(target.get(key), value) for key, value in source.items()}
-        target.clear()
-        target.update(merged)
-    elif isinstance(target, list):
-        # Items are matched by position, so only while nothing was added or removed.
-        target[:] = map(_overwrite, target, source) if len(target) == len(source) else source
-    else:
-        return source
-    return target
