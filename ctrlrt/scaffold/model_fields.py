@@ -13,6 +13,7 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ctrlrt.objects.model import Model
+from ctrlrt.objects.quantity import Quantity
 from ctrlrt.objects.resource import Resource
 from ctrlrt.scaffold.model_source import Attribute, literal
 
@@ -35,6 +36,8 @@ Resolver = Callable[[Schema, str], PythonType | None]
 
 ANY = PythonType("Any")
 INT_OR_STRING = PythonType("int | str")
+QUANTITY = PythonType("Quantity")
+QUANTITY_OR_STRING = PythonType("Quantity | str")
 FREE_FORM = PythonType("dict[str, Any]", "{}")
 # What `Resource` declares itself.
 RESOURCE_FIELDS = ("apiVersion", "kind", "metadata")
@@ -114,15 +117,25 @@ def _element(schema: object, wire: str, resolve: Resolver) -> str:
 def _declaration(python: PythonType, schema: Schema, *, always_there: bool) -> tuple[str, str]:
     """A field's annotation and default. The default is never sent, so it must be what the server makes of silence."""
     default: Any = schema.get("default")
-    plain = type(default) in _DEFAULT_TYPES.get(python.annotation, ()) and _finite(default)
+    plain = _plain_default(python, default)
     if schema.get("nullable"):
-        return _optional(python), literal(default) if plain else "None"
+        return _optional(python), plain or "None"
     if plain:
-        return python.annotation, literal(default)
+        return python.annotation, plain
     collection = python.empty in ("[]", "{}")
     if python.empty and not default and (collection or always_there or default is not None):
         return python.annotation, python.empty
     return _optional(python), "None"
+
+
+def _plain_default(python: PythonType, default: Any) -> str | None:
+    """The expression for a default that is a scalar of the field's type."""
+    if python in (QUANTITY, QUANTITY_OR_STRING) and type(default) in (int, str):
+        try:
+            return f"Quantity({literal(str(Quantity(default)))})"
+        except ValueError:
+            return literal(default) if python == QUANTITY_OR_STRING else None
+    return literal(default) if type(default) in _DEFAULT_TYPES.get(python.annotation, ()) and _finite(default) else None
 
 
 def _finite(value: object) -> bool:

@@ -59,14 +59,24 @@ class ModelClass:
         return own.union(*(attribute.uses for attribute in self.attributes)) - {self.name}
 
 
-def module_source(summary: str, classes: Sequence[ModelClass], homes: Mapping[str, str], exports: Iterable[str]) -> str:
-    """A module that defines `classes` in order, importing other names from the modules that `homes` gives."""
+def module_source(
+    summary: str,
+    classes: Sequence[ModelClass],
+    homes: Mapping[str, str],
+    exports: Iterable[str],
+    aliases: Iterable[tuple[str, str]] = (),
+) -> str:
+    """A module that defines `classes` in order, importing other names from the modules that `homes` gives.
+
+    `aliases` pairs further names with the classes that they stand for.
+    """
     exports = list(exports)
     foreign = set(exports).union(*(model.uses for model in classes)) - {model.name for model in classes}
     head = [docstring(summary, ""), import_block({name: homes[name] for name in foreign})]
     if exports:
         head.append(all_list(exports))
-    source = "\n\n\n".join(["\n\n".join(head), *map(_class_source, classes)]) + "\n"
+    tail = "\n".join(_unwrapped(f"{alias} = {name}") for alias, name in sorted(aliases))
+    source = "\n\n\n".join(filter(None, ["\n\n".join(head), *map(_class_source, classes), tail])) + "\n"
     if source.isascii() and all(len(line) <= WIDTH for line in source.split("\n")):
         return source
     # A schema's names and prose are not ours to shorten or respell.
@@ -133,10 +143,12 @@ def _attribute_source(attribute: Attribute, owner: str) -> str:
     annotation = literal(attribute.annotation) if owner in attribute.uses else attribute.annotation
     if attribute.irregular:
         annotation = f"Annotated[{annotation}, Wire({literal(attribute.wire)})]"
-    line = f"{INDENT}{attribute.name}: {annotation} = {attribute.default}"
-    if len(line) > WIDTH:
-        line += "  # fmt: skip"
+    line = _unwrapped(f"{INDENT}{attribute.name}: {annotation} = {attribute.default}")
     return f"{line}\n{docstring(attribute.description, INDENT)}\n" if attribute.description.strip() else line
+
+
+def _unwrapped(line: str) -> str:
+    return line if len(line) <= WIDTH else f"{line}  # fmt: skip"
 
 
 def _import(module: str, names: Sequence[str], indent: str) -> str:
