@@ -127,12 +127,13 @@ def test_text_from_a_schema_stays_text(fields, kind, description):
 
 
 def test_kinds_of_one_name_get_different_classes_whatever_their_order():
-    crds = [crd_with({"type": "object"}, "Model", group) for group in ("a.example", "b.example", "a.example")]
+    crds = [crd_with({"type": "object"}, "Issuer", group) for group in ("a.example", "b.example", "a.example")]
     versions = [version for crd in crds for version in served_versions(crd)]
 
     module = load(source := models_source(versions))
 
-    assert (module.Model2.gvk, module.Model3.gvk) == (("a.example", "v1", "Model"), ("b.example", "v1", "Model"))
+    assert (module.AExampleIssuer.gvk.group, module.BExampleIssuer.gvk.group) == ("a.example", "b.example")
+    assert not hasattr(module, "Issuer")
     assert models_source(reversed(versions)) == source
 
 
