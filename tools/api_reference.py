@@ -3,10 +3,11 @@
 import ast
 import importlib
 import inspect
+import sys
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 MODULES = ("", ".predicates", ".handlers", ".sources", ".workqueue", ".webhook", ".testing")
@@ -25,11 +26,13 @@ HANDED_OUT = frozenset(
         "ProxiedRequest",
         "Reader",
         "Recorder",
+        "Selection",
+        "Starter",
         "Watch",
         "Webhooks",
     ]
 )
-_DUNDERS = ("__aenter__", "__enter__")
+_DUNDERS = ("__aenter__", "__call__", "__enter__")
 _HEAD = """# API reference
 
 This is the whole public API, with the models under `ctrlrt.api` (see [Objects](objects.md#built-in-kinds)) and pytest's
@@ -48,11 +51,11 @@ def page() -> str:
                 lines.append(f"### {name}\n\nThe same as `{seen[id(value)]}`.\n")
                 continue
             seen[id(value)] = f"{module.__name__}.{name}"
-            lines += [f"### {name}\n", *_entry(value)]
+            lines += [f"### {name}\n", *_entry(name, value)]
     return "\n".join(lines)
 
 
-def _entry(value: Any) -> Iterator[str]:
+def _entry(name: str, value: Any) -> Iterator[str]:
     if inspect.isfunction(value):
         yield f"`{_signature(_parse(value))}`\n"
         yield from _text(value.__doc__)
@@ -64,8 +67,24 @@ def _entry(value: Any) -> Iterator[str]:
             yield "\n".join(members) + "\n"
     elif hasattr(value, "__metadata__"):
         yield f"A field's type: `{value.__origin__.__name__}` in Python. See [Objects](objects.md#values).\n"
+    elif get_origin(value):
+        yield f"An alias of `{_aliased(name, value)}`.\n"
     else:
         yield f"`{value!r}`\n"
+
+
+def _aliased(name: str, value: Any) -> str:
+    """An alias as its source spells it, since its `repr` differs between versions of Python."""
+    modules = [module for path, module in sys.modules.items() if path.startswith("ctrlrt.")]
+    for module in (module for module in modules if vars(module).get(name) is value):
+        for node in ast.parse(inspect.getsource(module)).body:
+            match node:
+                case ast.Assign([ast.Name(target)], aliased) | ast.AnnAssign(
+                    ast.Name(target), _, ast.expr() as aliased
+                ):
+                    if target == name:
+                        return ast.unparse(aliased)
+    raise LookupError(f"no module of ctrlrt assigns {name}")
 
 
 def _members(cls: type) -> dict[str, str]:

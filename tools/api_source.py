@@ -74,7 +74,7 @@ def api_source(schemas: Mapping[str, Schema], resource_lists: Iterable[Mapping[s
         summary = f"The types of {group}/{version}.\n\n{NOTICE}"
         homes = {**HOMES, **catalogue.imports[package]}
         ordered = _in_dependency_order(classes)
-        files[f"{group}/__init__.py"] = docstring(f"The {group} API group.\n\n{NOTICE}", "") + "\n"
+        files[f"{group}/__init__.py"] = _group_package(group)
         if len(classes) > LARGEST_MODULE:
             parts = _lazy_package(package, summary, _clusters(ordered, catalogue.entry_points[package]), homes)
             files |= {f"{group}/{version}/{name}.py": source for name, source in parts.items()}
@@ -197,6 +197,15 @@ def _clusters(ordered: Sequence[ModelClass], entry_points: set[str]) -> list[lis
     for model in ordered:
         clusters[frozenset(needed_by[model.name])].append(model)
     return list(clusters.values())
+
+
+def _group_package(group: str) -> str:
+    paragraphs = [
+        docstring(f"The {group} API group.\n\n{NOTICE}", ""),
+        import_block({"TYPE_CHECKING": "typing", "lazy_submodules": "ctrlrt.api._lazy"}),
+        f"if not TYPE_CHECKING:\n{INDENT}__getattr__ = lazy_submodules(__name__)\n",
+    ]
+    return "\n\n".join(paragraphs)
 
 
 def _lazy_package(

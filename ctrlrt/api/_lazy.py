@@ -1,6 +1,7 @@
 """Lazy exports, so that a program pays only for the classes that it uses."""
 
 import importlib
+import importlib.util
 import sys
 from collections.abc import Callable, Mapping
 
@@ -16,3 +17,14 @@ def lazy_exports(package: str, modules: Mapping[str, str]) -> tuple[Callable[[st
         return value
 
     return load, lambda: sorted(modules)
+
+
+def lazy_submodules(package: str) -> Callable[[str], object]:
+    """The `__getattr__` of a package whose submodules are imported on first use."""
+
+    def load(name: str) -> object:
+        if not name.isidentifier() or name.startswith("_") or not importlib.util.find_spec(f"{package}.{name}"):
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return importlib.import_module(f"{package}.{name}")
+
+    return load

@@ -10,9 +10,11 @@ if TYPE_CHECKING:
     from ctrlrt.testing.fake.client import FakeClient as FakeClient
     from ctrlrt.testing.fake.refusals import NotImitated as NotImitated
     from ctrlrt.testing.faults import Fault as Fault
+    from ctrlrt.testing.faults import Selection as Selection
     from ctrlrt.testing.programs import program_path as program_path
     from ctrlrt.testing.proxy import FaultProxy as FaultProxy
     from ctrlrt.testing.settling import settled as settled
+    from ctrlrt.testing.starting import Starter as Starter
     from ctrlrt.testing.traffic import ProxiedRequest as ProxiedRequest
     from ctrlrt.testing.waiting import eventually as eventually
 
@@ -25,6 +27,8 @@ _MODULES = {
     "ManualClock": "clock",
     "NotImitated": "fake.refusals",
     "ProxiedRequest": "traffic",
+    "Selection": "faults",
+    "Starter": "starting",
     "crash_after_each_write": "crashes",
     "eventually": "waiting",
     "program_path": "programs",

@@ -1,6 +1,6 @@
 """Admission and conversion webhooks. Register handlers on `manager.webhooks`."""
 
-from ctrlrt.webhook.admission import Admission, Denied, User
-from ctrlrt.webhook.registry import Webhooks
+from ctrlrt.webhook.admission import Admission, Denied, Operation, User
+from ctrlrt.webhook.registry import HookOptions, Webhooks
 
-__all__ = ["Admission", "Denied", "User", "Webhooks"]
+__all__ = ["Admission", "Denied", "HookOptions", "Operation", "User", "Webhooks"]
