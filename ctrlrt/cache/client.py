@@ -15,6 +15,7 @@ from ctrlrt.cache.informer import Informer, Stopped
 from ctrlrt.cache.informers import IndexFunction, Informers
 from ctrlrt.client.client import Client
 from ctrlrt.client.discovery import Discovery
+from ctrlrt.client.ensure.steps import Stored
 from ctrlrt.client.listing import BATCH
 from ctrlrt.client.reader import Query, decode_all
 from ctrlrt.client.rest import Rest
@@ -29,7 +30,7 @@ class CachedClient(Client):
     def __init__(self, rest: Rest, discovery: Discovery, informers: Informers) -> None:
         self._attach(rest, discovery)
         self._informers = informers
-        informers.dropped = self._forget_ensured
+        informers.dropped = self._ensured.forget
 
     async def __aexit__(self, *_: object) -> None:
         """The connections are the manager's to close."""
@@ -76,14 +77,25 @@ class CachedClient(Client):
         return await decode_all(entries, partial(informer.decode, form.model), query.on_invalid)
 
     async def _current(self, form: Form, target: Target) -> bytes | None:
-        """A cache that holds less than everything cannot say that an object is missing, or what is in it."""
+        known, entry = await self._cached(form, target)
+        if known:
+            return entry.raw if entry else None
+        return await super()._current(form, target)
+
+    async def _with_ownership(self, form: Form, target: Target) -> Stored | None:
+        known, entry = await self._cached(form, target)
+        if known and (entry is None or entry.managed_fields):
+            return Stored(entry.raw, entry.managed_fields) if entry else None
+        return await super()._with_ownership(form, target)
+
+    async def _cached(self, form: Form, target: Target) -> tuple[bool, Entry | None]:
+        """Whether the cache can say what the object is, and its entry. One that holds less than everything may not."""
         scope = self._informers.scope_of(form)
         covered = not (scope.namespaces and target.namespace) or target.namespace in scope.namespaces
-        if covered and scope.transform is None:
-            _, entry = await self._entry(form, target.namespace, target.name)
-            if entry is not None or not scope.selective:
-                return entry.raw if entry else None
-        return await super()._current(form, target)
+        if not covered or scope.transform is not None:
+            return False, None
+        _, entry = await self._entry(form, target.namespace, target.name)
+        return entry is not None or not scope.selective, entry
 
     def _wrote(self, target: Target, reply: Reply) -> None:
         self._informers.wrote(target, reply)
@@ -112,10 +124,6 @@ class CachedClient(Client):
                 f"{form.gvk} has no index {name!r}: add it with cache.add_index, for the same model and metadata_only"
             )
         return (form, name), partial(_index_values, informer, form, name, functions[name]), value
-
-    def _forget_ensured(self, uid: str) -> None:
-        for ensured in self._ensured.values():
-            ensured.pop(uid, None)
 
 
 def _index_values(informer: Informer, form: Form, name: str, function: IndexFunction, entry: Entry) -> tuple[str, ...]:

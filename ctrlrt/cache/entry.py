@@ -7,11 +7,14 @@ import msgspec
 import structlog
 
 from ctrlrt.cache.scope import Scope, Transform
-from ctrlrt.objects.envelope import Identity, Parts, Trimmer
+from ctrlrt.client.ensure.wanted import ANNOTATION_PREFIX
+from ctrlrt.objects.envelope import Identity, Parts, Trimmer, parts_of
 from ctrlrt.objects.gvk import GroupVersionKind
 
 #: A namespace and a name.
 Key = tuple[str, str]
+
+_ENSURED = ANNOTATION_PREFIX.encode()
 
 log = structlog.get_logger()
 
@@ -24,6 +27,8 @@ class Entry(msgspec.Struct, gc=False):
     uid: str
     version: str
     raw: bytes
+    #: Kept, out of readers' sight, for the objects that `ensure` has written: it tells drift by them.
+    managed_fields: bytes = b""
 
 
 class _Labels(msgspec.Struct, gc=False):
@@ -63,7 +68,9 @@ class Packer:
         raw = self._trim(parts)
         if self._transform is not None:
             raw = self._transformed(raw, self._transform, identity)
-        return Entry(sys.intern(identity.namespace), identity.name, identity.uid, identity.resource_version, raw)
+        owners = bytes(parts_of(parts["metadata"]).get("managedFields", b"")) if _ENSURED in raw else b""
+        namespace = sys.intern(identity.namespace)
+        return Entry(namespace, identity.name, identity.uid, identity.resource_version, raw, owners)
 
     def _transformed(self, raw: bytes, transform: Transform, identity: Identity) -> bytes:
         """The identity always survives, since guarded writes depend on it."""

@@ -2,8 +2,7 @@
 
 import copy
 import inspect
-from collections import defaultdict
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
@@ -12,7 +11,9 @@ import anyio
 from ctrlrt.client.config import Config, as_config
 from ctrlrt.client.deleting import Deleter
 from ctrlrt.client.discovery import Discovery
-from ctrlrt.client.ensuring import Verdict, Wanted
+from ctrlrt.client.ensure.memory import Memory, one_body
+from ctrlrt.client.ensure.steps import Ensuring, Stored
+from ctrlrt.client.ensure.wanted import Wanted
 from ctrlrt.client.listing import Collection
 from ctrlrt.client.paths import namespace_for
 from ctrlrt.client.reader import query_of
@@ -20,7 +21,6 @@ from ctrlrt.client.rest import Rest
 from ctrlrt.client.sending import APPLY_PATCH, Target, WriteOptions, checked, reply_for
 from ctrlrt.client.subresources import Subresources
 from ctrlrt.client.watching import Changes, follow
-from ctrlrt.errors import Invalid
 from ctrlrt.objects.edits import Edits
 from ctrlrt.objects.form import Form, Kind, form_of
 from ctrlrt.objects.gvk import GroupVersionKind
@@ -28,6 +28,7 @@ from ctrlrt.objects.patches import same
 from ctrlrt.objects.resource import R, Resource, Unstructured
 from ctrlrt.objects.selectors import Fields, Labels
 from ctrlrt.telemetry.clock import Clock
+from ctrlrt.telemetry.work import current_work, manager_names
 
 if TYPE_CHECKING:
     from contextlib import AbstractAsyncContextManager
@@ -48,8 +49,7 @@ class Client(Deleter, Subresources):
 
     def _attach(self, rest: Rest, discovery: Discovery) -> None:
         super().__init__(rest, discovery)
-        # For each field manager and UID, how `ensure` last found the object right.
-        self._ensured: defaultdict[str, dict[str, Verdict]] = defaultdict(dict)
+        self._ensured = Memory()
 
     async def __aenter__(self) -> Self:
         return self
@@ -70,27 +70,35 @@ class Client(Deleter, Subresources):
 
         return bridge.api_client(self._rest)
 
-    async def ensure(self, obj: R, *, owner: Resource | None = None, **options: Unpack[WriteOptions]) -> R:
+    async def ensure(
+        self, obj: R, *, owner: Resource | None = None, replaces: Iterable[str] = (), **options: Unpack[WriteOptions]
+    ) -> R:
         """Make the object hold exactly these fields of ours, by a forced apply that is sent only when needed.
 
         `owner` becomes its controller, and gives it its namespace. Raises `AlreadyOwned` if it has another.
+        `replaces` names earlier field managers: all their fields become ours, so those that `obj` does not name go.
+        Raises `ValueError` if this reconcile has ensured the object with another body, which this one would undo.
         """
-        resource, manager = await self._resource(obj.gvk), self._field_manager(options)
-        wanted = Wanted(obj, owner, resource.namespaced, manager)
+        resource, work, dry_run = await self._resource(obj.gvk), current_work.get(), self._dry(checked(options))
+        wanted = Wanted(obj, owner, resource.namespaced, self._field_manager(options))
         target = Target(resource, namespace_for(resource, wanted.body["metadata"].get("namespace")), obj.metadata.name)
-        ensured = self._ensured[manager]
-        raw = await self._current(Form(obj.gvk, type(obj)), target)
-        if raw is not None and wanted.verdict_on(raw, ensured):
-            return reply_for(obj, raw)
-        try:
-            raw = (await self._save("PATCH", target, wanted.body, options, APPLY_PATCH, force="true")).raw
-        except Invalid as error:
-            if any("Only one reference can have Controller" in cause.message for cause in error.causes):
-                raise wanted.already_owned("another object") from None
-            raise
-        if not self._dry(options):
-            wanted.note_reply(raw, ensured)
-        return reply_for(obj, raw)
+        form = Form(obj.gvk, type(obj))
+
+        async def fetch() -> Stored | None:
+            return Stored(raw) if (raw := await self._fetch(form, target.namespace, target.name)) else None
+
+        async def patch(body: Any, content_type: str, field_manager: str, dry_run: bool) -> bytes:
+            chosen: WriteOptions = {**options, "field_manager": field_manager, "dry_run": dry_run}
+            force = "true" if content_type == APPLY_PATCH else ""
+            return (await self._save("PATCH", target, body, chosen, content_type, force=force)).raw
+
+        replaces = manager_names(replaces) + (work.field_manager.replaces if work else ())
+        former, key = self._former_field_manager(options), work.key if work else None
+        steps = Ensuring(wanted, replaces, former, key, dry_run, self._ensured, fetch, patch)
+        stored = await self._with_ownership(form, target)
+        subject = self._rest, obj.gvk.group, obj.kind, target.namespace, target.name, wanted.field_manager
+        with one_body(None if dry_run or work is None else work.ensured, subject, wanted, exists=stored is not None):
+            return reply_for(obj, await steps.run(stored))
 
     async def create_or_update(
         self, obj: R, mutate: Callable[[R], object], **options: Unpack[WriteOptions]
@@ -145,3 +153,8 @@ class Client(Deleter, Subresources):
     async def _current(self, form: Form, target: Target) -> bytes | None:
         """The whole object, for deciding whether to write it."""
         return await self._fetch(form, target.namespace, target.name)
+
+    async def _with_ownership(self, form: Form, target: Target) -> Stored | None:
+        """The whole object and its `managedFields`."""
+        raw = await self._fetch(form, target.namespace, target.name)
+        return None if raw is None else Stored(raw)

@@ -60,7 +60,11 @@ class Sender(Reader):
         if named := options.get("field_manager") or self._defaults.get("field_manager"):
             return named
         work = current_work.get()
-        return work.controller if work else "ctrlrt"
+        return work.field_manager.name if work else "ctrlrt"
+
+    def _former_field_manager(self, options: WriteOptions) -> str:
+        work = current_work.get()
+        return work.field_manager.former if work and self._field_manager(options) == work.field_manager.name else ""
 
     def _dry(self, options: WriteOptions) -> bool:
         return options.get("dry_run", self._defaults.get("dry_run", False))

@@ -22,6 +22,7 @@ from ctrlrt.objects.form import Kind, form_of
 from ctrlrt.objects.gvk import GroupVersionKind
 from ctrlrt.objects.request import Request
 from ctrlrt.objects.resource import R, Unstructured
+from ctrlrt.telemetry.work import FieldManager
 from ctrlrt.workqueue import RateLimiter, WorkQueue
 
 T = TypeVar("T")
@@ -34,6 +35,8 @@ class Plan(Generic[K]):
 
     kind: Kind | None
     name: str
+    #: Asked once the wiring is complete, since it depends on which CRDs are declared.
+    field_manager: Callable[[], FieldManager]
     key: type[K]
     workers: int
     rate_limiter: RateLimiter[K] | None
@@ -181,7 +184,7 @@ class Builder(Generic[T, K]):
                 self._allow(plan.kind, ("get", "update", "patch"), "status")
         queue = WorkQueue(name=plan.name, rate_limiter=plan.rate_limiter, clock=host.clock, metrics=host.metrics)
         scheduler = Scheduler(queue, host.shards, plan.shard_key)
-        workers = Workers(plan.name, labels, plan.workers, plan.timeout, reconcile, scheduler, host)
+        workers = Workers(plan.name, plan.field_manager, labels, plan.workers, plan.timeout, reconcile, scheduler, host)
         controller = Controller(plan.name, plan.key, host, scheduler, workers)
         for spec in self._specs:
             controller._add(spec)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
+from functools import cache
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import anyio
@@ -18,7 +19,7 @@ from ctrlrt.controller.slips import BUGS, is_cancelled, stray_cancellation
 from ctrlrt.controller.wiring import Host
 from ctrlrt.errors import AlreadyExists, Conflict, Error, LeaseLost, TerminalError
 from ctrlrt.telemetry.tracing import find_tracer, span
-from ctrlrt.telemetry.work import Work, current_work, summary_of
+from ctrlrt.telemetry.work import FieldManager, Work, current_work, summary_of
 from ctrlrt.workqueue import ShutDown
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class Workers(Generic[K]):
     def __init__(
         self,
         name: str,
+        field_manager: Callable[[], FieldManager],
         labels: dict[str, str],
         count: int,
         timeout: float | None,
@@ -50,6 +52,7 @@ class Workers(Generic[K]):
         self._name, self.labels, self.count, self._timeout = name, labels, count, timeout
         self._reconcile, self._scheduler, self._clock = reconcile, scheduler, host.clock
         self._history, self._hot_loops = host.history, HotLoops(name, host.metrics)
+        self._field_manager = cache(field_manager)
         self._tracer: Tracer | None = None
         #: The shard of each running key, and the scope that cancels its run.
         self.running: dict[K, tuple[int, anyio.CancelScope]] = {}
@@ -95,7 +98,7 @@ class Workers(Generic[K]):
 
     async def _take(self, key: K, priority: int, scope: anyio.CancelScope) -> None:
         scheduler = self._scheduler
-        work = Work(self._name, self.labels, key, scheduler.start(key))
+        work = Work(self._name, self._field_manager(), self.labels, key, scheduler.start(key))
         try:
             shard = 0
             if scheduler.shards is not None and not self._admit(shard := scheduler.shard(key)):
@@ -106,6 +109,7 @@ class Workers(Generic[K]):
             await self._run(key, priority, work)
         finally:
             current_work.set(None)
+            work.ensured = None
             self.running.pop(key, None)
             scheduler.finish(key, work.versions)
             self.finished += 1

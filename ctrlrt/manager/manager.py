@@ -1,5 +1,6 @@
 """What `setup` is given."""
 
+import sys
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from contextlib import AbstractAsyncContextManager
 from functools import partial
@@ -17,6 +18,7 @@ from ctrlrt.errors import WiringError
 from ctrlrt.events.recorder import Recorder
 from ctrlrt.manager.address import parse_address
 from ctrlrt.manager.debugging import DEBUG_FLAG, debug_server
+from ctrlrt.manager.field_managers import default_field_manager, program_name
 from ctrlrt.manager.leases.options import LeaderElection
 from ctrlrt.manager.lifecycle import Lifecycle
 from ctrlrt.manager.monitoring import Monitoring
@@ -29,6 +31,7 @@ from ctrlrt.objects.request import Request
 from ctrlrt.objects.resource import PartialObjectMetadata, R, Resource, Unstructured, names_of
 from ctrlrt.telemetry.clock import Clock
 from ctrlrt.telemetry.metrics import Metrics
+from ctrlrt.telemetry.work import FieldManager, manager_names
 from ctrlrt.workqueue import RateLimiter
 
 if TYPE_CHECKING:
@@ -115,6 +118,7 @@ class Manager:
         kind: type[R],
         *,
         name: str = "",
+        replaces: Iterable[str] = (),
         workers: int = 1,
         rate_limiter: RateLimiter[Request] | None = None,
         timeout: float | None = None,
@@ -130,6 +134,7 @@ class Manager:
         kind: GroupVersionKind,
         *,
         name: str = "",
+        replaces: Iterable[str] = (),
         workers: int = 1,
         rate_limiter: RateLimiter[Request] | None = None,
         timeout: float | None = None,
@@ -146,6 +151,7 @@ class Manager:
         *,
         metadata_only: Literal[True],
         name: str = "",
+        replaces: Iterable[str] = (),
         workers: int = 1,
         rate_limiter: RateLimiter[Request] | None = None,
         timeout: float | None = None,
@@ -161,6 +167,7 @@ class Manager:
         kind: None,
         *,
         name: str,
+        replaces: Iterable[str] = (),
         workers: int = 1,
         rate_limiter: RateLimiter[Request] | None = None,
         timeout: float | None = None,
@@ -174,6 +181,7 @@ class Manager:
         *,
         name: str,
         key: type[K],
+        replaces: Iterable[str] = (),
         workers: int = 1,
         rate_limiter: RateLimiter[K] | None = None,
         timeout: float | None = None,
@@ -186,6 +194,7 @@ class Manager:
         *,
         name: str = "",
         key: type[Any] = Request,
+        replaces: Iterable[str] = (),
         workers: int = 1,
         rate_limiter: RateLimiter[Any] | None = None,
         timeout: float | None = None,
@@ -198,16 +207,23 @@ class Manager:
     ) -> Builder[Any, Any]:
         """Begin a controller that reconciles each object of `kind` whose events pass `predicates`.
 
-        `name` is its field manager and its label in logs and metrics; by default the kind, in lower case.
+        `name` is its field manager and its label in logs and metrics; by default the kind, in lower case. Without a
+        name, the field manager for a kind that is not among `crds` also has the name of your package or script.
+        `replaces` names the field managers of an earlier operator, whose fields `ensure` takes over.
         `timeout` cancels a reconcile that takes longer. With shards, keys with the same `shard_key` share a replica,
         and a controller that is not `sharded` runs on one replica only.
         """
         if not (name or kind):
             raise WiringError("a controller without a kind needs a name")
-        name = name or (form_of(kind).gvk.kind.lower() if kind else "")
+        field_manager = partial(FieldManager, name, manager_names(replaces))
+        if kind and not name:
+            gvk, program = form_of(kind).gvk, program_name(sys._getframe(1).f_globals)
+            name = gvk.kind.lower()
+            field_manager = partial(default_field_manager, gvk, program, self._lifecycle.crds, field_manager().replaces)
         plan = Plan(
             kind=kind,
             name=name,
+            field_manager=field_manager,
             key=key,
             workers=workers,
             rate_limiter=rate_limiter,

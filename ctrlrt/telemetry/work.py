@@ -1,7 +1,7 @@
 """The reconcile that the current task is running, for logs and for the client."""
 
 import uuid
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -45,13 +45,33 @@ def summary_of(error: BaseException) -> str:
     return type(error).__name__ + (f" ({', '.join(fields)})" if fields else "")
 
 
+class FieldManager(msgspec.Struct, frozen=True):
+    """Who a controller's writes say that they are from."""
+
+    name: str
+    #: Those whose fields `ensure` takes over.
+    replaces: tuple[str, ...] = ()
+    #: The name that earlier releases wrote under, if it was another. Unrelated operators may have used it too.
+    former: str = ""
+
+
+def manager_names(replaces: Iterable[str]) -> tuple[str, ...]:
+    names = tuple(replaces)
+    if isinstance(replaces, str) or not all(isinstance(name, str) and name for name in names):
+        raise TypeError('replaces is a list of the names of field managers, as in replaces=["old-manager"]')
+    return names
+
+
 class Work:
     """One run of a reconciler on one key."""
 
-    __slots__ = ("causes", "changes", "controller", "key", "labels", "logged_id", "tracer", "versions", "writes")
-
-    def __init__(self, controller: str, labels: dict[str, str], key: Hashable, causes: Sequence[Any]) -> None:
-        self.controller, self.labels, self.key, self.causes = controller, labels, key, causes
+    def __init__(
+        self, controller: str, field_manager: FieldManager, labels: dict[str, str], key: Hashable, causes: Sequence[Any]
+    ) -> None:
+        self.controller, self.field_manager = controller, field_manager
+        self.labels, self.key, self.causes = labels, key, causes
+        #: The digest of each body that it has ensured. None once it has ended, as its tasks may live on.
+        self.ensured: dict[Hashable, bytes] | None = {}
         #: Guarded writes made so far, by which their echoes can be told from other writers' events.
         self.changes: list[Change] = []
         #: The resourceVersions that its writes to cached kinds were answered with.

@@ -1,11 +1,11 @@
 """Kills a reconciler after each of its writes in turn, to show that no write depends on the next one being made."""
 
 import copy
-from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from ctrlrt.client.client import Client
+from ctrlrt.client.ensure.memory import Memory
 from ctrlrt.client.sending import JSON, Reply, Target
 
 C = TypeVar("C", bound=Client)
@@ -20,7 +20,7 @@ class _Killed(BaseException):
 def restarted(client: C) -> C:
     """The client as a new process would have it."""
     twin = copy.copy(client)
-    twin._ensured = defaultdict(dict)
+    twin._ensured = Memory()
     return twin
 
 

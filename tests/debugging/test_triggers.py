@@ -9,7 +9,7 @@ import ctrlrt
 from ctrlrt import Request, Trigger
 from ctrlrt.controller import history
 from ctrlrt.objects.differences import changed_paths
-from ctrlrt.telemetry.work import Work
+from ctrlrt.telemetry.work import FieldManager, Work
 from ctrlrt.testing import eventually, settled
 from tests.kinds import Gadget, gadget
 
@@ -60,7 +60,7 @@ def test_the_history_stays_under_its_cap_and_forgets_the_quietest_key(monkeypatc
     tracemalloc.start()
     for number in range(2000):
         for name in ("busy", str(number)):
-            past.reconciled(Work("c", {}, name, ["timer"]), 0, 0, history.Outcome("success"))
+            past.reconciled(Work("c", FieldManager("c"), {}, name, ["timer"]), 0, 0, history.Outcome("success"))
     used, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert used < 200_000

@@ -1,0 +1,1 @@
+"""`Client.ensure`: a forced apply that is sent only when it could change something."""

@@ -1,0 +1,73 @@
+"""Whether an apply could change a live object, judged by its values and by what the server says that we own.
+
+Whoever changes a field takes it from us. So a key that somebody adds to a map is drift exactly when the server treats
+that map as one value, and it shows as our no longer owning the map.
+"""
+
+from typing import Any
+
+from ctrlrt.client.ensure.wanted import digest_of
+from ctrlrt.objects.managed_fields import Json, is_item
+from ctrlrt.objects.patches import same
+
+# Nobody owns the fields that say which object this is.
+_TYPE = ("apiVersion", "kind")
+_IDENTITY = ("name", "namespace", "creationTimestamp")
+
+
+def plainly_holds(live: Json, body: Json, owned: Json) -> bool:
+    """Whether we own just the fields that the body names, and they have the values that it gives."""
+    named = {key: value for key, value in body.items() if key not in _TYPE}
+    named["metadata"] = {key: value for key, value in body["metadata"].items() if key not in _IDENTITY}
+    return bool(owned) and _holds(live, named, owned)
+
+
+def fingerprint(live: Json, owned: Json) -> bytes:
+    """A digest of what we own and its values. It recognises an apply's result, however the server normalised it."""
+    return digest_of([owned, _owned_part(live, owned)])
+
+
+def names_any(wanted: Any, owned: Json) -> bool:
+    """Whether a body names any field of another manager's tree."""
+    if isinstance(wanted, dict):
+        found = [(value, owned[f"f:{key}"]) for key, value in wanted.items() if f"f:{key}" in owned]
+        return any(not below or names_any(value, below) for value, below in found)
+    return isinstance(wanted, list) and bool(_owned_items(wanted, owned))
+
+
+def _holds(live: Any, wanted: Any, owned: Json) -> bool:
+    if not owned:
+        return _contains(live, wanted)
+    if len(owned) - ("." in owned) != (len(wanted) if isinstance(wanted, dict | list) else -1):
+        return False
+    if isinstance(wanted, dict):
+        return isinstance(live, dict) and all(
+            key in live and (below := owned.get(f"f:{key}")) is not None and _holds(live[key], value, below)
+            for key, value in wanted.items()
+        )
+    items = _owned_items(live, owned) if isinstance(live, list) else []
+    return len(items) == len(wanted) and all(
+        _holds(item, value, below) for (item, below), value in zip(items, wanted, strict=True)
+    )
+
+
+def _contains(live: Any, wanted: Any) -> bool:
+    """Within a value that we still own, further keys are the server's defaults."""
+    if isinstance(wanted, dict) and isinstance(live, dict):
+        return all(key in live and _contains(live[key], value) for key, value in wanted.items())
+    if isinstance(wanted, list) and isinstance(live, list):
+        return len(live) == len(wanted) and all(map(_contains, live, wanted))
+    return live == wanted and (type(live) is str or same(live, wanted))
+
+
+def _owned_part(live: Any, owned: Json) -> Any:
+    if owned and isinstance(live, dict):
+        return {step: _owned_part(live[step[2:]], below) for step, below in owned.items() if step[2:] in live}
+    if owned and isinstance(live, list):
+        return [_owned_part(item, below) for item, below in _owned_items(live, owned)]
+    return live
+
+
+def _owned_items(items: list[Any], owned: Json) -> list[tuple[Any, Json]]:
+    """Our items in their stored order, which an apply would change, each with what we own of it."""
+    return [(item, below) for item in items for step, below in owned.items() if is_item(step, item)]

@@ -1,0 +1,92 @@
+"""A way past an apply that the server refuses because of what others have put into the object.
+
+An apply only adds to other writers' fields. Where somebody renumbered our port or swapped a member of a union, the sum
+is invalid for ever. The repair is the apply's result without the fewest of those parts, as dry runs show them.
+"""
+
+import copy
+import re
+from collections.abc import Awaitable, Callable
+from functools import reduce
+from operator import getitem
+from typing import Any, NamedTuple
+
+from ctrlrt.client.ensure.merging import Location, Merge, Suspect
+from ctrlrt.errors import Cause, Invalid
+from ctrlrt.objects.managed_fields import Json
+
+# Another writer's value that is only out of range with ours is theirs to keep.
+_OUT_OF_RANGE = re.compile(r"(less|greater|smaller|larger|lower|higher) than|exceed")
+_SCHEMA_CHOICE = re.compile(r'"([^"]*)" must (?:not )?validate')
+
+#: Tries an object by a dry run, and gives the server's refusal, if any.
+Trial = Callable[[Json], Awaitable[Invalid | None]]
+
+
+class Repair(NamedTuple):
+    document: Json
+    #: The paths of other writers' parts that it lacks.
+    removed: list[str]
+
+
+async def find_repair(merge: Merge, refusal: Invalid, refuses: Trial) -> Repair | None:
+    """None if the body itself is at fault, or if it would take more than clearing the item or union that we name."""
+    complaints = {_field_of(cause) for cause in refusal.causes if not _OUT_OF_RANGE.search(cause.message)}
+    removed = [suspect.location for suspect in merge.suspects if _is_blamed(suspect, complaints)]
+    # An apply that empties another writer's map leaves a null, and the merge does not.
+    if not (removed or any('"null"' in cause.message for cause in refusal.causes)):
+        return None
+    while (refused := await refuses(_without(merge.result, removed))) is not None:
+        needed = {_field_of(cause) for cause in refused.causes}
+        if (fewer := [location for location in removed if _dotted(location) not in needed]) == removed:
+            return None
+        removed = fewer
+    removed = await _fewest(merge.result, removed, [], refuses)
+    for location in list(removed):
+        held, others = _at(merge.result, location), [other for other in removed if other != location]
+        if isinstance(held, dict) and isinstance(location[-1], str):
+            members = [(*location, key) for key in held]
+            if await refuses(_without(merge.result, others + members)) is None:
+                removed = others + await _fewest(merge.result, members, others, refuses)
+    return Repair(_without(merge.result, removed), [".".join(map(str, location)) for location in removed])
+
+
+async def _fewest(merged: Json, removed: list[Location], also: list[Location], refuses: Trial) -> list[Location]:
+    for location in list(removed):
+        fewer = [other for other in removed if other != location]
+        if await refuses(_without(merged, fewer + also)) is None:
+            removed = fewer
+    return removed
+
+
+def _is_blamed(suspect: Suspect, complaints: set[str]) -> bool:
+    near = [_dotted(location) for location in suspect.near]
+    return any(
+        field in (_dotted(suspect.location), _dotted(suspect.location[:-1]))
+        or any(f"{field}.".startswith(f"{each}.") for each in near)
+        for field in complaints
+    )
+
+
+def _field_of(cause: Cause) -> str:
+    """As `_dotted` has it. A complaint about `oneOf` or the like names its field only in the message."""
+    choice = _SCHEMA_CHOICE.search(cause.message)
+    field = choice[1] if choice else cause.field.removeprefix("<nil>")
+    return re.sub(r"\[(.*?)\]", r".\1", re.sub(r"\[\d+\]", "", field)).lower()
+
+
+def _dotted(location: Location) -> str:
+    """Without indexes, as the server orders a merged list its own way, and without case, which it does not keep to."""
+    return ".".join(step for step in location if isinstance(step, str)).lower()
+
+
+def _at(document: Json, location: Location) -> Any:
+    return reduce(getitem, location, document)  # type: ignore[arg-type]
+
+
+def _without(merged: Json, locations: list[Location]) -> Json:
+    document = copy.deepcopy(merged)
+    # From the end, so that no removal moves the item of another.
+    for location in sorted(locations, reverse=True):
+        del _at(document, location[:-1])[location[-1]]
+    return document
