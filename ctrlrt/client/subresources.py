@@ -9,6 +9,7 @@ from ctrlrt.client.reader import parts_in
 from ctrlrt.client.sending import JSON, JSON_PATCH, MERGE_PATCH, Reply, Sender, Target, WriteOptions
 from ctrlrt.client.writer import Patch
 from ctrlrt.errors import WiringError
+from ctrlrt.objects.edits import Edits, Json
 from ctrlrt.objects.resource import R, Resource, decode
 
 
@@ -24,11 +25,12 @@ class Subresources(Sender):
 
     async def create_subresource(self, obj: Resource, subresource: str, body: R, **options: Unpack[WriteOptions]) -> R:
         """Returns the server's answer, or `body` where that is a bare Status, as for an eviction."""
-        reply = await self._write_subresource("POST", obj, subresource, _named(body, obj), JSON, options)
+        reply = await self._write_subresource("POST", obj, subresource, _named(body.to_dict(), obj), JSON, options)
         return body if msgspec.json.decode(reply.parts["kind"]) == "Status" else decode(type(body), reply.raw)
 
     async def update_subresource(self, obj: Resource, subresource: str, body: R, **options: Unpack[WriteOptions]) -> R:
-        reply = await self._write_subresource("PUT", obj, subresource, _named(body, obj), JSON, options)
+        document = _named(Edits(body).to_update("all"), obj)
+        reply = await self._write_subresource("PUT", obj, subresource, document, JSON, options)
         return decode(type(body), reply.raw)
 
     async def patch_subresource(
@@ -57,7 +59,6 @@ class Subresources(Sender):
         return reply
 
 
-def _named(body: Resource, parent: Resource) -> dict[str, Any]:
-    document = body.to_dict()
+def _named(document: Json, parent: Resource) -> Json:
     document["metadata"] = {"name": parent.metadata.name, **document.get("metadata", {})}
     return document

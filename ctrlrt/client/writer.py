@@ -15,15 +15,13 @@ from ctrlrt.client.sending import (
     reply_for,
 )
 from ctrlrt.errors import WiringError
-from ctrlrt.objects.edits import Edits, Half, Json
+from ctrlrt.objects.edits import IDENTITY, Edits, Half, Json
 from ctrlrt.objects.patches import json_patch, merge_patch
 from ctrlrt.objects.resource import PartialObjectMetadata, R, Resource, decode, origin_of
 from ctrlrt.objects.secrets import fold_string_data
 from ctrlrt.telemetry.work import Change, current_work
 
 Patch = dict[str, Any] | list[dict[str, Any]]
-
-_IDENTITY = ("name", "namespace", "uid", "resourceVersion")
 
 
 class Writer(Sender):
@@ -94,7 +92,7 @@ class Writer(Sender):
             )
         target, edits = await self._target(obj), Edits(obj)
         half = _half(target, subresource)
-        reply = await self._save("PUT", target, edits.of("all")[1], options, subresource=subresource)
+        reply = await self._save("PUT", target, edits.to_update(half), options, subresource=subresource)
         guarded = obj.metadata.resource_version
         return self._finish(obj, reply, edits, half, options) if guarded else reply_for(obj, reply.raw)
 
@@ -132,7 +130,7 @@ class Writer(Sender):
         metadata.pop("managedFields", None)
         if subresource:
             # The server would count labels and finalizers as this manager's, and keep them when their writer lets go.
-            body["metadata"] = {key: value for key, value in metadata.items() if key in _IDENTITY}
+            body["metadata"] = {key: value for key, value in metadata.items() if key in IDENTITY}
         reply = await self._save(
             "PATCH", target, body, options, APPLY_PATCH, subresource, force="true" if force else ""
         )

@@ -16,11 +16,14 @@ from ctrlrt.objects.model import Model
 from ctrlrt.objects.patches import same
 from ctrlrt.objects.resource import Origin, PartialObjectMetadata, Resource, origin_of, remember
 from ctrlrt.objects.secrets import fold_string_data
-from ctrlrt.objects.spelling import respell
+from ctrlrt.objects.spelling import respell, with_whole_numbers
 
 Json = dict[str, Any]
 #: What a write saves. Where a kind has the status subresource, no write saves all of an object.
 Half = Literal["all", "status", "rest", "nothing"]
+
+#: The metadata that says which object, and which version of it, a write is meant for.
+IDENTITY = ("name", "namespace", "uid", "resourceVersion")
 
 _encode = msgspec.json.encode
 _NULL = msgspec.Raw(b"null")
@@ -72,6 +75,17 @@ class Edits:
         if _encode(careful) == _encode(thorough) or not self._read_alike(raw, half, careful, thorough):
             return stored, careful
         return stored, thorough
+
+    def to_update(self, half: Half) -> Json:
+        """The whole object, for a PUT that saves `half`."""
+        before, after = self.of("all")
+        if half == "status" and self._origin is not None:
+            # Many built-in kinds save metadata through the status too, so edits to it are held back.
+            read, now = before.get("metadata", {}), after.get("metadata", {})
+            metadata = {key: read[key] for key in read if key not in IDENTITY}
+            after = after | {"metadata": metadata | {key: now[key] for key in IDENTITY if key in now}}
+        body: Json = with_whole_numbers(after)
+        return body
 
     def to_patch(self, half: Half) -> tuple[Json, Json]:
         """As `of`, but a Secret's `stringData` is an edit only where its `data` says something else."""

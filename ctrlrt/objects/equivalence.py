@@ -60,7 +60,7 @@ def _kept(held: Any, wire: Any, answer: Any, answer_wire: Any) -> Any:
         wire, answer_wire = ({} if side is _ABSENT else side for side in (wire, answer_wire))
     elif same(wire, answer_wire):
         return held
-    if _are_lists(held, wire, answer, answer_wire):
+    if isinstance(held, list) and _are_lists(held, wire, answer, answer_wire):
         answer[: len(held)] = list(map(_kept, held, wire, answer, answer_wire))
     elif isinstance(wire, dict) and isinstance(answer_wire, dict) and _have_members(held, answer):
         if isinstance(answer, BaseModel):
@@ -72,7 +72,7 @@ def _kept(held: Any, wire: Any, answer: Any, answer_wire: Any) -> Any:
 
 def _keep_members(held: Any, wire: dict[str, Any], answer: Any, answer_wire: dict[str, Any]) -> None:
     ours, is_model = _members(held), isinstance(answer, BaseModel)
-    attributes = _attributes(type(answer)) if is_model else {}
+    attributes = _attributes(answer.__class__) if is_model else {}
     for key, value in _members(answer).items():
         kept = _kept(ours.get(key), wire.get(key, _ABSENT), value, answer_wire.get(key, _ABSENT))
         if key in attributes:

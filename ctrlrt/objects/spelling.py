@@ -39,6 +39,15 @@ def respell(stored: Any, before: Any, after: Any, *, in_lists: bool) -> Any:
     return after
 
 
+def with_whole_numbers(value: Any) -> Any:
+    """The value with `2.0` as `2`. The server stores both as `2`, yet counts an update to `2.0` as a change."""
+    if isinstance(value, dict):
+        return {key: with_whole_numbers(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return [with_whole_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+
+
 def _respell_items(stored: list[Any], before: list[Any], after: list[Any]) -> list[Any]:
     """Items may have moved, so an untouched one is found by its content, and an edited one by its likeness."""
     positions: defaultdict[bytes, deque[int]] = defaultdict(deque)
