@@ -11,6 +11,7 @@ from ctrlrt.api.autoscaling import v1, v2
 from ctrlrt.api.core.v1 import ConfigMap, Namespace, Pod, Service
 from ctrlrt.testing import FakeClient, NotImitated
 from tests.client.contract import Gadget, exists, read
+from tests.client.hand_edits import CASES, Pipeline
 
 
 def new(kind=ConfigMap, name="a", metadata=None, **fields):
@@ -199,3 +200,23 @@ async def test_it_honours_a_write_of_managed_fields_as_the_real_server_does(clie
         return owners, [obj.data for obj in states], [versions.index(version) for version in versions]
 
     assert await history(FakeClient()) == await history(client)
+
+
+@pytest.mark.parametrize("name", CASES)
+async def test_an_apply_owns_the_same_fields_as_on_the_real_server(control_plane, client, namespace, name):
+    control_plane.install_crds([ctrlrt.crd_for(Pipeline)])
+    case = CASES[name]
+    body = case.kind.from_dict(
+        case.body | {"metadata": {"name": "a", "namespace": namespace, "finalizers": ["a.io/a"]}}
+    )
+    imitated, real = [await each.apply(body, dry_run=True) for each in (FakeClient(kinds=[Pipeline]), client)]
+    assert [entry.fields_v1 for entry in imitated.metadata.managed_fields] == [
+        real.metadata.managed_fields[0].fields_v1
+    ]
+
+
+async def test_an_apply_that_would_fill_two_members_of_a_one_of_is_not_imitated():
+    client = FakeClient(new(Pipeline, spec={"source": {"git": "g"}}))
+    with pytest.raises(NotImitated, match=r"has\(self.git\)"):
+        await client.apply(new(Pipeline, spec={"source": {"image": "i"}}))
+    assert (await client.apply(new(Pipeline, spec={"source": {"note": "n"}}))).spec.source.git == "g"

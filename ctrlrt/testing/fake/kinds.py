@@ -20,8 +20,7 @@ from ctrlrt.objects.resource import Resource, names_of
 from ctrlrt.objects.selectors import Selector
 from ctrlrt.testing.fake.merge_rules import rules_of
 from ctrlrt.testing.fake.refusals import NotImitated, invalid, refusal
-from ctrlrt.testing.fake.schemas import check_nulls, conform
-from ctrlrt.testing.fake.unions import clashes
+from ctrlrt.testing.fake.schemas import conform
 
 _DNS_NAME = re.compile(r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _FREE_NAMES = ("rbac.authorization.k8s.io", "certificates.k8s.io")
@@ -56,13 +55,6 @@ class ServedKind:
             return rules_of(self.model)
         schema = self.schema or {}
         return schema | {"properties": schema.get("properties", {}) | {"metadata": rules_of(ObjectMeta)}}
-
-    def check_merged(self, merged: Json, body: Json) -> None:
-        """Refuse what only an apply can make of a valid body and a valid object."""
-        if self.model is None:
-            check_nulls({name: value for name, value in merged.items() if name != "metadata"}, self.schema or {})
-        elif mixed := set(clashes(merged, self.merge_rules)) - set(clashes(body, self.merge_rules)):
-            raise NotImitated(f"an apply that leaves a {min(mixed)} with fields that exclude each other")
 
     def admit(self, document: Json) -> tuple[Json, list[str]]:
         """The document as it would be stored, and the paths of the unknown fields that it lost."""

@@ -4,17 +4,9 @@ from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
 
+from ctrlrt.crds.built_in import merge_rules
 from ctrlrt.objects.edits import Json
 
-_LISTS: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("containers", "initContainers", "env", "volumes"), ("name",)),
-    "volumeMounts": ("mountPath",),
-    "conditions": ("type",),
-    "finalizers": (),
-    "ownerReferences": ("uid",),
-}
-_PORTS = {("ServiceSpec", "ports"): ("port", "protocol"), ("Container", "ports"): ("containerPort", "protocol")}
-_ATOMIC_MAPS = ("selector", "nodeSelector")
 _known: dict[type[BaseModel], Json] = {}
 
 
@@ -22,17 +14,13 @@ def rules_of(model: type[BaseModel]) -> Json:
     """A schema that has only what a merge needs. That of a recursive model contains itself."""
     if model not in _known:
         properties: Json = {}
-        _known[model] = {"title": model.__name__, "properties": properties}
+        _known[model] = {"title": model.__name__, "properties": properties, **merge_rules(model)}
         model.model_rebuild()
         for name, field in model.model_fields.items():
             wire = field.serialization_alias or name
-            properties[wire] = rules = dict(_rules_of_type(field.annotation))
-            if wire in _ATOMIC_MAPS:
-                rules["x-kubernetes-map-type"] = "atomic"
-            if wire == "protocol":
-                rules["default"] = field.default
-            if (keys := _PORTS.get((model.__name__, wire), _LISTS.get(wire))) is not None:
-                rules |= {"x-kubernetes-list-type": "map" if keys else "set", "x-kubernetes-list-map-keys": keys}
+            # An item that leaves out one of its list's keys, such as a port's protocol, is known by the default.
+            default = {"default": field.default} if isinstance(field.default, str | int) else {}
+            properties[wire] = _rules_of_type(field.annotation) | merge_rules(model, wire) | default
     return _known[model]
 
 

@@ -2,11 +2,12 @@
 
 from ctrlrt.errors import Conflict, ServerError
 from ctrlrt.objects.edits import Json
-from ctrlrt.testing.fake import fields
+from ctrlrt.testing.fake import fields, unions
 from ctrlrt.testing.fake.fields import Branch, Path
 from ctrlrt.testing.fake.kinds import ServedKind
 from ctrlrt.testing.fake.managed_fields import Claim, FieldManager, Owners, owners_in
 from ctrlrt.testing.fake.refusals import NotImitated, refusal
+from ctrlrt.testing.fake.schemas import check_nulls
 
 _BEFORE_FIRST_APPLY = FieldManager("before-first-apply", False, "")
 _UNOWNED: set[Path] = {("f:apiVersion",), ("f:kind",), ("f:metadata",)} | {
@@ -46,6 +47,8 @@ def apply(kind: ServedKind, by: FieldManager, live: Json, body: Json, now: str, 
         raise refusal(ServerError, f"failed to create typed patch object: duplicate entries for key {duplicate}")
     if duplicate := _first_duplicate(current):
         raise NotImitated(f"an apply to an object that has {duplicate} twice")
+    if keyless := next((path for path, _, _ in fields.walk(current) if path[-1] == "k:{}"), None):
+        raise NotImitated(f"an apply to an object with an item of {_dotted(keyless[:-1])} that has no key")
     named = fields.applied_fields(wanted)
     owned = named.union(_UNOWNED, *(claim.paths for claim in others.values()))
     merged = fields.prune(fields.merge(current, wanted), last.paths, owned)
@@ -53,8 +56,15 @@ def apply(kind: ServedKind, by: FieldManager, live: Json, body: Json, now: str, 
     for manager, claim in others.items():
         if not force and (contested := claim.paths & changed):
             raise refusal(Conflict, f'Apply failed: conflict with "{manager.name}": {_dotted(min(contested))}')
+    if rule := next(unions.ruled_together(current, merged, wanted, kind.merge_rules), None):
+        raise NotImitated(f"whether what two field managers wrote meets the rule {rule}")
+    document = fields.document_of(merged)
+    if kind.model is None:
+        check_nulls(document | {"metadata": {}}, kind.merge_rules)
+    elif mixed := set(unions.clashes(document, kind.merge_rules)) - set(unions.clashes(body, kind.merge_rules)):
+        raise NotImitated(f"an apply that leaves a {min(mixed)} with fields that exclude each other")
     mine = Claim(named - _UNOWNED, kind.gvk.api_version, now if changed or removed else last.time)
-    return fields.document_of(merged), _less(others, changed | removed) | {by: mine}
+    return document, _less(others, changed | removed) | {by: mine}
 
 
 def _tree(kind: ServedKind, document: Json) -> Branch:

@@ -101,7 +101,6 @@ class Store:
         guards = {name: value for name, value in body["metadata"].items() if name in ("uid", "resourceVersion")}
         body = _half(body, {}, key.kind, write.by.subresource)
         merged, owners = ownership.apply(key.kind, write.by, live, body, _now(), force=force)
-        key.kind.check_merged(merged, body)
         if not live and guards.get("uid"):
             raise refusal(Conflict, f'{key.kind.plural} "{key.name}": uid mismatch: no existing object was found')
         if not live:

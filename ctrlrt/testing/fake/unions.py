@@ -1,9 +1,14 @@
-"""Fields of built-in types that exclude each other. No schema tells of them: the server checks them in code."""
+"""Fields that exclude each other, which an apply can bring together though neither writer did.
 
+The server checks them in code or by CEL rules. The fake has neither, so it only tells where they may clash.
+"""
+
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from ctrlrt.objects.edits import Json
+from ctrlrt.testing.fake.fields import Branch
 from ctrlrt.testing.fake.schemas import member_schema
 
 
@@ -52,8 +57,23 @@ _CLASHES: dict[str, Callable[[Json], bool]] = {
 }
 
 
+def ruled_together(live: Any, merged: Any, body: Any, schema: Json, rules: tuple[str, ...] = ()) -> Iterator[str]:
+    """The CEL rules that ask both for a field which the apply adds, and for one beside it which it leaves."""
+    rules += tuple(each["rule"] for each in schema.get("x-kubernetes-validations", ()))
+    if not (isinstance(live, Branch) and isinstance(merged, Branch) and isinstance(body, Branch)):
+        return
+    added, left = body.members.keys() - live.members.keys(), merged.members.keys() - body.members.keys()
+    for rule in rules:
+        asked = {f"f:{name}" for name in re.findall(r"has\([\w.]*\.(\w+)\)", rule)}
+        if asked & added and asked & left:
+            yield rule
+    for step, node in body.members.items():
+        below = schema.get("items") if body.is_list else member_schema(schema, step[2:])
+        yield from ruled_together(live.members.get(step), merged.members.get(step), node, below or {}, rules)
+
+
 def clashes(value: Any, rules: Json) -> Iterator[str]:
-    """The names of the types in `value` that hold fields which exclude each other."""
+    """The names of the built-in types in `value` that hold fields which exclude each other."""
     if isinstance(value, dict):
         if rules.get("title") in _CLASHES and _CLASHES[rules["title"]](value):
             yield rules["title"]
