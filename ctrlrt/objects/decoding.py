@@ -7,12 +7,11 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from ctrlrt.errors import DecodeError
+from ctrlrt.objects.problems import problem_in
 
 M = TypeVar("M", bound=BaseModel)
 
 _MAX_PROBLEMS = 10
-# The messages of these errors can quote the value.
-_QUOTING = frozenset({"value_error", "assertion_error", "union_tag_invalid", "bytes_invalid_encoding"})
 
 
 def validate(model: type[M], raw: bytes) -> M:
@@ -21,7 +20,7 @@ def validate(model: type[M], raw: bytes) -> M:
         instance: M = model.__pydantic_validator__.validate_json(raw, by_name=False)
         return instance
     except ValidationError as error:
-        details = error.errors(include_url=False, include_context=False)
+        details = error.errors(include_url=False)
     except Exception as error:
         details = [ErrorDetails(type="", loc=(), msg=f"a validator raised {type(error).__name__}", input=raw)]
     # Outside the handlers, so that the error chains nothing that holds the input.
@@ -47,10 +46,7 @@ def _drop_null(node: Any, path: tuple[int | str, ...]) -> bool:
 
 
 def _error(model: type[BaseModel], document: Any, details: list[ErrorDetails]) -> DecodeError:
-    problems = [
-        f"{_dotted(detail['loc'])}: {'not valid' if detail['type'] in _QUOTING else detail['msg']}"
-        for detail in details[:_MAX_PROBLEMS]
-    ]
+    problems = [f"{_dotted(detail['loc'])}: {problem_in(detail)}" for detail in details[:_MAX_PROBLEMS]]
     if len(details) > _MAX_PROBLEMS:
         problems.append(f"and {len(details) - _MAX_PROBLEMS} more")
     metadata = document.get("metadata") if isinstance(document, dict) else None
