@@ -66,11 +66,13 @@ class Edits:
         if model is not None and part not in (None, _NULL) and "status" in after:
             status = validate(model, bytes(part))
             before = {"status": status.to_dict()}
-            after = without_false_edits({"status": obj.__dict__["status"]}, after, {"status": status}, before)
+            after = without_false_edits(
+                type(obj), {"status": obj.__dict__["status"]}, after, {"status": status}, before
+            )
         else:
             read = validate(type(obj), raw)
             before = _status_of(read) if half == "status" else _only(read.to_dict(), half)
-            after = without_false_edits(obj, after, read, before)
+            after = without_false_edits(type(obj), obj, after, read, before)
         careful, thorough = (respell(stored, before, after, in_lists=in_lists) for in_lists in (False, True))
         if _encode(careful) == _encode(thorough) or not self._read_alike(raw, half, careful, thorough):
             return stored, careful

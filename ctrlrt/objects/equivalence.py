@@ -15,26 +15,31 @@ _BUILT_IN = ("ctrlrt.api.", "ctrlrt.objects.meta")
 _ABSENT = object()
 
 
-def without_false_edits(now: Any, after: Any, read: Any, before: Any) -> Any:
+def without_false_edits(kind: type[BaseModel], now: Any, after: Any, read: Any, before: Any) -> Any:
     """`after`, the wire form of `now`, made to agree with `before`, that of `read`, wherever they mean the same.
 
     A newly built status leaves out the defaults that the server filled in, and may say `0.5` for `500m`.
+    `now` and `read` are objects of `kind`, or parts of them.
     """
     if after == before:
         return after
     if isinstance(after, dict) and isinstance(before, dict) and _have_members(now, read):
         ours, theirs, agreed = _members(now), _members(read), dict(after)
+        hollow: dict[str, Any] = {}
         for key in ours.keys() & theirs.keys():
             value, old = ours[key], theirs[key]
             if key in after and key in before:
-                agreed[key] = without_false_edits(value, after[key], old, before[key])
-            elif key in before and _is_filled_in(value) and value == old:
-                agreed[key] = before[key]
+                agreed[key] = without_false_edits(kind, value, after[key], old, before[key])
+            elif key in before and _is_filled_in(kind, value) and value == old:
+                (hollow if before[key] == {} else agreed)[key] = before[key]
             elif key in after and _is_empty(value) and value == old and type(now).__module__.startswith(_BUILT_IN):
                 del agreed[key]  # Go stores no empty list or map.
-        return agreed
+        # An empty object may be one choice of several, as `selfSigned: {}` is, so it goes when its neighbours change.
+        return before if hollow and same(agreed | hollow, before) else agreed
     if _are_lists(now, after, read, before):
-        return list(map(without_false_edits, now, after, read, before)) if len(now) == len(read) else after
+        if len(now) != len(read):
+            return after
+        return [without_false_edits(kind, *item) for item in zip(now, after, read, before, strict=True)]
     return before if type(now) is type(read) and now == read else after
 
 
@@ -44,7 +49,7 @@ def refresh(obj: BaseModel, wire: Any, answer: BaseModel, answer_wire: Any) -> N
     Another object may share any part of `obj`, so no part is ever edited. One that the answer changes is replaced.
     All others stay, so that a caller who holds one (`status = obj.status`) can go on editing it.
     """
-    _keep_members(obj, without_false_edits(obj, wire, answer, answer_wire), answer, answer_wire)
+    _keep_members(obj, without_false_edits(type(obj), obj, wire, answer, answer_wire), answer, answer_wire)
     for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__"):
         object.__setattr__(obj, slot, getattr(answer, slot))
 
@@ -112,6 +117,8 @@ def _is_empty(value: Any) -> bool:
     return isinstance(value, list | dict | set | frozenset | tuple) and not value
 
 
-def _is_filled_in(default: Any) -> bool:
+def _is_filled_in(kind: type[BaseModel], default: Any) -> bool:
     """Whether a CRD has the server fill in this default, so that removing the field would change nothing."""
+    if isinstance(default, BaseModel) and getattr(getattr(kind, "__crd__", None), "partial", False):
+        return False  # In a model of somebody else's CRD, an empty object only stands in for an absent one.
     return default is not None and not _is_empty(default)

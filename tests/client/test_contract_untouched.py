@@ -9,6 +9,8 @@ import pytest
 import ctrlrt
 from ctrlrt.api.core.v1 import ConfigMap, ResourceQuota, ResourceQuotaSpec, Secret
 from ctrlrt.api.meta.v1 import Condition, ObjectMeta
+from ctrlrt.objects.edits import Edits
+from ctrlrt.objects.resource import decode
 from ctrlrt.testing import FakeClient
 from tests.client.contract import *  # noqa: F403 (the fixtures)
 from tests.client.contract import read
@@ -196,3 +198,35 @@ async def test_an_equal_object_that_was_never_read_leaves_the_generation(client,
             continue
         dial.metadata.resource_version = live.metadata.resource_version
         assert (await getattr(client, verb)(dial)).metadata.generation == 1
+
+
+class Choice(ctrlrt.Model):
+    name: str | None = None
+
+
+class SignerSpec(ctrlrt.Model):
+    self_signed: Choice = Choice()
+    ca: Choice = Choice()
+
+
+class Signer(ctrlrt.Resource, api_version="untouched.example.com/v1"):
+    spec: SignerSpec = SignerSpec()
+
+
+@ctrlrt.crd(partial=True)
+class ForeignSigner(Signer):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "patch"),
+    [
+        (Signer, {}, {}),
+        (ForeignSigner, {}, {"spec": {"selfSigned": None}}),
+        (Signer, {"ca": {"name": "root"}}, {"spec": {"selfSigned": None, "ca": {"name": "root"}}}),
+    ],
+)
+def test_an_empty_object_that_may_be_a_choice_is_removed(kind, spec, patch):
+    signer = decode(kind, b'{"spec": {"selfSigned": {}}}')
+    signer.spec = SignerSpec(**spec)
+    assert ctrlrt.merge_patch(*Edits(signer).to_patch("all")) == patch
