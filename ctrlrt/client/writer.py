@@ -2,6 +2,7 @@
 
 from typing import Any, Unpack
 
+from ctrlrt.client.former_manager import apply_and_migrate
 from ctrlrt.client.sending import (
     APPLY_PATCH,
     JSON_PATCH,
@@ -131,10 +132,18 @@ class Writer(Sender):
         if subresource:
             # The server would count labels and finalizers as this manager's, and keep them when their writer lets go.
             body["metadata"] = {key: value for key, value in metadata.items() if key in IDENTITY}
-        reply = await self._save(
-            "PATCH", target, body, options, APPLY_PATCH, subresource, force="true" if force else ""
-        )
-        return reply_for(obj, reply.raw)
+
+        async def apply(body: Json, field_manager: str, force: bool) -> bytes:
+            chosen: WriteOptions = {**options, "field_manager": field_manager}
+            forced = "true" if force else ""
+            return (await self._save("PATCH", target, body, chosen, APPLY_PATCH, subresource, force=forced)).raw
+
+        manager, dry_run = self._field_manager(options), self._dry(options)
+        if former := self._former_field_manager(options):
+            raw = await apply_and_migrate(apply, body, manager, former, subresource, force=force, dry_run=dry_run)
+        else:
+            raw = await apply(body, manager, force)
+        return reply_for(obj, raw)
 
     def _unchanged(self, obj: R, edits: Edits, saved: Half, guarded: bool, options: WriteOptions) -> R:
         """End a patch that has nothing to send. A `string_data` left behind would override later edits of `data`."""

@@ -28,6 +28,8 @@ class Merge:
         ours = applied_by(entries, field_manager)
         theirs = tree_of(set().union(*(paths_of(entry) for entry in entries if entry is not ours)))
         self.suspects: list[Suspect] = []
+        #: Whether an item's key, such as a port's protocol, goes back to the default that the body leaves it to.
+        self.resets_keys = False
         self.result = self._map(live, body, tree_of(paths_of(ours)), theirs, ())
 
     def _value(self, live: Any, wanted: Any, ours: Json | None, theirs: Json | None, at: Location) -> Any:
@@ -65,8 +67,8 @@ class Merge:
             here = (*at, len(merged))
             if (same := _counterpart(item, missing, keys, step in ours)) is not _GONE:
                 missing.remove(same)
-                if keys and step not in ours:
-                    # The keys that we leave to their default may have been edited.
+                if keys and step not in ours and not keys <= same.keys():
+                    self.resets_keys = True
                     item = {key: value for key, value in item.items() if key in same or key not in keys}
                 merged.append(self._value(item, same, ours.get(step), theirs.get(step), here))
             elif step not in ours or _owns_itself(theirs.get(step)):

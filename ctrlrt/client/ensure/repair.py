@@ -34,7 +34,7 @@ async def find_repair(merge: Merge, refusal: Invalid, refuses: Trial) -> Repair 
     complaints = {_field_of(cause) for cause in refusal.causes if not _OUT_OF_RANGE.search(cause.message)}
     removed = [suspect.location for suspect in merge.suspects if _is_blamed(suspect, complaints)]
     # An apply that empties another writer's map leaves a null, and the merge does not.
-    if not (removed or any('"null"' in cause.message for cause in refusal.causes)):
+    if not (removed or merge.resets_keys or any('"null"' in cause.message for cause in refusal.causes)):
         return None
     while (refused := await refuses(_without(merge.result, removed))) is not None:
         needed = {_field_of(cause) for cause in refused.causes}
