@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from ctrlrt.client.deleting import DeleteOptions
     from ctrlrt.client.discovery import APIResource, Discovery, OnFailure
     from ctrlrt.client.files import FilePath
-    from ctrlrt.client.plugins import Issued, Plugin
+    from ctrlrt.client.plugins import CredentialPlugin, IssuedCredential
     from ctrlrt.client.reader import ListOptions, OnInvalid, Reader
     from ctrlrt.client.sending import WriteOptions
     from ctrlrt.client.watching import Changes
@@ -112,6 +112,7 @@ __all__ = [
     "ConfigError",
     "Conflict",
     "Controller",
+    "CredentialPlugin",
     "DecodeError",
     "DeleteOptions",
     "Discovery",
@@ -127,7 +128,7 @@ __all__ = [
     "GroupVersionKind",
     "Handler",
     "Invalid",
-    "Issued",
+    "IssuedCredential",
     "Kind",
     "Labels",
     "LeaderElection",
@@ -146,7 +147,6 @@ __all__ = [
     "Owner",
     "PartialObjectMetadata",
     "Patch",
-    "Plugin",
     "Predicate",
     "PrinterColumn",
     "Quantity",
@@ -206,7 +206,7 @@ _MODULES = {
     "client.deleting": ("DeleteOptions",),
     "client.discovery": ("APIResource", "Discovery", "OnFailure"),
     "client.files": ("FilePath",),
-    "client.plugins": ("Issued", "Plugin"),
+    "client.plugins": ("IssuedCredential", "CredentialPlugin"),
     "client.reader": ("ListOptions", "OnInvalid", "Reader"),
     "client.sending": ("WriteOptions",),
     "client.watching": ("Changes",),

@@ -14,7 +14,7 @@ import anyio.to_thread
 from yarl import URL
 
 from ctrlrt.client.files import read_file
-from ctrlrt.client.plugins import PLUGIN_TIMEOUT, Issued
+from ctrlrt.client.plugins import PLUGIN_TIMEOUT, IssuedCredential
 from ctrlrt.client.tls import Pems, tls_context
 from ctrlrt.client.urls import is_loopback, proxy_for
 from ctrlrt.errors import ConfigError
@@ -31,14 +31,14 @@ class AuthProvider:
         self._name, self._settings, self._folder = name, dict(settings), folder
         self._token_key, self._renewal_key = _SETTINGS[name]
 
-    async def issue(self, clock: Clock, *, rejected: bool) -> Issued:
+    async def issue(self, clock: Clock, *, rejected: bool) -> IssuedCredential:
         if self._settings.get(self._renewal_key):
             expires = self._expiry()
             if rejected or not self._settings.get(self._token_key) or (expires and expires <= clock.now()):
                 self._settings |= await self._renew(clock)
         if not (token := self._settings.get(self._token_key)):
             raise self._error(f"has no {self._token_key} and no {self._renewal_key}")
-        return Issued(f"Bearer {token}", expires=self._expiry())
+        return IssuedCredential(f"Bearer {token}", expires=self._expiry())
 
     def _expiry(self) -> datetime | None:
         """None if it cannot be told, which leaves it to a 401."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from ctrlrt.client.files import FilePath, read_file
-from ctrlrt.client.plugins import ConfigurationToken, Plugin
+from ctrlrt.client.plugins import ConfigurationToken, CredentialPlugin
 from ctrlrt.client.urls import is_host_name, proxy_for, server_url
 from ctrlrt.errors import ConfigError
 
@@ -40,8 +40,8 @@ class Config:
     cert_data: bytes | str | None = None
     key_file: FilePath | None = None
     key_data: bytes | str | None = None
-    plugin: Plugin | None = field(default=None, hash=False)
-    """The exec plugin or auth provider that `load` found. Its type is private."""
+    plugin: CredentialPlugin | None = field(default=None, hash=False)
+    """The exec plugin or auth provider that `load` found."""
 
     impersonate_user: str | None = None
     impersonate_uid: str | None = None

@@ -12,7 +12,7 @@ import structlog
 
 from ctrlrt.client.config import Config
 from ctrlrt.client.files import FilePath, read_file
-from ctrlrt.client.plugins import Issued
+from ctrlrt.client.plugins import IssuedCredential
 from ctrlrt.client.single_flight import SingleFlight
 from ctrlrt.client.tls import Pems, tls_context
 from ctrlrt.client.transport import Headers
@@ -36,7 +36,7 @@ class Credentials:
         self._current: Credential | None = None
         self._due = -math.inf
         self._rejected: Credential | None = None
-        self._issued: Issued | None = None
+        self._issued: IssuedCredential | None = None
         self._tls: tuple[Pems, SSLContext] | None = None
         self._loading = SingleFlight[Credential]()
         # Reconcilers may fill the default thread pool, and a lease renewal must not queue behind them.
@@ -113,7 +113,7 @@ class Credentials:
 
     def _context(self) -> SSLContext:
         """The same object while nothing has changed, since connections are pooled by their context."""
-        config, issued = self._config, self._issued or Issued()
+        config, issued = self._config, self._issued or IssuedCredential()
         pems = Pems(
             ca=_pem(config.ca_data, config.ca_file, "certificate authority"),
             cert=issued.cert or _pem(config.cert_data, config.cert_file, "client certificate"),

@@ -13,7 +13,7 @@ import yaml
 
 from ctrlrt.client.auth_providers import AuthProvider
 from ctrlrt.client.files import read_file
-from ctrlrt.client.plugins import ExecPlugin, Plugin
+from ctrlrt.client.plugins import CredentialPlugin, ExecPlugin
 from ctrlrt.client.urls import is_loopback, server_url
 from ctrlrt.errors import ConfigError
 
@@ -205,7 +205,7 @@ def _credential_keywords(user: _User, folder: Path) -> dict[str, Any]:
     }
 
 
-def _plugin(user: _User, folder: Path, cluster: _Cluster, ca_file: Path | None) -> Plugin | None:
+def _plugin(user: _User, folder: Path, cluster: _Cluster, ca_file: Path | None) -> CredentialPlugin | None:
     """As in kubectl, a credential that is given outright wins, and the plugin is not run."""
     if user.token or user.token_file or user.username:
         return None

@@ -26,15 +26,15 @@ MAX_OUTPUT_MIB = 1
 
 
 @dataclass(frozen=True, repr=False)
-class Issued:
+class IssuedCredential:
     authorization: str | None = None
     cert: bytes | None = None
     key: bytes | None = None
     expires: datetime | None = None
 
 
-class Plugin(Protocol):
-    async def issue(self, clock: Clock, *, rejected: bool) -> Issued:
+class CredentialPlugin(Protocol):
+    async def issue(self, clock: Clock, *, rejected: bool) -> IssuedCredential:
         """Called at first, on expiry, and with `rejected` after the server has refused the last credential."""
 
 
@@ -62,7 +62,7 @@ class ExecPlugin:
     cluster: Mapping[str, Any] | None = None
     ca_file: FilePath | None = None
 
-    async def issue(self, clock: Clock, *, rejected: bool) -> Issued:
+    async def issue(self, clock: Clock, *, rejected: bool) -> IssuedCredential:
         with clock.move_on_after(PLUGIN_TIMEOUT):
             return self._parse(await self._run())
         raise self._error(f"did not finish within {PLUGIN_TIMEOUT:g} s; run it by hand to see what it waits for")
@@ -103,7 +103,7 @@ class ExecPlugin:
                 spec["cluster"]["certificate-authority-data"] = base64.b64encode(ca).decode()
         return json.dumps({"apiVersion": self.api_version, "kind": "ExecCredential", "spec": spec}, default=str)
 
-    def _parse(self, output: bytes) -> Issued:
+    def _parse(self, output: bytes) -> IssuedCredential:
         try:
             credential = msgspec.json.decode(output, type=_ExecCredential)
         except (ValueError, RecursionError) as error:
@@ -115,7 +115,7 @@ class ExecPlugin:
         cert, key = status.client_certificate_data, status.client_key_data
         if bool(cert) != bool(key) or not (cert or status.token):
             raise self._error("must print a token, or a certificate with its key; run it by hand to see why it did not")
-        return Issued(
+        return IssuedCredential(
             authorization=f"Bearer {status.token}" if status.token else None,
             cert=cert.encode() if cert else None,
             key=key.encode() if key else None,
@@ -132,6 +132,6 @@ class ConfigurationToken:
 
     configuration: "Configuration"
 
-    async def issue(self, clock: Clock, *, rejected: bool) -> Issued:
+    async def issue(self, clock: Clock, *, rejected: bool) -> IssuedCredential:
         authorization = await self.configuration.get_api_key_with_prefix("BearerToken")
-        return Issued(authorization, expires=clock.now() + timedelta(seconds=10))
+        return IssuedCredential(authorization, expires=clock.now() + timedelta(seconds=10))

@@ -6,7 +6,7 @@ from aiohttp import web
 from structlog.testing import capture_logs
 
 from ctrlrt import Config, ConfigError, Unauthorized
-from ctrlrt.client.plugins import Issued
+from ctrlrt.client.plugins import IssuedCredential
 from ctrlrt.testing.kubeconfig import embedded
 from tests.client.servers import SECRET, config_for, serve, user_info, whoami
 
@@ -84,7 +84,7 @@ async def test_requests_and_watches_go_on_at_once_when_a_refused_token_file_has_
 async def test_a_401_during_a_routine_reload_still_renews_the_credential(connect, clock):
     class Plugin:
         async def issue(self, clock, *, rejected):
-            return Issued("renewed" if rejected else "first")
+            return IssuedCredential("renewed" if rejected else "first")
 
     credentials = connect(server="http://127.0.0.1:1", plugin=Plugin()).credentials
     refused = await credentials.load()

@@ -86,7 +86,7 @@ async def test_a_map_that_is_merely_called_selector_keeps_others_keys_and_costs_
 
 async def test_a_restart_asks_the_server_nothing_about_a_cached_child(cached, proxy, new):
     await cached.ensure(deployment(new))
-    await eventually(lambda: any("deployments?" in each.path and "watch" in each.path for each in proxy.requests))
+    await eventually(lambda: proxy.seen(path="*/deployments", watch=True))
     before = len(proxy.requests)
     await restarted(cached).ensure(deployment(new))
     assert len(proxy.requests) == before
