@@ -1,6 +1,8 @@
 """The client that reads from the cache, and keeps it up to date with its own writes."""
 
 import builtins
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -13,6 +15,7 @@ from ctrlrt.cache.entry import Entry, labels_of
 from ctrlrt.cache.index import Indexer
 from ctrlrt.cache.informer import Informer, Stopped
 from ctrlrt.cache.informers import IndexFunction, Informers
+from ctrlrt.cache.waking import is_waking
 from ctrlrt.client.client import Client
 from ctrlrt.client.discovery import Discovery
 from ctrlrt.client.ensure.steps import Stored
@@ -22,6 +25,7 @@ from ctrlrt.client.rest import Rest
 from ctrlrt.client.sending import Reply, Target
 from ctrlrt.errors import DecodeError, NoKindMatch, WiringError
 from ctrlrt.objects.form import Form
+from ctrlrt.objects.partial import noting_reads
 
 log = structlog.get_logger()
 
@@ -66,15 +70,16 @@ class CachedClient(Client):
                 if not self._counts_as_empty(form, informer):
                     raise
                 return []
+        on_invalid = query.on_invalid or (_pass_over if is_waking() else None)
         for entry, error in unplaced:
             if _matches(query, entry):
-                if query.on_invalid is None:
+                if on_invalid is None:
                     raise error
-                query.on_invalid(error)
+                on_invalid(error)
         if not (query.labels.empty and query.fields.empty):
             entries = await _matching(query, entries)
         entries.sort(key=attrgetter("namespace", "name"))
-        return await decode_all(entries, partial(informer.decode, form.model), query.on_invalid)
+        return await decode_all(entries, partial(informer.decode, form.model), on_invalid)
 
     async def _current(self, form: Form, target: Target) -> bytes | None:
         known, entry = await self._cached(form, target)
@@ -127,16 +132,32 @@ class CachedClient(Client):
 
 
 def _index_values(informer: Informer, form: Form, name: str, function: IndexFunction, entry: Entry) -> tuple[str, ...]:
-    obj = informer.decode(form.model, entry)
     try:
-        values = function(obj)
-        return (values,) if isinstance(values, str) else tuple(set(values or ()))
+        obj = informer.decode(form.model, entry)
+    except DecodeError:
+        # Its place is known all the same, if the function needs none of the broken fields.
+        with noting_reads() as reads, suppress(Exception):
+            values = _distinct(function(informer.decode_partly(form.model, entry)))
+            if not reads.broken:
+                return values
+        raise
+    try:
+        return _distinct(function(obj))
     except Exception as error:
         log.exception("An index function failed", index=name, object=f"{entry.namespace}/{entry.name}")
         problem = f"the index {name} raised {type(error).__name__}"
     failure = DecodeError(form.gvk.kind, entry.namespace, entry.name, [problem])
     informer.report(entry, failure)
     raise failure
+
+
+def _distinct(values: Iterable[str]) -> tuple[str, ...]:
+    return (values,) if isinstance(values, str) else tuple(set(values or ()))
+
+
+def _pass_over(error: DecodeError) -> None:
+    """The informer has already reported the object, with an Event."""
+    log.debug("A handler's list leaves out an object", error=str(error))
 
 
 def _matches(query: Query, entry: Entry) -> bool:

@@ -38,7 +38,8 @@ class Cluster:
         discovery = Discovery(self._rest)
         self._events = EventSink(self._rest, clock)
         self._informers = Informers(self._rest, discovery, self._events, Scope(namespace_set(namespaces)))
-        self.client: Client = CachedClient(self._rest, discovery, self._informers)
+        self._cached = CachedClient(self._rest, discovery, self._informers)
+        self.client: Client = self._cached
         self.api_reader = Reader(self._rest, discovery)
         self.cache = Cache(self._informers, plugin)
 

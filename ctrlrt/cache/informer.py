@@ -25,6 +25,7 @@ from ctrlrt.errors import DecodeError, Error, NoKindMatch, TooManyRequests, Wiri
 from ctrlrt.objects.envelope import parts_of
 from ctrlrt.objects.form import Form
 from ctrlrt.objects.gvk import GroupVersionKind
+from ctrlrt.objects.partial import decode_partly
 from ctrlrt.objects.resource import PartialObjectMetadata, decode
 
 # Seconds between asking whether a missing kind has been installed.
@@ -172,6 +173,10 @@ class Informer:
         except DecodeError as error:
             self.report(entry, error)
             raise
+
+    def decode_partly(self, model: type[Any], entry: Entry) -> Any:
+        """What can be read of an entry that `decode` has refused."""
+        return decode_partly(model, entry.raw, transformed=self.scope.transform is not None)
 
     def report(self, entry: Entry, error: DecodeError) -> None:
         key, partition = (entry.namespace, entry.name), self.partition(entry.namespace)

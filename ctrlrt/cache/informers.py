@@ -161,8 +161,12 @@ class Informers:
 
     def _report(self, gvk: GroupVersionKind, entry: Entry, error: DecodeError) -> None:
         log.warning("An object does not fit its model", error=str(error))
+        self.warn(gvk, entry, "DecodeFailed", str(error))
+
+    def warn(self, gvk: GroupVersionKind, entry: Entry, reason: str, message: str) -> None:
+        """Record a Warning Event on a cached object."""
         reference = {"namespace": entry.namespace, "name": entry.name, "uid": entry.uid}
-        self._events.warn({"apiVersion": gvk.api_version, "kind": gvk.kind, **reference}, "DecodeFailed", str(error))
+        self._events.warn({"apiVersion": gvk.api_version, "kind": gvk.kind, **reference}, reason, message)
 
 
 def _introduce(of_one_kind: list[Informer]) -> None:

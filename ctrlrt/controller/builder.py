@@ -206,7 +206,7 @@ class Builder(Generic[T, K]):
             # Whatever a predicate thinks of it, an object that is being deleted must get its clean-up.
             if filters := self._specs[0].predicates:
                 self._specs[0] = replace(self._specs[0], predicates=[_or_terminating(p, finalizer) for p in filters])
-        by_key: Any = with_object(plan.cluster.client, form_of(plan.kind, plan.metadata_only), reconcile, finalizer)
+        by_key: Any = with_object(plan.cluster, form_of(plan.kind, plan.metadata_only), reconcile, finalizer)
         return self.complete(by_key)
 
     def _watch(

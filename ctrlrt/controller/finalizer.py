@@ -4,12 +4,18 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from ctrlrt.cache.cluster import Cluster
+from ctrlrt.cache.entry import Entry
+from ctrlrt.cache.informer import Informer
 from ctrlrt.client.client import Client
 from ctrlrt.controller.result import Result
 from ctrlrt.controller.workers import Reconciler
-from ctrlrt.errors import NoKindMatch, NotFound, WiringError
+from ctrlrt.errors import DecodeError, NoKindMatch, NotFound, WiringError
+from ctrlrt.objects.envelope import metadata_of
 from ctrlrt.objects.form import Form
+from ctrlrt.objects.partial import noting_reads
 from ctrlrt.objects.request import Request
+from ctrlrt.objects.resource import PartialObjectMetadata
 from ctrlrt.objects.selectors import is_label_key
 
 T = TypeVar("T", contravariant=True)
@@ -20,6 +26,7 @@ class Finalizer(Generic[T]):
     """Saved on the object before any work is done for it, and removed once `cleanup` has returned.
 
     `cleanup` may run more than once. To keep the finalizer for now, it raises or returns a `requeue_after`.
+    An object that does not fit its model is cleaned up too, unless `cleanup` reads one of its broken fields.
     """
 
     name: str
@@ -31,18 +38,28 @@ class Finalizer(Generic[T]):
 
 
 def with_object(
-    client: Client,
+    cluster: Cluster,
     form: Form,
     reconcile: Callable[[Any], Awaitable[Result | None]],
     finalizer: Finalizer[Any] | None,
 ) -> Reconciler[Request]:
+    client = cluster.client
+
     async def by_key(request: Request) -> Result | None:
         try:
-            obj = await client._find(form, request.namespace, request.name)
+            informer, entry = await cluster._cached._entry(form, request.namespace, request.name)
         except NoKindMatch:
             return None
-        if obj is None:
+        if entry is None:
             return None
+        try:
+            obj = informer.decode(form.model, entry)
+        except DecodeError as error:
+            if metadata_of(entry.raw).deletion_timestamp is None:
+                raise
+            return (
+                None if finalizer is None else await _finalize_unfit(cluster, informer, form, entry, error, finalizer)
+            )
         if obj.metadata.deletion_timestamp is not None:
             return None if finalizer is None else await _finalize(client, obj, finalizer)
         if finalizer is not None and finalizer.name not in obj.metadata.finalizers:
@@ -61,6 +78,36 @@ async def _finalize(client: Client, obj: Any, finalizer: Finalizer[Any]) -> Resu
     if finalizer.name not in obj.metadata.finalizers:
         return None
     result = await finalizer.cleanup(obj)
-    if result is None or (isinstance(result, Result) and result.requeue_after is None):
+    if _is_done(result):
         await client.remove_finalizer(obj, finalizer.name)
     return result
+
+
+async def _finalize_unfit(
+    cluster: Cluster, informer: Informer, form: Form, entry: Entry, error: DecodeError, finalizer: Finalizer[Any]
+) -> Result | None:
+    """A clean-up that asked for a broken field has not done all its work, even if it caught the error."""
+    bare = informer.decode(PartialObjectMetadata, entry)
+    if finalizer.name not in bare.metadata.finalizers:
+        return None
+    obj = informer.decode_partly(form.model, entry)
+    with noting_reads() as reads:
+        try:
+            result = await finalizer.cleanup(obj)
+        except Exception:
+            if not reads.broken:
+                raise
+    if reads.broken:
+        message = (
+            f"The finalizer {finalizer.name} stays, since its clean-up needs {', '.join(sorted(reads.broken))}. "
+            f"To finish the deletion, mend {'; '.join(error.problems)}"
+        )
+        cluster._informers.warn(form.gvk, entry, "CleanupBlocked", message)
+        raise error
+    if _is_done(result):
+        await cluster.client.remove_finalizer(bare, finalizer.name)
+    return result
+
+
+def _is_done(result: object) -> bool:
+    return result is None or (isinstance(result, Result) and result.requeue_after is None)

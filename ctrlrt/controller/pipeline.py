@@ -11,6 +11,7 @@ import anyio.lowlevel
 import structlog
 
 from ctrlrt.cache.entry import Key
+from ctrlrt.cache.waking import waking
 from ctrlrt.client.listing import BATCH
 from ctrlrt.controller.event import Event, Handler, Predicate
 from ctrlrt.controller.slips import BUGS, is_cancelled, stray_cancellation
@@ -120,7 +121,7 @@ class Pipeline:
         try:
             keys: Any = self._handler(event)
             if type(keys) not in (tuple, list):
-                keys = _checked(await keys if inspect.isawaitable(keys) else keys)
+                keys = _checked(await waking(keys) if inspect.isawaitable(keys) else keys)
             for key in keys:
                 self._deliver(key, event)
         except asyncio.CancelledError:

@@ -9,7 +9,8 @@ import msgspec
 
 from ctrlrt.errors import DecodeError, Error
 from ctrlrt.objects.form import Form
-from ctrlrt.objects.patches import json_patch
+from ctrlrt.objects.partial import decode_partly, fill_from, noting_reads
+from ctrlrt.objects.patches import json_patch, same
 from ctrlrt.objects.resource import decode
 
 T = TypeVar("T", covariant=True)
@@ -60,24 +61,52 @@ class Admission(Generic[T]):
         self.user, self.dry_run = request.user_info, bool(request.dry_run)
         self._request, self._model = request, model
         self._warnings: list[str] = []
+        # Set if `object` is only partly decoded.
+        self._misfit: DecodeError | None = None
 
     @cached_property
     def object(self) -> T:
         """The object as it would be stored, or the one that would be deleted. A defaulting handler edits it."""
-        return self._decode(self._request.old_object if self.operation == "DELETE" else self._request.object)
+        raw = bytes(self._request.old_object if self.operation == "DELETE" else self._request.object)
+        obj: T
+        try:
+            obj = decode(self._model, raw)
+        except DecodeError as error:
+            if self.operation != "DELETE" and not self._releases_unfit():
+                raise
+            self._misfit = error
+            obj = decode_partly(self._model, raw)
+        return obj
 
     @cached_property
     def old(self) -> T | None:
-        """The stored object, on an update. It is decoded only if asked for, so one that is broken can be mended."""
-        return self._decode(self._request.old_object) if self.operation == "UPDATE" else None
+        """The stored object, on an update. A field of it that does not fit the model reads as its new value."""
+        if self.operation != "UPDATE":
+            return None
+        raw = bytes(self._request.old_object)
+        obj: T
+        try:
+            obj = decode(self._model, raw)
+        except DecodeError:
+            obj = decode_partly(self._model, raw, distrust=self._misfit is not None)
+            # The handler runs to its end, so every rule about the other fields holds for the edit that mends this one.
+            if self._misfit is None:
+                fill_from(obj, decode(self._model, bytes(self._request.object)))
+        return obj
 
     def warn(self, message: str) -> None:
         """Show the user a warning, whether or not the request is allowed."""
         self._warnings.append(message)
 
-    def _decode(self, raw: msgspec.Raw) -> T:
-        obj: T = decode(self._model, bytes(raw))
-        return obj
+    def _releases_unfit(self) -> bool:
+        """Whether the stored object does not fit, and this update only takes finalizers or owners off it."""
+        if self.operation != "UPDATE" or _NULL in (self._request.object, self._request.old_object):
+            return False
+        try:
+            decode(self._model, bytes(self._request.old_object))
+        except DecodeError:
+            return _only_releases(*map(msgspec.json.decode, (self._request.old_object, self._request.object)))
+        return False
 
 
 Handler = Callable[[Admission[Any]], Awaitable[None]]
@@ -90,16 +119,18 @@ async def admit(request: AdmissionRequest, form: Form, handler: Handler, *, defa
         return refusal(400, f"this webhook judges the creation, update and deletion of {form.gvk}, and nothing else")
     admission: Admission[Any] = Admission(request, operation, form.model)
     response: Json = {"allowed": True}
+    if defaulting and operation == "DELETE":
+        return response
     try:
-        if operation != "DELETE":
-            obj = admission.object
+        obj = admission.object
+        if admission._misfit is not None:
+            await _judge_unfit(handler, admission, admission._misfit)
+        else:
             before = obj.to_dict() if defaulting else {}
             await _call(handler, admission)
             # Both sides have been through the model, so whatever it does not know or normalises is left as it came.
             if defaulting and (patch := json_patch(before, admission.object.to_dict())):
                 response |= {"patchType": "JSONPatch", "patch": base64.b64encode(msgspec.json.encode(patch)).decode()}
-        elif not defaulting:
-            await _call(handler, admission)
     except Denied as denial:
         response = refusal(403, str(denial))
     except DecodeError as error:
@@ -110,6 +141,35 @@ async def admit(request: AdmissionRequest, form: Form, handler: Handler, *, defa
 def refusal(code: int, message: str) -> Json:
     reason = {400: "BadRequest", 403: "Forbidden", 413: "RequestEntityTooLarge", 500: "InternalError"}[code]
     return {"allowed": False, "status": {"code": code, "reason": reason, "message": message}}
+
+
+async def _judge_unfit(handler: Handler, admission: Admission[Any], misfit: DecodeError) -> None:
+    """Judge the deletion or release of an object that does not fit. A denial stands, and edits are dropped.
+
+    A handler that needs a broken field gives no verdict. That field may be what protects the object, so the request
+    is then allowed only if the object's deletion has been admitted already.
+    """
+    terminating = admission.object.metadata.deletion_timestamp is not None
+    with noting_reads() as reads:
+        try:
+            await _call(handler, admission)
+        except Exception as error:
+            if isinstance(error, Denied) or not reads.broken:
+                raise
+    if reads.broken and not terminating:
+        raise misfit
+
+
+def _only_releases(old: Json, new: Json) -> bool:
+    before, after = old.get("metadata", {}), new.get("metadata", {})
+    for key in ("finalizers", "ownerReferences"):
+        held = before.pop(key, None) or ()
+        if any(each not in held for each in after.pop(key, None) or ()):
+            return False
+    for key in ("managedFields", "resourceVersion"):
+        before.pop(key, None)
+        after.pop(key, None)
+    return same(old, new)
 
 
 async def _call(handler: Callable[[Admission[Any]], Awaitable[object]], admission: Admission[Any]) -> None:
