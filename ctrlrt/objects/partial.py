@@ -32,6 +32,7 @@ class Reads:
 
     #: The broken fields that it asked for, even if it then caught the error.
     broken: set[str] = field(default_factory=set)
+    #: Every field that it asked for, by its instance's id and its name, with that instance.
     fields: dict[tuple[int, str], Any] = field(default_factory=dict)
 
 
@@ -111,10 +112,10 @@ class _Partial:
 
     def __getattribute__(self, name: str) -> Any:
         if name in type(self).__whole__.__pydantic_fields__:
-            if name not in self.__dict__:
-                _refuse(self, name)
             if (reads := _reads.get()) is not None:
                 reads.fields[id(self), name] = self
+            if name not in self.__dict__:
+                _refuse(self, name)
         return super().__getattribute__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -121,6 +121,8 @@ def test_a_model_validator_that_fails_breaks_what_it_read_and_might_have_filled_
     assert box.to_dict() == document(low=5, high=1, size=2)
     box = partly(Ordered, size="x")
     assert (broken(box.spec), box.spec.bucket) == ({"size"}, "b")
+    box = partly(Ordered, low="x", size=2)
+    assert box.spec.size == 2 and "bucket" in broken(box.spec)
 
 
 def test_if_a_validator_fails_before_any_field_only_the_identity_is_known():
