@@ -63,6 +63,7 @@ def other_than(value):
         "In": "NotIn",
         "Ingress": "Egress",
         "0.5": "2",
+        "500m": "2",
         "0 * * * *": "@daily",
     }
     return alternatives.get(value, f"{value}edit")  # Four letters keep base64 valid.
@@ -144,7 +145,7 @@ CONTAINER = {
     "args": ["a", "b"],
     "env": [{"name": "A", "value": "a"}, {"name": "B", "valueFrom": SECRET_KEY}],
     "ports": [{"name": "http", "containerPort": 80}],
-    "resources": {"limits": {"cpu": "0.5"}},
+    "resources": {"limits": {"cpu": "500m"}},
     "volumeMounts": [{"name": "files", "mountPath": "/files"}],
     "livenessProbe": {"httpGet": {"path": "/", "port": 80}},
 }
@@ -174,6 +175,9 @@ CASES = {
             swap(f"{POD}.volumes.1", emptyDir=None, hostPath={"path": "/scratch"}),
         ),
         {"spec": {"replicas": 9, "template": {"spec": SIDECAR}}},
+    ),
+    "normalized-quantity": Case(
+        Deployment, workload({"containers": [{"name": "web", "image": "web", "resources": {"limits": {"cpu": "0.5"}}}]})
     ),
     "recreated": Case(
         Deployment,

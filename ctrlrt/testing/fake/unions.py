@@ -11,6 +11,18 @@ from ctrlrt.objects.edits import Json
 from ctrlrt.testing.fake.fields import Branch
 from ctrlrt.testing.fake.schemas import member_schema
 
+_FOR_BALANCERS = (
+    "allocateLoadBalancerNodePorts",
+    "healthCheckNodePort",
+    "loadBalancerClass",
+    "loadBalancerSourceRanges",
+)
+_NOT_FOR_SERVICE_TYPE = {
+    "ClusterIP": (*_FOR_BALANCERS, "nodePort"),
+    "NodePort": _FOR_BALANCERS,
+    "ExternalName": (*_FOR_BALANCERS, "clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy"),
+}
+
 
 def _several(*names: str) -> Callable[[Json], bool]:
     return lambda value: sum(value.get(name) not in (None, "") for name in names) > 1
@@ -29,7 +41,8 @@ def _service_clashes(spec: Json) -> bool:
     names = {port.get("name") for port in ports} - {None, ""}
     if len(ports) > max(len(names), 1):
         return True
-    return spec.get("type") in (None, "ClusterIP") and any(port.get("nodePort") for port in ports)
+    given = {name for part in (spec, *ports) for name, value in part.items() if value is not None}
+    return not given.isdisjoint(_NOT_FOR_SERVICE_TYPE.get(spec.get("type") or "ClusterIP", ()))
 
 
 def _port_names_clash(container: Json) -> bool:
