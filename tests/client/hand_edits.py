@@ -58,7 +58,7 @@ def other_than(value):
     if isinstance(value, int):
         return value + 1
     alternatives = {
-        "TCP": "UDP",
+        "UDP": "TCP",
         "Prefix": "Exact",
         "In": "NotIn",
         "Ingress": "Egress",
@@ -152,7 +152,7 @@ CONTAINER = {
 VOLUMES = [{"name": "files", "configMap": {"name": "files"}}, {"name": "scratch", "emptyDir": {}}]
 SIDECAR = {"containers": [{"name": "web", "env": [{"name": "THEIRS", "value": "t"}]}, {"name": "side", "image": "s"}]}
 PLAIN_POD = {"containers": [{"name": "web", "image": "web"}]}
-PORTS = [{"name": "http", "port": 80}, {"name": "dns", "port": 53, "protocol": "TCP", "targetPort": 5353}]
+PORTS = [{"name": "http", "port": 80}, {"name": "dns", "port": 53, "protocol": "UDP", "targetPort": 5353}]
 NO_ADDRESS = dict.fromkeys(("clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy"))
 BACKEND = {"service": {"name": "web", "port": {"number": 80}}}
 
@@ -215,7 +215,7 @@ CASES = {
             swap("spec", type="LoadBalancer", loadBalancerSourceRanges=["10.0.0.0/8"]),
             swap("spec", type="ExternalName", externalName="example.com", **NO_ADDRESS),
             swap("spec.ports.0", port=81),
-            swap("spec.ports.1", protocol="UDP"),
+            swap("spec.ports.1", protocol="TCP"),
         ),
         {"spec": {"ports": [{"name": "theirs", "port": 9090}]}},
     ),

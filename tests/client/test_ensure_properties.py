@@ -103,7 +103,7 @@ class Subject:
         except (ctrlrt.Invalid, ctrlrt.BadRequest):
             return None
         except ctrlrt.ServerError as error:
-            if "duplicate entries" not in str(error):
+            if "failed to create typed patch object" not in str(error):  # An unknown field, or a key twice.
                 raise
             return None
         return await self.read()
