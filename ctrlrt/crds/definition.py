@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from ctrlrt.crds.keywords import PRESERVE, Schema
 from ctrlrt.crds.markers import KindOptions, options_of, wire_form
 from ctrlrt.crds.schema import schema_of
-from ctrlrt.crds.structural import PRESERVE, Schema
 from ctrlrt.errors import WiringError
 from ctrlrt.objects.resource import Resource, names_of
 
@@ -126,9 +126,7 @@ def _check_one_kind(versions: Sequence[type[Resource]]) -> None:
 
 def _version(model: type[Resource], *, storage: bool) -> dict[str, Any]:
     options = options_of(model)
-    schema = schema_of(model, partial=options.partial)
-    if options.rules:
-        schema["x-kubernetes-validations"] = [wire_form(rule) for rule in options.rules]
+    schema = schema_of(model, partial=options.partial, rules=[wire_form(rule) for rule in options.rules])
     subresources = _subresources(options, has_status="status" in schema["properties"])
     if "status" in subresources and "status" in schema.get("required", ()):
         raise WiringError(f"{model.__name__}.status needs a default: the server drops the status of a new object")

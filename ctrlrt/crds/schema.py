@@ -4,16 +4,18 @@ import ast
 import inspect
 import itertools
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 from pydantic.fields import FieldInfo
-from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import core_schema
+from pydantic_core import core_schema, to_json
 
 from ctrlrt.crds.built_in import is_built_in, is_required, merge_rules
-from ctrlrt.crds.structural import IMPLIED, PRESERVE, REFUSAL, Schema, Structural
+from ctrlrt.crds.constraints import ConstraintsGenerator
+from ctrlrt.crds.costs import place_checks
+from ctrlrt.crds.keywords import IMPLIED, PRESERVE, REFUSAL, VALIDATIONS, Schema
+from ctrlrt.crds.structural import Structural
 from ctrlrt.errors import WiringError
 from ctrlrt.objects.layout import note_edits
 from ctrlrt.objects.meta import Condition
@@ -24,7 +26,7 @@ from ctrlrt.objects.resource import Resource, Unstructured
 _ROOT_FIELDS = {"apiVersion": {"type": "string"}, "kind": {"type": "string"}, "metadata": {"type": "object"}}
 
 
-def schema_of(model: type[Resource], *, partial: bool) -> Schema:
+def schema_of(model: type[Resource], *, partial: bool, rules: Sequence[Schema] = ()) -> Schema:
     """The structural schema of `model`. Raises `WiringError` with the path of a field that cannot have one."""
     try:
         model.model_rebuild()
@@ -42,7 +44,22 @@ def schema_of(model: type[Resource], *, partial: bool) -> Schema:
     # A new object has no status until its controller writes one.
     if "status" in own and own["status"].get("default") == {}:
         schema["properties"]["status"].pop("default", None)
+    if rules:
+        schema[VALIDATIONS] = list(rules)
+    _allow_empty_bytes(schema)
+    place_checks(schema, model.__name__)
     return schema
+
+
+def _allow_empty_bytes(schema: Schema, rules: str = "", name: str = "") -> None:
+    """The format `byte` refuses an empty value. It stays only for a rule, to which it makes the value bytes."""
+    own = "".join(rule["rule"] + rule.get("messageExpression", "") for rule in schema.get(VALIDATIONS, ()))
+    if schema.get("format") == "byte" and not own and name not in rules:
+        del schema["format"]
+    for field, child in schema.get("properties", {}).items():
+        _allow_empty_bytes(child, rules + own, field)
+    if member := schema.get("items") or schema.get("additionalProperties"):
+        _allow_empty_bytes(member, rules + own, "self" if own else name)
 
 
 def built_in_schema(model: type[BaseModel]) -> Schema:
@@ -52,7 +69,7 @@ def built_in_schema(model: type[BaseModel]) -> Schema:
     return Structural(root.pop("$defs", {}), partial=False).rewrite(root, model.__name__)
 
 
-class _Generator(GenerateJsonSchema):
+class _Generator(ConstraintsGenerator):
     """Pydantic's JSON Schema, with defaults in their wire form and fields' docstrings."""
 
     def __init__(self, *, partial: bool) -> None:
@@ -98,12 +115,6 @@ class _Generator(GenerateJsonSchema):
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> Schema:
         return self.generate_inner(schema["schema"])
 
-    def bytes_schema(self, schema: core_schema.BytesSchema) -> Schema:
-        return {"type": "string", "format": "byte"}
-
-    def decimal_schema(self, schema: core_schema.DecimalSchema) -> Schema:
-        return {"type": "string"}
-
     def list_schema(self, schema: core_schema.ListSchema) -> Schema:
         result = super().list_schema(schema)
         items: Any = schema.get("items_schema", {})
@@ -138,7 +149,8 @@ class _Generator(GenerateJsonSchema):
         holder = model.model_construct(_fields_set={name})
         holder.__dict__[name] = sorted(value) if isinstance(value, set | frozenset) else value
         wire = holder.model_dump(mode="json", by_alias=True, exclude_unset=True, include={name}, warnings=False)
-        return next(iter(wire.values()), None)
+        default = next(iter(wire.values()), None)
+        return default if _reads(model, name, field, default) else None
 
     def _docstring(self, owner: type, name: str) -> str | None:
         if is_built_in(owner):
@@ -154,6 +166,20 @@ class _BuiltInGenerator(_Generator):
         if schema["cls"].__name__ == "JSONSchemaProps":
             return {"type": "object", PRESERVE: True}
         return super().model_schema(schema)
+
+
+def _reads(model: type[BaseModel], name: str, field: FieldInfo, wire: object) -> bool:
+    """Whether the field's type can read a default back. If not, the rules made from that type would refuse it."""
+    if is_built_in(_owner(model, name)):
+        return True
+    annotation: Any = field.rebuild_annotation()
+    # The list lets the model's config apply even where the field is itself a model.
+    adapter = TypeAdapter(list[annotation], config=model.model_config)
+    try:
+        adapter.validate_json(to_json([wire]))
+    except Exception:  # Whatever a user's validator raises, as when an object is decoded.
+        return False
+    return True
 
 
 def _owner(model: type, attribute: str) -> type:

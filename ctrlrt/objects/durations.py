@@ -2,9 +2,10 @@
 
 import re
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
+from pydantic import BeforeValidator, GetJsonSchemaHandler, PlainSerializer
+from pydantic_core import CoreSchema
 
 MAX_LENGTH = 1000
 
@@ -24,6 +25,16 @@ _DURATION = re.compile(rf"[+-]?(?:0|(?:{_PART.pattern})+)")
 _NUMBER = re.compile(r"[+-]?(?=\.?[0-9])[0-9]*+\.?[0-9]*+(?:[eE][+-]?[0-9]+)?")
 _MAX_SECONDS = 2**63 / _SECOND
 _OUT_OF_RANGE = "a duration is finite and at most about 292 years"
+
+# What a CRD lets in: up to eight parts of under 10**9 seconds, which cannot overflow, or a longer time in Go's form.
+_SCHEMA_DIGITS = {"h": 5, "m": 7, "s": 9, "ms": 12, "[u\N{MICRO SIGN}\N{GREEK SMALL LETTER MU}]s": 15, "ns": 18}
+_SCHEMA_PART = "|".join(
+    rf"([0-9]{{1,{n}}}(\.[0-9]{{0,18}})?|\.[0-9]{{1,18}}){unit}" for unit, n in _SCHEMA_DIGITS.items()
+)
+_SCHEMA_LONG = (
+    r"(1?[0-9]{6}|2[0-4][0-9]{5}|25[0-5][0-9]{4}|256[01][0-9]{3})h([0-9]{1,2}m)?([0-9]{1,2}(\.[0-9]{1,9})?s)?"
+)
+SCHEMA_PATTERN = rf"^[+-]?(({_SCHEMA_PART}){{1,8}}|{_SCHEMA_LONG}|[0-9]{{1,9}}(\.[0-9]{{1,18}})?)$"
 
 
 def parse_duration(text: str) -> float:
@@ -79,5 +90,12 @@ def _to_text(value: object) -> str:
     return format_duration(_to_seconds(value))
 
 
-Duration = Annotated[float, BeforeValidator(_to_seconds), PlainSerializer(_to_text), WithJsonSchema({"type": "string"})]
+class _AsText:
+    """Unlike `WithJsonSchema`, this keeps the field's bounds, from which a CRD makes its rules."""
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return {**handler(schema), "type": "string", "format": "go-duration"}
+
+
+Duration = Annotated[float, BeforeValidator(_to_seconds), PlainSerializer(_to_text), _AsText()]
 """Seconds, in a model or in settings. Read from `1m30s` or a number, and written as Go's text."""

@@ -23,9 +23,8 @@ _DECIMAL_SUFFIXES = {power: suffix for suffix, power in _POWERS_OF_10.items()}
 _BINARY_SUFFIXES = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
 _SYNTAX = re.compile(r"([+-]?)(?=\.?[0-9])([0-9]*+)\.?([0-9]*+)(?:[eE]([+-]?[0-9]+)|([KMGTPE]i)|([numkMGTPE]?))")
 
-# What controller-gen puts in CRDs, so that ours accept the same objects.
-_SCHEMA_NUMBER = r"(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))"
-_SCHEMA_PATTERN = rf"^{_SCHEMA_NUMBER}(([KMGTPE]i)|[numkMGTPE]|([eE]{_SCHEMA_NUMBER}))?$"
+# controller-gen's pattern also takes exponents such as `1e1.5`, which neither Go nor this module can read.
+_SCHEMA_PATTERN = r"^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]{1,3}|1000))?$"
 
 
 @total_ordering
@@ -113,6 +112,8 @@ class Quantity:
     def __get_pydantic_json_schema__(cls, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         return {
             "anyOf": [{"type": "integer"}, {"type": "string"}],
+            "format": "quantity",
+            "maxLength": MAX_LENGTH,
             "pattern": _SCHEMA_PATTERN,
             "x-kubernetes-int-or-string": True,
         }

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 import pytest
-from pydantic import BaseModel, Field, JsonValue, SecretStr, computed_field, create_model
+from pydantic import BaseModel, Field, Json, JsonValue, PastDate, SecretStr, computed_field, create_model
 from pydantic.json_schema import SkipJsonSchema
 
 from ctrlrt.api.meta.v1 import Condition
@@ -71,14 +71,12 @@ def schema_for(annotation, default=...):
         (str | None, {**STRING, "nullable": True}),
         (int | str, INT_OR_STRING),
         (int | str | None, {**INT_OR_STRING, "nullable": True}),
-        (Literal[1, "a.b"], {**INT_OR_STRING, "pattern": r"^(a\.b)$"}),
+        (int | Literal["a.b"], {**INT_OR_STRING, "pattern": r"^(a\.b)$"}),
         (Literal["a", None], {**STRING, "allOf": [{"enum": ["a"]}], "nullable": True}),
         (Literal["a"] | Literal["b", "c"], {**STRING, "enum": ["a", "b", "c"]}),
         (Literal["a"] | str, STRING),
         (Annotated[float, Field(gt=0, le=1)], {"type": "number", "minimum": 0, "exclusiveMinimum": True, "maximum": 1}),
         (Annotated[int | None, Field(multiple_of=2)], {**INTEGER, "multipleOf": 2, "nullable": True}),
-        (uuid.UUID, {**STRING, "format": "uuid"}),
-        (Decimal, STRING),
         (Model, {"type": "object", **PRESERVE}),
         (Open, {"type": "object", "properties": {"name": {**STRING, "nullable": True}}, **PRESERVE}),
         (Any, ANY),
@@ -87,7 +85,6 @@ def schema_for(annotation, default=...):
         (dict[str, Any] | None, {"type": "object", **ANY}),
         (list[dict[str, Any]], {"type": "array", "items": {"type": "object", **PRESERVE}}),
         (Mapping[str, Sequence[str]], {"type": "object", "additionalProperties": STRINGS}),
-        (dict[Annotated[str, Field(pattern="^a")], int], {"type": "object", "additionalProperties": INTEGER}),
         (tuple[str, ...], STRINGS),
         (tuple[str, str], {**STRINGS, "minItems": 2, "maxItems": 2}),
         (Annotated[list[str] | None, ListType("set")], {**STRINGS, "x-kubernetes-list-type": "set", "nullable": True}),
@@ -155,6 +152,15 @@ def test_conditions_are_keyed_by_type_unless_told_otherwise():
         (SecretStr | None, "Thing.spec.value cannot go in a CRD: a secret type would be written back as asterisks"),
         (Resource, "Thing.spec.value cannot go in a CRD: only its metadata would be written"),
         (SkipJsonSchema[int], "Thing.spec cannot go in a CRD: the server would drop its field value"),
+        (re.Pattern, "the server cannot tell whether Python can compile it"),
+        (PastDate, "what is past or future changes while the value is stored"),
+        (Json[int], "the server cannot check JSON within a string"),
+        (Annotated[str, Field(pattern=re.compile("(?!a)b"))], "Go's regular expressions lack the (?!"),
+        (Annotated[str, Field(pattern="a{1,1001}")], "Go's regular expressions lack the {1,1001}"),
+        (Annotated[Decimal, Field(multiple_of=3)], "multiple_of of a Decimal must divide 1"),
+        (dict[int, Any], "the server cannot check the keys of a map of Any"),
+        (set[Any], "a set cannot hold the lists and maps that Any allows"),
+        (list[list[list[list[list[list[dict[int, int]]]]]]], "checking it would cost the server too much"),
         ("Missing", "Missing is not defined"),
     ],
     ids=str,
