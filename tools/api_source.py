@@ -176,7 +176,8 @@ def _facts(schema: Schema) -> Iterator[tuple[str, str]]:
     """Words such as `required list-type=map list-map-keys=name`, by wire name. The type's own are under no name."""
     for field, child in [("", schema), *sorted(schema.get("properties", {}).items())]:
         words = ["required"] if field in schema.get("required", ()) else []
-        for fact in ("list-type", "list-map-keys", "map-type"):
+        # Some `[]byte` fields are marked as lists, though they are strings on the wire.
+        for fact in ("list-type", "list-map-keys") if child.get("type") == "array" else ("map-type",):
             if value := child.get(f"x-kubernetes-{fact}"):
                 words.append(f"{fact}={value if isinstance(value, str) else ','.join(value)}")
         yield field, " ".join(words)

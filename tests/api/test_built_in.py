@@ -10,6 +10,7 @@ import pytest
 
 from ctrlrt import GroupVersionKind, Unstructured
 from ctrlrt.api.core.v1 import Service
+from ctrlrt.crds.schema import built_in_schema
 from ctrlrt.objects.resource import names_of
 from tests.api.samples import Sampler, untyped_fields
 from tools.api_source import api_source
@@ -73,6 +74,15 @@ def test_every_kind_round_trips(api, kinds, seed, density):
         # As text, since 0 == False and 1 == 1.0.
         for twin in obj, obj.model_copy(deep=True), Unstructured.from_dict(newer):
             assert json.dumps(twin.to_dict(), sort_keys=True) == json.dumps(newer, sort_keys=True), gvk
+
+
+def test_every_kind_has_a_structural_schema_with_its_merge_rules(kinds):
+    schemas = {model: built_in_schema(model) for _, _, model, _ in kinds}
+
+    spec = schemas[Service]["properties"]["spec"]["properties"]
+    assert spec["ports"]["x-kubernetes-list-map-keys"] == ["port", "protocol"]
+    assert spec["ports"]["items"]["properties"]["protocol"]["default"] == "TCP"
+    assert spec["selector"]["x-kubernetes-map-type"] == "atomic"
 
 
 def test_a_blank_object_sends_only_its_kind(kinds):

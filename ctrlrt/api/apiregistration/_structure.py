@@ -9,7 +9,6 @@ STRUCTURE: dict[str, dict[str, str]] = {
         "type": "required",
     },
     "v1.APIServiceSpec": {
-        "caBundle": "list-type=atomic",
         "groupPriorityMinimum": "required",
         "versionPriority": "required",
     },

@@ -13,12 +13,11 @@ STRUCTURE: dict[str, dict[str, str]] = {
     },
     "v1.CertificateSigningRequestSpec": {
         "groups": "list-type=atomic",
-        "request": "required list-type=atomic",
+        "request": "required",
         "signerName": "required",
         "usages": "list-type=atomic",
     },
     "v1.CertificateSigningRequestStatus": {
-        "certificate": "list-type=atomic",
         "conditions": "list-type=map list-map-keys=type",
     },
     "v1alpha1.ClusterTrustBundle": {
