@@ -30,10 +30,12 @@ class FeedSpec(ctrlrt.Model):
     source: Annotated[Source | None, ctrlrt.CelRule("has(self.git) != has(self.oci)", message="give one")] = None
     tags: dict[str, str] = {}
     size: int = 0
+    keep: int | None = None
+    cap: int | None = None
 
 
 class Feed(ctrlrt.Resource, api_version="repairs.example.com/v1"):
-    spec: FeedSpec
+    spec: Annotated[FeedSpec, ctrlrt.CelRule("!has(self.keep) || !has(self.cap) || self.keep < self.cap", message="no")]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -259,3 +261,57 @@ async def test_leftovers_of_an_earlier_operator_are_pointed_out_once(client, new
         for name in ("ours", "all-named", "one", "two", "one"):
             await client.ensure(new(ConfigMap, name, data={"a": "1"}))
     assert [(line["object"], "replaces=['kopf']" in line["event"]) for line in logs] == [("ConfigMap one", True)]
+
+
+async def test_what_a_replaced_manager_added_to_an_atomic_map_is_drift(real, new):
+    wanted = new(NetworkPolicy, spec={"pod_selector": {"match_labels": {"app": "web"}}})
+
+    async def arrange():
+        await real.delete(wanted, missing_ok=True)
+        await real.ensure(wanted)
+        await meddle(real, wanted, {"spec": {"podSelector": {"matchLabels": {"extra": "yes"}}}})
+        return real
+
+    async def check(client):
+        live = await client.ensure(wanted, replaces=["somebody"])
+        assert live.spec.pod_selector.match_labels == {"app": "web"}
+
+    await check(await arrange())
+    await crash_after_each_write(arrange, lambda each: each.ensure(wanted, replaces=["somebody"]), check)
+
+
+@pytest.mark.parametrize("ours_is_there", [True, False])
+async def test_a_repair_leaves_a_strangers_port_of_another_protocol(client, new, ours_is_there):
+    probed = {"liveness_probe": {"http_get": {"port": 80}}}
+    wanted = deployment(new, ports=[{"container_port": 53}], **probed)
+    live = await client.ensure(wanted if ours_is_there else deployment(new, **probed))
+    container(live).ports = [{"container_port": 53, "protocol": "UDP"}, *container(live).ports]
+    container(live).liveness_probe = {"tcp_socket": {"port": 80}}
+    await client.patch(live, field_manager="somebody")
+    assert {port.protocol for port in container(await client.ensure(wanted)).ports} == {"TCP", "UDP"}
+
+
+async def test_a_strangers_bound_is_not_removed_to_fit_our_value(client, new):
+    await client.ensure(new(Feed, spec={"tags": {"a": "1"}}))
+    await meddle(client, new(Feed, spec={}), {"spec": {"cap": 3}})
+    await refused(client, new(Feed, spec={"tags": {"a": "1"}, "keep": 5}))
+
+
+async def test_a_new_default_field_manager_leaves_what_the_former_one_created_or_patched(client, start, new):
+    once = {"finalizers": ["example.com/clean-up"]}
+    await client.create(new(Secret, metadata=once, data={"generated": b"x"}), field_manager="configmap")
+    await ensure_as_released(client, new(Secret, data={"kept": b"x", "dropped": b"x"}), "configmap")
+    await client.create(new())
+    results = []
+
+    def setup(manager):
+        async def reconcile(_):
+            results.append(await manager.client.ensure(new(Secret, data={"kept": b"x"})))
+
+        manager.controller(ConfigMap).complete_with_object(reconcile)
+
+    with capture_logs() as logs:
+        await start(setup)
+        await eventually(lambda: results)
+    assert (set(results[0].data), results[0].metadata.finalizers) == ({"generated", "kept"}, once["finalizers"])
+    assert not [line for line in logs if "replaces=" in line["event"]]

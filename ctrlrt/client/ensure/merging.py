@@ -1,5 +1,6 @@
 """What an apply would make of a live object, and which of other writers' parts may stand in its way."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ctrlrt.objects.managed_fields import Json, applied_by, is_item, paths_of, tree_of, value_in
@@ -23,7 +24,11 @@ class Suspect(NamedTuple):
 class Merge:
     """The merge rules come from `managedFields`. Only the server's verdict on the result is relied on."""
 
-    def __init__(self, live: Json, body: Json, field_manager: str) -> None:
+    def __init__(
+        self, live: Json, body: Json, field_manager: str, is_disputed: Callable[[Location], bool] = lambda _: False
+    ) -> None:
+        """`is_disputed` tells whether the server complains of a list. In any other, no item's key is touched."""
+        self._is_disputed = is_disputed
         entries = live["metadata"].get("managedFields", [])
         ours = applied_by(entries, field_manager)
         theirs = tree_of(set().union(*(paths_of(entry) for entry in entries if entry is not ours)))
@@ -62,12 +67,15 @@ class Merge:
         keys = {key for step in steps if step.startswith("k:") for key in value_in(step)}
         merged: list[Any] = []
         missing, foreign = list(wanted), []
-        for item in live:
-            step = next((step for step in steps if is_item(step, item)), "")
+        stored = [(item, next((step for step in steps if is_item(step, item)), "")) for item in live]
+        # What is still there as our own item cannot be somebody's edit of it too.
+        intact = [_counterpart(item, wanted, keys, True) for item, step in stored if step in ours]
+        for item, step in stored:
             here = (*at, len(merged))
-            if (same := _counterpart(item, missing, keys, step in ours)) is not _GONE:
+            candidates = [each for each in missing if step in ours or each not in intact]
+            if (same := _counterpart(item, candidates, keys, step in ours)) is not _GONE:
                 missing.remove(same)
-                if keys and step not in ours and not keys <= same.keys():
+                if keys and step not in ours and not keys <= same.keys() and self._is_disputed(at):
                     self.resets_keys = True
                     item = {key: value for key, value in item.items() if key in same or key not in keys}
                 merged.append(self._value(item, same, ours.get(step), theirs.get(step), here))

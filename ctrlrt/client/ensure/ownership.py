@@ -15,17 +15,19 @@ def rivals(live: Json, ours: Json | None) -> list[Json]:
     return [entry for entry in entries if entry is not ours and not entry.get("subresource")]
 
 
-def handed_over(live: Json, wanted: Wanted, replaces: Collection[str]) -> list[Json] | None:
+def handed_over(live: Json, wanted: Wanted, replaces: Collection[str], former: str = "") -> list[Json] | None:
     """The `managedFields` in which we own all that `replaces` did, and no updater shares a field with us.
 
     It is None if they are so already. Other appliers keep their share: they still say that they want the field.
+    Of `former`, our own earlier name, we take only what it applied: no apply has ever removed what it wrote otherwise.
     """
     entries = live["metadata"].get("managedFields", [])
     ours = applied_by(entries, wanted.field_manager)
     others = rivals(live, ours)
     if not others:
         return None
-    replaced = [entry for entry in others if entry.get("manager") in replaces]
+    formerly_ours = applied_by(others, former) if former else None
+    replaced = [entry for entry in others if entry.get("manager") in replaces or entry is formerly_ours]
     owned = paths_of(ours).union(*map(paths_of, replaced))
     edited = []
     for entry in entries:
@@ -37,6 +39,9 @@ def handed_over(live: Json, wanted: Wanted, replaces: Collection[str]) -> list[J
             edited.append(entry if left == theirs else {**entry, "fieldsV1": tree_of(left)})
     if not replaced and edited == [entry for entry in entries if entry is not ours]:
         return None
+    if replaced:
+        # Their values may differ from ours in ways that only an apply shows. Without the mark, one is due.
+        owned.discard(_mark_of(wanted.field_manager))
     new = {"manager": wanted.field_manager, "operation": "Apply", "apiVersion": wanted.body["apiVersion"]}
     return [{**(ours or new), "fieldsType": "FieldsV1", "fieldsV1": tree_of(owned)}, *edited]
 
@@ -48,8 +53,12 @@ def sharers(live: Json, field_manager: str) -> Iterator[tuple[str, bool]]:
         theirs, owned = paths_of(entry), paths_of(ours)
         if shared := theirs & owned:
             made_it = not is_apply(entry) or any(path[:2] == ("f:metadata", "f:ownerReferences") for path in shared)
-            mark = ("f:metadata", "f:annotations", f"f:{annotation_of(entry.get('manager', ''))}")
+            mark = _mark_of(entry.get("manager", ""))
             yield entry.get("manager", ""), made_it and bool(_without(theirs, owned | {mark}))
+
+
+def _mark_of(field_manager: str) -> FieldPath:
+    return "f:metadata", "f:annotations", f"f:{annotation_of(field_manager)}"
 
 
 def _without(theirs: set[FieldPath], ours: set[FieldPath]) -> set[FieldPath]:

@@ -12,6 +12,7 @@ from operator import getitem
 from typing import Any, NamedTuple
 
 from ctrlrt.client.ensure.merging import Location, Merge, Suspect
+from ctrlrt.client.ensure.wanted import Wanted
 from ctrlrt.errors import Cause, Invalid
 from ctrlrt.objects.managed_fields import Json
 
@@ -29,9 +30,10 @@ class Repair(NamedTuple):
     removed: list[str]
 
 
-async def find_repair(merge: Merge, refusal: Invalid, refuses: Trial) -> Repair | None:
+async def find_repair(live: Json, wanted: Wanted, refusal: Invalid, refuses: Trial) -> Repair | None:
     """None if the body itself is at fault, or if it would take more than clearing the item or union that we name."""
     complaints = {_field_of(cause) for cause in refusal.causes if not _OUT_OF_RANGE.search(cause.message)}
+    merge = Merge(live, wanted.body, wanted.field_manager, lambda at: _is_blamed(Suspect(at, [at]), complaints))
     removed = [suspect.location for suspect in merge.suspects if _is_blamed(suspect, complaints)]
     # An apply that empties another writer's map leaves a null, and the merge does not.
     if not (removed or merge.resets_keys or any('"null"' in cause.message for cause in refusal.causes)):
@@ -42,6 +44,9 @@ async def find_repair(merge: Merge, refusal: Invalid, refuses: Trial) -> Repair 
             return None
         removed = fewer
     removed = await _fewest(merge.result, removed, [], refuses)
+    for suspect in merge.suspects:
+        if suspect.location in removed and await _is_a_bound(merge.result, suspect, removed, refuses):
+            return None
     for location in list(removed):
         held, others = _at(merge.result, location), [other for other in removed if other != location]
         if isinstance(held, dict) and isinstance(location[-1], str):
@@ -57,6 +62,24 @@ async def _fewest(merged: Json, removed: list[Location], also: list[Location], r
         if await refuses(_without(merged, fewer + also)) is None:
             removed = fewer
     return removed
+
+
+async def _is_a_bound(merged: Json, suspect: Suspect, removed: list[Location], refuses: Trial) -> bool:
+    """Whether the part could stay if it were about our value. Members of a union clash whatever their values are."""
+    *above, key = suspect.location
+    holder = _at(merged, tuple(above))
+    if not isinstance(holder, dict) or isinstance(held := holder[key], dict | list | bool):
+        return False
+    others = [location for location in removed if location != suspect.location]
+    for ours in (holder.get(location[-1]) for location in suspect.near):
+        if isinstance(ours, bool) or not isinstance(ours, str if isinstance(held, str) else (int, float)):
+            continue
+        for value in (ours,) if isinstance(ours, str) else (ours, ours + 1, ours - 1):
+            document = copy.deepcopy(merged)
+            _at(document, tuple(above))[key] = value
+            if await refuses(_without(document, others)) is None:
+                return True
+    return False
 
 
 def _is_blamed(suspect: Suspect, complaints: set[str]) -> bool:

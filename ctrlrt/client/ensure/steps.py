@@ -80,7 +80,7 @@ class Ensuring:
             return await self._finish(await self._apply(), None)
         live = stored.decode()
         self.wanted.check_owner(live)
-        if (entries := handed_over(live, self.wanted, self._replaced_in(live))) is not None:
+        if (entries := self._handed_over(live)) is not None:
             if self.dry_run:
                 return await self._preview(live, entries)
             stored = await self._set_managed_fields(live, entries)
@@ -119,7 +119,7 @@ class Ensuring:
                 return error
             return None
 
-        repair = await find_repair(Merge(live, self.wanted.body, self.wanted.field_manager), refusal, refuses)
+        repair = await find_repair(live, self.wanted, refusal, refuses)
         if repair is None:
             return None
         raw = await self._replace(live, repair.document, self.dry_run)
@@ -132,12 +132,12 @@ class Ensuring:
         if self.dry_run:
             return raw
         live = msgspec.json.decode(raw)
-        replaced = self._replaced_in(live)
+        accounted_for = (self.wanted.field_manager, self.former, self._repairer, *self.replaces)
         for manager, is_earlier_operator in sharers(live, self.wanted.field_manager):
-            if is_earlier_operator and manager not in (self.wanted.field_manager, *replaced):
+            if is_earlier_operator and manager not in accounted_for:
                 self.memory.suggest_replacing(self.wanted, manager)
         self._remember(live, before, applied=True)
-        if (entries := handed_over(live, self.wanted, replaced)) is not None:
+        if (entries := self._handed_over(live)) is not None:
             # If the hand-over fails, the next call must not take this version for settled.
             self.memory.settled[self.wanted.field_manager][live["metadata"]["uid"]].version = ""
             owned, stored = self._owned(live), await self._set_managed_fields(live, entries)
@@ -156,12 +156,9 @@ class Ensuring:
             return False
         return bool(owned) and known.fingerprint == fingerprint(live, owned)
 
-    def _replaced_in(self, live: Json) -> list[str]:
-        """The field managers whose fields are all ours to take."""
-        replaced = [*self.replaces, self._repairer]
-        if self.former and self._former_was_us(live):
-            replaced.append(self.former)
-        return replaced
+    def _handed_over(self, live: Json) -> list[Json] | None:
+        former = self.former if self.former and self._former_was_us(live) else ""
+        return handed_over(live, self.wanted, [*self.replaces, self._repairer], former)
 
     def _former_was_us(self, live: Json) -> bool:
         """It was if it ensured this very body, or if it ensured fields that we name before we ever wrote."""
