@@ -6,7 +6,7 @@ import pytest
 from structlog.testing import capture_logs
 
 import ctrlrt
-from ctrlrt.api.core.v1 import ConfigMap, Secret, Service
+from ctrlrt.api.core.v1 import ConfigMap, Secret, Service, ServiceAccount
 from ctrlrt.api.networking.v1 import NetworkPolicy
 from ctrlrt.client.ensure.wanted import Wanted
 from ctrlrt.testing import crash_after_each_write, eventually
@@ -315,3 +315,26 @@ async def test_a_new_default_field_manager_leaves_what_the_former_one_created_or
         await eventually(lambda: results)
     assert (set(results[0].data), results[0].metadata.finalizers) == ({"generated", "kept"}, once["finalizers"])
     assert not [line for line in logs if "replaces=" in line["event"]]
+
+
+async def test_a_quantity_that_the_server_respells_costs_no_write(client, new, assert_quiet):
+    wanted = deployment(new, resources={"limits": {"cpu": "0.5", "memory": "1024Mi"}})
+    await client.ensure(wanted)
+    await assert_quiet(client, wanted)
+
+
+async def test_text_that_reads_as_the_same_quantity_is_still_a_change(client, new):
+    await client.ensure(new(data={"a": "1.0"}))
+    await meddle(client, new(), {"data": {"a": "1"}})
+    assert (await restarted(client).ensure(new(data={"a": "1.0"}))).data == {"a": "1.0"}
+    for text in ("1000", "001k"):
+        secret = Secret.from_dict(new(Secret).to_dict() | {"data": {"a": text}})
+        assert (await restarted(client).ensure(secret)).data == secret.data
+
+
+async def test_an_item_whose_key_was_removed_is_put_back(client, new, assert_quiet):
+    wanted = new(ServiceAccount, secrets=[{"name": "ours"}])
+    await client.ensure(wanted)
+    await meddle(client, wanted, {"secrets": [{}, {"name": "theirs"}]})
+    assert {each.name for each in (await client.ensure(wanted)).secrets} == {"ours", "theirs"}
+    await assert_quiet(client, wanted)

@@ -9,6 +9,7 @@ from typing import Any
 from ctrlrt.client.ensure.wanted import digest_of
 from ctrlrt.objects.managed_fields import Json, is_item
 from ctrlrt.objects.patches import same
+from ctrlrt.objects.quantity import Quantity
 
 # Nobody owns the fields that say which object this is.
 _TYPE = ("apiVersion", "kind")
@@ -17,6 +18,9 @@ _IDENTITY = ("name", "namespace", "creationTimestamp")
 
 def plainly_holds(live: Json, body: Json, owned: Json) -> bool:
     """Whether we own just the fields that the body names, and they have the values that it gives."""
+    # The annotation does not cover a Secret's data, so nothing shows that a difference there is only one of spelling.
+    if body["kind"] == "Secret" and any(live.get("data", {}).get(k) != v for k, v in body.get("data", {}).items()):
+        return False
     named = {key: value for key, value in body.items() if key not in _TYPE}
     named["metadata"] = {key: value for key, value in body["metadata"].items() if key not in _IDENTITY}
     return bool(owned) and _holds(live, named, owned)
@@ -57,7 +61,15 @@ def _contains(live: Any, wanted: Any) -> bool:
         return all(key in live and _contains(live[key], value) for key, value in wanted.items())
     if isinstance(wanted, list) and isinstance(live, list):
         return len(live) == len(wanted) and all(map(_contains, live, wanted))
-    return live == wanted and (type(live) is str or same(live, wanted))
+    return (live == wanted and (type(live) is str or same(live, wanted))) or _is_respelled(live, wanted)
+
+
+def _is_respelled(live: Any, wanted: Any) -> bool:
+    """Whether the server stored an amount its own way, as `500m` for `0.5`. Any other writer would own it now."""
+    try:
+        return isinstance(live, str) and Quantity(live) == Quantity(wanted)
+    except ValueError:
+        return False
 
 
 def _owned_part(live: Any, owned: Json) -> Any:

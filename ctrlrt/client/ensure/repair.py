@@ -13,12 +13,15 @@ from typing import Any, NamedTuple
 
 from ctrlrt.client.ensure.merging import Location, Merge, Suspect
 from ctrlrt.client.ensure.wanted import Wanted
-from ctrlrt.errors import Cause, Invalid
+from ctrlrt.errors import Cause, Invalid, ServerError
 from ctrlrt.objects.managed_fields import Json
 
 # Another writer's value that is only out of range with ours is theirs to keep.
 _OUT_OF_RANGE = re.compile(r"(less|greater|smaller|larger|lower|higher) than|exceed")
 _SCHEMA_CHOICE = re.compile(r'"([^"]*)" must (?:not )?validate')
+_KEYLESS_ITEM = re.compile(
+    r"to smd typed: (?:errors:\s+)?\.([\w.]+): element \d+: associative list with keys has an el"
+)
 
 #: Tries an object by a dry run, and gives the server's refusal, if any.
 Trial = Callable[[Json], Awaitable[Invalid | None]]
@@ -54,6 +57,18 @@ async def find_repair(live: Json, wanted: Wanted, refusal: Invalid, refuses: Tri
             if await refuses(_without(merge.result, others + members)) is None:
                 removed = others + await _fewest(merge.result, members, others, refuses)
     return Repair(_without(merge.result, removed), [".".join(map(str, location)) for location in removed])
+
+
+def without_blank_items(live: Json, error: ServerError) -> Json | None:
+    """The server applies nothing to an object that has a list item without its key. A blank one holds no data."""
+    if (found := _KEYLESS_ITEM.search(str(error))) is None:
+        return None
+    at: Location = tuple(found[1].split("."))
+    try:
+        blank = [(*at, index) for index, item in enumerate(_at(live, at)) if item == {}]
+    except KeyError:
+        return None
+    return _without(live, blank) if blank else None
 
 
 async def _fewest(merged: Json, removed: list[Location], also: list[Location], refuses: Trial) -> list[Location]:

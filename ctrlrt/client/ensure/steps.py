@@ -11,10 +11,10 @@ from ctrlrt.client.ensure.drift import fingerprint, names_any, plainly_holds
 from ctrlrt.client.ensure.memory import Memory, Settled, note_apply
 from ctrlrt.client.ensure.merging import Merge
 from ctrlrt.client.ensure.ownership import handed_over, sharers
-from ctrlrt.client.ensure.repair import find_repair
+from ctrlrt.client.ensure.repair import find_repair, without_blank_items
 from ctrlrt.client.ensure.wanted import Wanted
 from ctrlrt.client.sending import APPLY_PATCH, JSON_PATCH
-from ctrlrt.errors import Conflict, Invalid, NotFound
+from ctrlrt.errors import Conflict, Invalid, NotFound, ServerError
 from ctrlrt.objects.envelope import identity_in
 from ctrlrt.objects.managed_fields import Json, applied_by
 from ctrlrt.objects.patches import json_patch
@@ -99,6 +99,9 @@ class Ensuring:
                 raise wanted.already_owned("another object") from None
             if (repaired := await self._repair(error)) is None:
                 raise
+        except ServerError as error:
+            if (repaired := await self._drop_blank_items(error)) is None:
+                raise
         if self.dry_run:
             return repaired
         live = msgspec.json.decode(repaired)
@@ -126,6 +129,17 @@ class Ensuring:
         if repair.removed and not self.dry_run:
             log.info("Removed what stood in the way of ensure", object=str(self.wanted), paths=repair.removed)
         return raw
+
+    async def _drop_blank_items(self, error: ServerError) -> bytes | None:
+        if "smd typed" not in str(error) or (stored := await self.fetch()) is None:
+            return None
+        live = stored.decode()
+        self.wanted.check_owner(live)
+        if (document := without_blank_items(live, error)) is None:
+            return None
+        if self.dry_run:
+            document = Merge(document, self.wanted.body, self.wanted.field_manager).result
+        return await self._replace(live, document, self.dry_run)
 
     async def _finish(self, raw: bytes, before: Json | None) -> bytes:
         """After an apply, which is what shows the fields that we share with others."""
