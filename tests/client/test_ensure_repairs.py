@@ -338,3 +338,10 @@ async def test_an_item_whose_key_was_removed_is_put_back(client, new, assert_qui
     await meddle(client, wanted, {"secrets": [{}, {"name": "theirs"}]})
     assert {each.name for each in (await client.ensure(wanted)).secrets} == {"ours", "theirs"}
     await assert_quiet(client, wanted)
+
+
+async def test_reordered_ports_are_drift_although_they_leave_out_a_key(fake, new):
+    ports = [{"name": "a", "port": 1}, {"name": "b", "port": 2}]
+    await fake.ensure(service(new, *ports))
+    await fake.apply(service(new, *reversed(ports)), field_manager="somebody")
+    assert [port.port for port in (await fake.ensure(service(new, *ports))).spec.ports] == [1, 2]

@@ -7,7 +7,7 @@ that map as one value, and it shows as our no longer owning the map.
 from typing import Any
 
 from ctrlrt.client.ensure.wanted import digest_of
-from ctrlrt.objects.managed_fields import Json, is_item
+from ctrlrt.objects.managed_fields import Json, is_item, value_in
 from ctrlrt.objects.patches import same
 from ctrlrt.objects.quantity import Quantity
 
@@ -82,4 +82,11 @@ def _owned_part(live: Any, owned: Json) -> Any:
 
 def _owned_items(items: list[Any], owned: Json) -> list[tuple[Any, Json]]:
     """Our items in their stored order, which an apply would change, each with what we own of it."""
-    return [(item, below) for item in items for step, below in owned.items() if is_item(step, item)]
+    return [(item, below) for item in items for step, below in owned.items() if _may_be(step, item)]
+
+
+def _may_be(step: str, item: Any) -> bool:
+    """A step spells out a key that has a default, such as a port's protocol, even if the item leaves it out."""
+    if step.startswith("k:") and isinstance(item, dict) and not item.keys().isdisjoint(keys := value_in(step)):
+        return all(item.get(key, value) == value for key, value in keys.items())
+    return is_item(step, item)
