@@ -98,11 +98,11 @@ async def test_it_is_quiet_once_settled_and_after_a_restart(client, new, writes_
     assert await writes_to_ensure(client, kinds[2], owner=owner) == 0
 
 
-async def test_what_the_server_drops_costs_one_apply_after_a_restart(client, new, writes_to_ensure):
+async def test_what_the_server_drops_costs_no_write_after_a_restart(client, new, writes_to_ensure):
     wanted = deployment(new, args=[])
     wanted.metadata.labels = {}
     again = restarted(client)
-    assert [await writes_to_ensure(each, wanted) for each in (client, client, again, again)] == [1, 0, 1, 0]
+    assert [await writes_to_ensure(each, wanted) for each in (client, client, again, again)] == [1, 0, 0, 0]
 
 
 async def test_two_field_managers_do_not_wake_each_other(client, new, writes_to_ensure):

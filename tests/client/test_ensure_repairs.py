@@ -79,6 +79,14 @@ async def test_a_key_added_to_an_atomic_map_is_drift(client, new, assert_quiet, 
     await assert_quiet(client, wanted)
 
 
+async def test_an_empty_value_that_the_server_drops_costs_no_write_and_is_still_kept(client, new, assert_quiet):
+    wanted = new(NetworkPolicy, spec={"pod_selector": {}, "ingress": []})
+    await client.ensure(wanted)
+    await assert_quiet(client, wanted)
+    await meddle(client, wanted, {"spec": {"ingress": [{}]}})
+    assert (await restarted(client).ensure(wanted)).spec.ingress == []
+
+
 async def test_a_map_that_is_merely_called_selector_keeps_others_keys_and_costs_no_write(client, new, assert_quiet):
     wanted = new(Gadget, spec={"values": {"selector": {"a": "1"}}})
     await client.ensure(wanted)

@@ -46,7 +46,8 @@ def _holds(live: Any, wanted: Any, owned: Json) -> bool:
         return False
     if isinstance(wanted, dict):
         return isinstance(live, dict) and all(
-            key in live and (below := owned.get(f"f:{key}")) is not None and _holds(live[key], value, below)
+            (below := owned.get(f"f:{key}")) is not None
+            and (_holds(live[key], value, below) if key in live else _is_empty(value))
             for key, value in wanted.items()
         )
     items = _owned_items(live, owned) if isinstance(live, list) else []
@@ -58,10 +59,15 @@ def _holds(live: Any, wanted: Any, owned: Json) -> bool:
 def _contains(live: Any, wanted: Any) -> bool:
     """Within a value that we still own, further keys are the server's defaults."""
     if isinstance(wanted, dict) and isinstance(live, dict):
-        return all(key in live and _contains(live[key], value) for key, value in wanted.items())
+        return all(_contains(live[key], value) if key in live else _is_empty(value) for key, value in wanted.items())
     if isinstance(wanted, list) and isinstance(live, list):
         return len(live) == len(wanted) and all(map(_contains, live, wanted))
     return (live == wanted and (type(live) is str or same(live, wanted))) or _is_respelled(live, wanted)
+
+
+def _is_empty(wanted: Any) -> bool:
+    """Built-in kinds store no empty or zero value. Had a writer removed the field, we would no longer own it."""
+    return not wanted
 
 
 def _is_respelled(live: Any, wanted: Any) -> bool:
