@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from ctrlrt.objects.layout import REMOVED
 from ctrlrt.objects.patches import same
 
 _BUILT_IN = ("ctrlrt.api.", "ctrlrt.objects.meta")
@@ -30,7 +31,7 @@ def without_false_edits(kind: type[BaseModel], now: Any, after: Any, read: Any, 
             value, old = ours[key], theirs[key]
             if key in after and key in before:
                 agreed[key] = without_false_edits(kind, value, after[key], old, before[key])
-            elif key in before and _is_filled_in(kind, value) and value == old:
+            elif key in before and _is_filled_in(kind, value) and value == old and not _was_removed(now, key):
                 (hollow if before[key] == {} else agreed)[key] = before[key]
             elif key in after and _is_empty(value) and value == old and type(now).__module__.startswith(_BUILT_IN):
                 del agreed[key]  # Go stores no empty list or map.
@@ -111,6 +112,10 @@ def _are_lists(a: Any, a_wire: Any, b: Any, b_wire: Any) -> bool:
         and len(a) == len(a_wire)
         and len(b) == len(b_wire)
     )
+
+
+def _was_removed(value: Any, key: str) -> bool:
+    return isinstance(value, BaseModel) and _attributes(type(value)).get(key) in value.__dict__.get(REMOVED, ())
 
 
 def _is_empty(value: Any) -> bool:

@@ -17,6 +17,8 @@ _CONTAINERS = (list, dict, set)
 _SCALARS = frozenset({str, int, float, bool, NoneType})
 _NESTING = (list, dict, tuple)
 _set = object.__setattr__
+#: The key in a model's `__dict__` for the names of the fields that `del` has removed. Copies keep it.
+REMOVED = "__removed__"
 
 
 class Layout:

@@ -9,7 +9,7 @@ from pydantic_core import CoreSchema
 
 from ctrlrt.objects.canonical import canonical
 from ctrlrt.objects.decoding import validate
-from ctrlrt.objects.layout import layout_of, note_edits, sends_none
+from ctrlrt.objects.layout import REMOVED, layout_of, note_edits, sends_none
 from ctrlrt.objects.tuning import Arguments, given_fields, tune
 
 _COLLECTIONS = (list, tuple, set, frozenset, dict)
@@ -154,6 +154,7 @@ class Model(BaseModel):
         if field.is_required():
             raise AttributeError(f"{type(self).__name__}.{name} is required, so it cannot be removed")
         self.__dict__[name] = field.get_default(call_default_factory=True, validated_data=self.__dict__)
+        self.__dict__[REMOVED] = frozenset({name, *self.__dict__.get(REMOVED, ())})
         self.__pydantic_fields_set__.discard(name)
 
     @classmethod
