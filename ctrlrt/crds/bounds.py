@@ -108,21 +108,25 @@ def bound_timedelta(result: Schema, bounds: Mapping[str, Any]) -> None:
 
 
 def bound_moment(result: Schema, bounds: Mapping[str, Any]) -> None:
-    """The formats `date` and `date-time` make the value a timestamp in CEL."""
+    """The formats `date` and `date-time` make the value a timestamp in CEL. A naive one has neither."""
     for name, given in bounds.items():
+        value = "self"
         if result.get("format") == "date":
             bound = datetime.combine(TypeAdapter(date).validate_python(given), time(), UTC)
         else:
             bound = TypeAdapter(datetime).validate_python(given)
-        if bound.tzinfo is None:
+        if "format" not in result:
+            limit_length(result, 40)
+            value, bound = "timestamp(self + 'Z')", bound.replace(tzinfo=UTC)
+        elif bound.tzinfo is None:
             # pydantic compares such a bound with the value's own clock, whatever its zone.
             require(result, pattern=r"(Z|\+00:00)$")
             bound = bound.replace(tzinfo=UTC)
         if name == "gt":
             # The model drops what is finer than a microsecond.
-            rule = f"self >= timestamp('{(bound + timedelta(microseconds=1)).isoformat()}')"
+            rule = f"{value} >= timestamp('{(bound + timedelta(microseconds=1)).isoformat()}')"
         else:
-            rule = f"self {OPERATORS[name]} timestamp('{bound.isoformat()}')"
+            rule = f"{value} {OPERATORS[name]} timestamp('{bound.isoformat()}')"
         check(result, rule, demand(name, given))
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from pydantic import EncodedStr
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema
 
@@ -23,7 +24,8 @@ class ConstraintsGenerator(GenerateJsonSchema):
             return {REFUSAL: "what is past or future changes while the value is stored; check that in your controller"}
         if schema["type"] in ("date", "datetime", "time", "timedelta"):
             return result | _picked(schema, *OPERATORS)
-        return result
+        owner = schema["type"] == "function-after" and getattr(schema["function"]["function"], "__self__", None)
+        return result | ({"of_text": True} if isinstance(owner, EncodedStr) else {})
 
     def str_schema(self, schema: core_schema.StringSchema) -> Schema:
         limits = {"minLength": self._config.str_min_length, "maxLength": self._config.str_max_length}
@@ -48,7 +50,7 @@ class ConstraintsGenerator(GenerateJsonSchema):
 
     def datetime_schema(self, schema: core_schema.DatetimeSchema) -> Schema:
         if schema.get("tz_constraint") == "naive":
-            return {REFUSAL: "the server takes only timestamps with a time zone; use datetime"}
+            return {"type": "string", "format": "naive-date-time"}
         return super().datetime_schema(schema)
 
     def time_schema(self, schema: core_schema.TimeSchema) -> Schema:

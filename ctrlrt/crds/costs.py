@@ -63,7 +63,7 @@ def _cost(rule: str, schema: Schema) -> int:
     """No less than the server's estimate: a scan costs a tenth for each byte, times a quarter of a regex's length."""
     scan = math.ceil((4 * int(schema.get("maxLength", 0)) + 1) / 10)
     scans = sum(math.ceil(len(regex) / 4) for regex in _REGEX.findall(rule))
-    scans += rule.count("self") + 4 * rule.count("replace")
+    scans += rule.count("self") + 4 * rule.count("replace") + 2 * rule.count("matches(self)")
     return 15 + scan * scans + len(_REGEX.sub("", rule)) // 3
 
 

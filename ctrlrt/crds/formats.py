@@ -25,6 +25,11 @@ _IPV4_PREFIXED = f"{_IPV4}(/(3[0-2]|[12]?[0-9]))?"
 _IPV6_PREFIXED = f"{_IPV6}(/(12[0-8]|1[01][0-9]|[1-9]?[0-9]))?"
 
 _DATE = "([1-9][0-9]{3}|0[1-9][0-9]{2}|00[1-9][0-9]|000[1-9])-[0-9]{2}-[0-9]{2}"
+_FOURTH = "(0[48]|[2468][048]|[13579][26])"
+_DAY = (
+    "[0-9]{4}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
+    f"|([0-9]{{2}}{_FOURTH}|{_FOURTH}00)-02-29"
+)
 _MINUTE = "([01][0-9]|2[0-3]):[0-5][0-9]"
 CLOCK = rf"{_MINUTE}:[0-5][0-9](\.[0-9]+)?"
 ZONE = f"([Zz]|[+-]{_MINUTE})"
@@ -53,10 +58,19 @@ NO_EMAIL = "(?i)^[^@]{65}|[^@.]{64}[^@]*$|[.](arpa|invalid|local|localhost|onion
 _WORD = "[A-Za-z0-9_%+'-]+"
 _DOMAIN_LABEL = "[A-Za-z0-9]+(-[A-Za-z0-9]+)*"
 
+# The syntax that Python and Go share. A rule has Go check the brackets and ranges.
+_ESCAPED = r"\\[^0-9A-Za-z]|\\[nrtfv]|\\x[0-9a-fA-F]{2}"
+_IN_CLASS = rf"([^\]\[\\-]|{_ESCAPED})"
+_CLASS = rf"\[\^?-?({_IN_CLASS}(-{_IN_CLASS})?|\\[dDsSwW])+-?\]"
+_REPEAT = r"([*+?]|\{(0|[1-9][0-9]{0,2})(,(0|[1-9][0-9]{0,2})?)?\})\??"
+_ATOM = rf"[^\]\[\\({{}}*+?|^$]|{_ESCAPED}|\\[dDsSwW]|{_CLASS}"
+
 PATTERNS = {
+    "regex": rf"(\(\?[ims]+\))?(({_ATOM})({_REPEAT})?|\((\?:)?|[|^$]|\\[bBA])*",
     "byte": "([A-Za-z0-9+/]{4})*([A-Za-z0-9+/][AQgw]==|[A-Za-z0-9+/]{2}[AEIMQUYcgkosw048]=)?",
     "date": _DATE,
     "date-time": f"{_DATE}[Tt]{CLOCK}{ZONE}",
+    "naive-date-time": f"({_DAY})T{CLOCK}",
     "time": rf"{_MINUTE}(:[0-5][0-9](\.[0-9]+)?)?{ZONE}?",
     "duration": rf"{ISO_DURATION}|-?[0-9]{{1,8}}d|-?{CLOCK}",
     "email": rf"{_WORD}(\.{_WORD})*@({_DOMAIN_LABEL}\.)+[A-Za-z]{{2,}}",

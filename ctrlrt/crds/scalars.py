@@ -6,6 +6,7 @@ from typing import Any
 
 from ctrlrt.crds import bounds
 from ctrlrt.crds.decimals import constrain_decimal
+from ctrlrt.crds.encoded import require_base64
 from ctrlrt.crds.formats import NO_EMAIL, NO_FILE_URL, PATTERNS, url_pattern
 from ctrlrt.crds.keywords import INT_OR_STRING, Inexpressible, Schema, check, limit_length, require, without
 from ctrlrt.crds.regexes import SPACE, require_pattern
@@ -14,9 +15,6 @@ from ctrlrt.objects import durations
 # The formats that the server knows, and that take all that pydantic writes.
 _SERVER_FORMATS = frozenset({"byte", "date", "date-time", "email", "int32", "int64", "ipv4", "ipv6", "uri", "uuid"})
 _UNCHECKABLE = {
-    "regex": "the server cannot tell whether Python can compile it; use str",
-    "base64": "it would be decoded twice; use bytes",
-    "base64url": "it would be decoded twice; use bytes",
     "name-email": "the server cannot check it; use a Model with a name and an address",
     **dict.fromkeys(["file-path", "directory-path"], "the server cannot see your files; use Path"),
 }
@@ -25,6 +23,7 @@ _BOUNDERS: Mapping[str, Callable[[Schema, Mapping[str, Any]], None]] = {
     "duration": bounds.bound_timedelta,
     "date": bounds.bound_moment,
     "date-time": bounds.bound_moment,
+    "naive-date-time": bounds.bound_moment,
     "time": bounds.bound_time,
     "quantity": bounds.bound_quantity,
 }
@@ -70,10 +69,21 @@ def _constrain_text(result: Schema, source: Schema, form: str) -> None:
     match form:
         case "go-duration":
             require(result, pattern=durations.SCHEMA_PATTERN)
+        case "naive-date-time":
+            require(result, pattern=f"^{PATTERNS['date']}")
         case "duration":
             require(result, pattern="[0-9][A-Za-z]?$")
         case "byte":
             _count_bytes(result, source.get("min_bytes", 0), source.get("max_bytes"))
+        case "base64" | "base64url":
+            least, most = result.pop("minLength", 0), result.pop("maxLength", None)
+            if source.get("of_text") and (least > 1 or most is not None or "pattern" in source):
+                raise Inexpressible("the server cannot check the text within base64; check it in a validator")
+            require_base64(result, form, of_text="of_text" in source)
+            _count_bytes(result, least, most)
+        case "regex":
+            limit_length(result, 256)
+            check(result, "''.matches(self) in [true, false]", "must be a regular expression")
         case "email":
             limit_length(result, 254)
             require(result, **{"not": {"pattern": NO_EMAIL}})

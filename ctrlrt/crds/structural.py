@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Mapping, Sequence
 
-from ctrlrt.crds.defaults import fits
 from ctrlrt.crds.keys import check_keys, text_of
 from ctrlrt.crds.keywords import (
     IMPLIED,
@@ -18,6 +17,7 @@ from ctrlrt.crds.keywords import (
 )
 from ctrlrt.crds.scalars import scalar_schema
 from ctrlrt.crds.unions import INT_OR_STRING_TYPES, merge
+from ctrlrt.crds.validation import fits
 
 _LIST_TYPE = "x-kubernetes-list-type"
 _LIST_KEYS = "x-kubernetes-list-map-keys"
@@ -26,6 +26,8 @@ _KEPT = frozenset({
     "maximum", "minimum", "multipleOf", "maxItems", "minItems", "maxLength", "minLength", "maxProperties",
     "minProperties",
 })  # fmt: skip
+# Limits that no list or map meets, and that apply to nothing else.
+_NO_COLLECTION = {"minItems": 1, "maxItems": 0, "minProperties": 1, "maxProperties": 0}
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
@@ -99,6 +101,7 @@ class Structural:
         result = _keywords(schema)
         properties = {name: self.rewrite(child, f"{path}.{name}") for name, child in schema["properties"].items()}
         for child in properties.values():
+            # pydantic does not check defaults, and the server would refuse the whole CRD for such a one.
             if "default" in child and not fits(child["default"], child):
                 del child["default"]
         result |= {"properties": properties} if properties else {}
@@ -139,7 +142,9 @@ class Structural:
         items = self.rewrite(first, f"{path}[*]")
         result = _collection(schema, "Items") | {"items": items}
         if schema.get("uniqueItems") and not _has_type(items):
-            raise refusal(path, "a set cannot hold the lists and maps that Any allows; give its items a type")
+            if "type" in items:
+                raise refusal(path, "a set cannot hold the lists and maps that Any allows; give its items a type")
+            items |= _NO_COLLECTION
         if (
             schema.get("uniqueItems")
             and items.get("type") != "object"

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ctrlrt.crds.bounds import only_numbers
@@ -14,6 +14,7 @@ _FOR_ANY = ("enum", "format", "allOf", "anyOf", "not")
 # A member under anyOf cannot name its type, so it rules out the other type with limits that nothing meets.
 _NO_NUMBER = {"minimum": 1, "maximum": 0}
 _NO_STRING = {"minLength": 1, "maxLength": 0}
+_TIMESTAMPS = {"date": "timestamp(self + 'T00:00:00Z')", "date-time": "timestamp(self)"}
 INT_OR_STRING_TYPES = ({"type": "integer"}, {"type": "string"})
 
 
@@ -74,6 +75,8 @@ def _keep_checks(merged: Schema, choices: Sequence[Schema]) -> None:
     checked = [choice for choice in choices if CHECKS in choice]
     if not checked or CHECKS in merged or any(c.get("type") == "string" and not _demands(c) for c in choices):
         return
+    if "format" not in merged:
+        checked = [_as_text(choice) if choice.get("format") in _TIMESTAMPS else choice for choice in checked]
     if any("maxLength" not in choice for choice in checked):
         raise Inexpressible(
             "the server cannot check this member's constraints within a union; check them in a validator"
@@ -81,7 +84,7 @@ def _keep_checks(merged: Schema, choices: Sequence[Schema]) -> None:
     longest = max(choice["maxLength"] for choice in checked)
     others = [choice for choice in choices if CHECKS not in choice and choice.get("type") != "integer"]
     merged["maxLength"] = max([longest, *(_longest(choice) for choice in others)])
-    for choice in checked:
+    for choice in _joined(checked):
         skipped = ["type(self) == int"] if "type" in choice and INT_OR_STRING in merged else []
         if literals := [value for other in others for value in other.get("enum", ())]:
             skipped.append(f"self in {json.dumps(literals, ensure_ascii=False)}")
@@ -89,6 +92,22 @@ def _keep_checks(merged: Schema, choices: Sequence[Schema]) -> None:
             skipped.append(f"!self.matches(r'{choice['pattern']}')")
         for rule, message in choice[CHECKS]:
             check(merged, " || ".join([*skipped, f"({rule})"]), message)
+
+
+def _joined(checked: Sequence[Schema]) -> Iterator[Schema]:
+    """Members of one type cannot be told apart by their pattern, so a value must meet the rules of any one."""
+    for pattern in dict.fromkeys(choice["pattern"] for choice in checked):
+        first, *others = alike = [choice for choice in checked if choice["pattern"] == pattern]
+        rule = " || ".join(" && ".join(f"({rule})" for rule, _ in choice[CHECKS]) for choice in alike)
+        message = ", or ".join(" and ".join(message for _, message in choice[CHECKS]) for choice in alike)
+        yield first | {CHECKS: [(rule, message)]} if others else first
+
+
+def _as_text(choice: Schema) -> Schema:
+    """Within a union a date has no format, so its rules see text."""
+    value = _TIMESTAMPS[choice["format"]]
+    checks = [(rule.replace("self", value), message) for rule, message in choice[CHECKS]]
+    return choice | {CHECKS: checks, "maxLength": 40}
 
 
 def _longest(choice: Schema) -> int:

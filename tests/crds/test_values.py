@@ -1,5 +1,6 @@
 """On the real server: a generated CRD refuses a value or the model reads it, and takes what the model writes."""
 
+import base64
 import enum
 import ipaddress
 import itertools
@@ -19,6 +20,8 @@ from pydantic import AfterValidator, Field, StringConstraints, create_model
 from ctrlrt import ApiError, CelRule, DecodeError, Duration, Model, Quantity, Resource, crd_for
 from ctrlrt.api.core.v1 import Container, ContainerPort, EnvVar, PodTemplateSpec
 from ctrlrt.api.meta.v1 import Time
+from ctrlrt.crds.encoded import require_base64
+from ctrlrt.crds.validation import fits
 
 GROUP = "values.crds.example"
 NUMBERS = itertools.count()
@@ -103,6 +106,31 @@ CASES = {
     "complex": (complex, ["1+2j"], ["i"]),
     "bytes": (bytes, ["", "+/8=", "YQ=="], ["YR==", "YQ", "a"]),
     "fewBytes": (limited(bytes, min_length=2, max_length=4), ["YWE=", "YWFhYQ=="], ["YQ==", "YWFhYWE=", ""]),
+    "encoded": (limited(pydantic.Base64Bytes, max_length=2), ["", "+/8="], ["YWFh", "a", "YQ"]),
+    "urlEncoded": (pydantic.Base64UrlBytes, ["-_8="], ["YQ"]),
+    "encodedText": (pydantic.Base64Str, ["", "aGk=", "w6nigqzwn5iA"], ["/w==", "ww==", "YWHD", "gA==", "7aCA"]),
+    "naive": (
+        pydantic.NaiveDatetime,
+        ["2024-02-29T23:59:59.5", "2000-02-29T00:00:00"],
+        ["2024-01-01T00:00:00Z", "1900-02-29T00:00:00", "0000-01-01T00:00:00", "2024-04-31T00:00:00"],
+    ),
+    "naiveRange": (
+        limited(pydantic.NaiveDatetime, gt=datetime.fromisoformat("2020-01-01")),
+        ["2020-01-01T00:00:01"],
+        ["2020-01-01T00:00:00"],
+    ),
+    "regex": (
+        re.Pattern,
+        ["", r"(?i)^(a|b)+[^a-z\d_-]{1,3}\.(?:x*?)$"],
+        ["(", "a)", "[z-a]", "a{2,1}", "^*", r"\pL", "a(?i)", r"[\d-x]", "a**", "[^]", "{,3}", "(*)"],
+    ),
+    "anySet": (set[Any], [[1, "a", None]], [[[]], [[1]], [{}], [{"a": 1}]]),
+    "dateOrNever": (limited(date, gt=date(2020, 1, 1)) | Literal["never"], ["2020-01-02", "never"], ["2020-01-01"]),
+    "intOrMoment": (
+        int | limited(datetime, le=datetime(2020, 1, 1, tzinfo=UTC)),
+        [1, "2020-01-01T00:00:00Z"],
+        ["2020-01-01T00:00:01Z"],
+    ),
     "int": (limited(int, gt=0, ge=5, le=2**63 - 1), [5, 2**63 - 1], [1, 5.5, 1e30]),
     "checkedInt": (Annotated[int, AfterValidator(int), Field(gt=0, multiple_of=2)], [2], [0, 3]),
     "float": (limited(float, gt=0, lt=1, multiple_of=0.25), [0.5], [0, 1, 0.3]),
@@ -119,6 +147,7 @@ CASES = {
     "mixed": (Literal[1, "a"], [1, "a"], [2, 97, "b"]),
     "texts": (limited(str, max_length=2) | limited(str, min_length=5), ["ab", "abcde"], ["abc"]),
     "durationOrNever": (limited(Duration, ge=1) | Literal["never"], ["1s", "never"], ["1d", "1ms"]),
+    "shortOrLong": (limited(Duration, le=1) | limited(Duration, ge=10), ["1s", "10s"], ["5s"]),
     "intOrDuration": (int | limited(Duration, ge=1), [0, "1s"], ["1ms", "x"]),
     "intOrDate": (limited(int, ge=0) | date, [1, "2024-01-01"], ["2024-13-01", -1]),
     "quantityOrMax": (Quantity | Literal["max"], ["1Gi", 1, "max"], ["min"]),
@@ -201,7 +230,10 @@ def test_the_rules_are_affordable_in_lists_and_maps_without_limits(control_plane
 
 @pytest.mark.parametrize(
     "name",
-    ["durationRange", "deltaRange", "quantityRange", "price", "momentRange", "network", "patternKeys", "dateKeys"],
+    [
+        *("durationRange", "deltaRange", "quantityRange", "price", "momentRange", "network", "patternKeys", "dateKeys"),
+        *("regex", "naiveRange", "dateOrNever"),
+    ],
 )
 def test_a_rule_is_affordable_when_it_has_the_whole_budget(control_plane, name):
     annotation, good, _ = CASES[name]
@@ -225,6 +257,19 @@ def test_a_default_that_its_own_field_would_refuse_is_left_to_the_model(control_
     read = install(control_plane, defaults)()
 
     assert vars(read.spec) == {name: default for name, (_, default) in defaults.items()}
+
+
+def test_the_pattern_of_encoded_text_takes_exactly_utf8():
+    schema, rng = {}, random.Random(0)
+    require_base64(schema, "base64url", of_text=True)
+    edges = bytes.fromhex("007f808f909fa0bfc0c1c2dfe0e1edeff0f1f4f5f7f8ff")
+    pieces = [bytes([byte]) for byte in edges] + [c.encode() for c in "a\x80\u0800\ud7ff\U00010000\U0010ffff"] * 8
+    for _ in range(20_000):
+        raw = bytearray(b"".join(rng.choices(pieces, k=rng.randrange(1, 5))))
+        if rng.random() < 0.5:
+            raw[rng.randrange(len(raw))] = rng.choice(edges)
+
+        assert fits(base64.urlsafe_b64encode(raw).decode(), schema) == (raw.decode(errors="ignore").encode() == raw)
 
 
 def test_null_is_kept_where_the_default_is_something_else(control_plane):

@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import Field
+from pydantic import Base64Str, Field, WithJsonSchema
 
 import ctrlrt
 from ctrlrt.api.authentication.v1 import TokenReview
@@ -123,6 +123,9 @@ class Bounds(ctrlrt.Model):
     word: Annotated[str, Field(pattern="^[a-z]+$", min_length=2, max_length=3)] = "ab"
     few: Annotated[list[int], Field(max_length=1)] = []
     port: int | str = 0
+    size: Annotated[ctrlrt.Quantity, Field(gt=0)] | None = None
+    text: Annotated[str, Field(max_length=1)] | Annotated[str, Field(pattern=r"^\D+$")] = ""
+    note: Base64Str = ""
 
 
 class Bounded(ctrlrt.Resource, api_version="bounded.example.com/v1"):
@@ -135,7 +138,8 @@ async def test_it_judges_by_a_schema_as_the_real_server_does(control_plane, name
         try:
             return (await client.create(ctrlrt.Unstructured.from_dict(document), dry_run=True))["spec"]
         except ctrlrt.Invalid as error:
-            return error.causes[0].field
+            # The server names no field for a failed allOf, anyOf or not, but does in the message.
+            return next(field for field in spec if f"spec.{field}" in str(error))
 
     tried = {
         "mode": ["b", "c", None],
@@ -143,6 +147,9 @@ async def test_it_judges_by_a_schema_as_the_real_server_does(control_plane, name
         "word": ["a", "abc", "abcd", "A1"],
         "few": [[], [1], [1.0], [1.5], [1, 2], {}],
         "port": [1, "http", [], 1.5],
+        "size": ["1Gi", "0", "-1"],
+        "text": ["1", "ab", "12"],
+        "note": ["aGk=", "aGk=\n", "/w=="],
     }
     control_plane.install_crds([ctrlrt.crd_for(Bounded)])
     fake = FakeClient(kinds=[Bounded])
@@ -155,13 +162,15 @@ async def test_a_step_is_enforced_and_a_pattern_that_only_go_knows_is_not_imitat
     class Shelf(ctrlrt.Resource, api_version="fake.example.com/v1"):
         width: int = Field(default=10, multiple_of=5)
         label: str | None = Field(default=None, pattern=r"^\p{L}+$")
+        quoted: Annotated[str, WithJsonSchema({"type": "string", "pattern": r"\Q.\E"})] | None = None
 
     client = FakeClient(new(Shelf))
     assert (await client.patch(new(Shelf), {"width": 15})).width == 15
     with pytest.raises(ctrlrt.Invalid, match="multipleOf"):
         await client.patch(new(Shelf), {"width": 7})
+    assert (await client.patch(new(Shelf), {"label": "é"})).label == "é"
     with pytest.raises(NotImitated, match="pattern"):
-        await client.patch(new(Shelf), {"label": "é"})
+        await client.patch(new(Shelf), {"quoted": "."})
 
 
 def entry(manager, operation, key, **more):

@@ -1,23 +1,14 @@
 """What the server does with a CRD's schema: pruning, defaulting, and validation short of formats and CEL."""
 
 import copy
-import operator
-import re
 from collections.abc import Iterator
 from typing import Any
 
+from pydantic_core import SchemaError
+
+from ctrlrt.crds.validation import broken_keywords
 from ctrlrt.objects.edits import Json
 from ctrlrt.testing.fake.refusals import NotImitated, invalid
-
-_TYPES: dict[str, tuple[type, ...]] = {
-    "object": (dict,),
-    "array": (list,),
-    "string": (str,),
-    "boolean": (bool,),
-    "integer": (int,),
-    "number": (int, float),
-}
-_SIZES: dict[type, str] = {str: "Length", list: "Items", dict: "Properties"}
 
 
 def member_schema(schema: Json, key: str) -> Json | None:
@@ -32,8 +23,7 @@ def conform(value: Any, schema: Json, unknown: list[str], path: str = "") -> Any
     elif isinstance(value, list) and "items" in schema:
         value = [conform(item, schema["items"], unknown, f"{path}[{index}]") for index, item in enumerate(value)]
     if not (value is None and schema.get("nullable")):
-        for keyword in _broken_keywords(value, schema):
-            raise invalid(path, f"does not meet {keyword}: {schema[keyword]}")
+        _validate(value, schema, path)
     return value
 
 
@@ -68,32 +58,10 @@ def _members(value: Json, schema: Json, unknown: list[str], prefix: str) -> Iter
             yield key, conform(copy.deepcopy(member["default"]), member, unknown, prefix + key)
 
 
-def _broken_keywords(value: Any, schema: Json) -> Iterator[str]:
-    form = int if type(value) is float and value.is_integer() else type(value)
-    if "type" in schema and form not in _TYPES[schema["type"]]:
-        yield "type"
-    if schema.get(keyword := "x-kubernetes-int-or-string") and form not in (int, str):
-        yield keyword
-    if "enum" in schema and value not in schema["enum"]:
-        yield "enum"
-    if isinstance(value, dict) and not value.keys() >= set(schema.get("required", ())):
-        yield "required"
-    if isinstance(value, str) and not _matches(schema.get("pattern", ""), value):
-        yield "pattern"
-    if form is int and type(step := schema.get("multipleOf")) is int and value % step:
-        yield "multipleOf"
-    for bound, beyond in (("min", operator.lt), ("max", operator.gt)):
-        if type(value) in _SIZES:
-            if (keyword := bound + _SIZES[type(value)]) in schema and beyond(len(value), schema[keyword]):
-                yield keyword
-        elif isinstance(value, int | float) and (keyword := f"{bound}imum") in schema:
-            exclusive = schema.get(f"exclusive{keyword.title()}")
-            if beyond(value, schema[keyword]) or (exclusive and value == schema[keyword]):
-                yield keyword
-
-
-def _matches(pattern: str, text: str) -> bool:
+def _validate(value: Any, schema: Json, path: str) -> None:
     try:
-        return bool(re.search(pattern, text))
-    except re.error:
-        raise NotImitated(f"the pattern {pattern}") from None
+        keyword = next(broken_keywords(value, schema), None)
+    except SchemaError:
+        raise NotImitated(f"the pattern of {path}") from None
+    if keyword is not None:
+        raise invalid(path, f"does not meet {keyword}: {schema[keyword]}")
