@@ -53,10 +53,11 @@ _WITH_HOST = {"http", "https", "ws", "wss", "ftp"}
 NO_FILE_URL = "^(?i:file)://[^/?#]*[:@]"
 
 # Parts that are too long, and the domains that are set aside for special use.
-NO_EMAIL = "(?i)^[^@]{65}|[^@.]{64}[^@]*$|[.](arpa|invalid|local|localhost|onion|test)$"
+NO_EMAIL = "(?i)[^@<]{65}@|@(.*[.])?[^.>]{64}|[.](arpa|invalid|local|localhost|onion|test)>?$"
 
 _WORD = "[A-Za-z0-9_%+'-]+"
 _DOMAIN_LABEL = "[A-Za-z0-9]+(-[A-Za-z0-9]+)*"
+_EMAIL = rf"{_WORD}(\.{_WORD})*@({_DOMAIN_LABEL}\.)+[A-Za-z]{{2,}}"
 
 # The syntax that Python and Go share. A rule has Go check the brackets and ranges.
 _ESCAPED = r"\\[^0-9A-Za-z]|\\[nrtfv]|\\x[0-9a-fA-F]{2}"
@@ -73,7 +74,9 @@ PATTERNS = {
     "naive-date-time": f"({_DAY})T{CLOCK}",
     "time": rf"{_MINUTE}(:[0-5][0-9](\.[0-9]+)?)?{ZONE}?",
     "duration": rf"{ISO_DURATION}|-?[0-9]{{1,8}}d|-?{CLOCK}",
-    "email": rf"{_WORD}(\.{_WORD})*@({_DOMAIN_LABEL}\.)+[A-Za-z]{{2,}}",
+    "email": _EMAIL,
+    # pydantic writes a name without quotes, so it could not read back one that needs them.
+    "name-email": rf"{_EMAIL}|([\p{{L}}0-9._%+'&-]+ )*<{_EMAIL}>",
     "complex": r"[+-]?[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?(j|[+-][0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?j)?",
     "byte-size": r"[0-9]{1,20}(\.[0-9]+)? ?([KkMmGgTtPpEe][Ii]?)?[Bb]|[0-9]{1,20}",
     "ipv4": _IPV4,

@@ -14,10 +14,6 @@ from ctrlrt.objects import durations
 
 # The formats that the server knows, and that take all that pydantic writes.
 _SERVER_FORMATS = frozenset({"byte", "date", "date-time", "email", "int32", "int64", "ipv4", "ipv6", "uri", "uuid"})
-_UNCHECKABLE = {
-    "name-email": "the server cannot check it; use a Model with a name and an address",
-    **dict.fromkeys(["file-path", "directory-path"], "the server cannot see your files; use Path"),
-}
 _BOUNDERS: Mapping[str, Callable[[Schema, Mapping[str, Any]], None]] = {
     "go-duration": bounds.bound_duration,
     "duration": bounds.bound_timedelta,
@@ -33,8 +29,8 @@ def scalar_schema(source: Schema, kept: Schema) -> Schema:
     """`kept` is the part of `source` that the server takes as it is. Raises `Inexpressible`."""
     result = without(kept, "pattern", "minimum", "maximum", "multipleOf")
     form, limits = source.get("format", ""), bounds.bounds_of(source)
-    if form in _UNCHECKABLE:
-        raise Inexpressible(_UNCHECKABLE[form])
+    if form in ("file-path", "directory-path"):
+        raise Inexpressible("the server cannot see your files; use Path")
     if "contentSchema" in source:
         raise Inexpressible("the server cannot check JSON within a string; use the type itself")
     if form in _SERVER_FORMATS:
@@ -84,7 +80,7 @@ def _constrain_text(result: Schema, source: Schema, form: str) -> None:
         case "regex":
             limit_length(result, 256)
             check(result, "''.matches(self) in [true, false]", "must be a regular expression")
-        case "email":
+        case "email" | "name-email":
             limit_length(result, 254)
             require(result, **{"not": {"pattern": NO_EMAIL}})
         case "zoneinfo":

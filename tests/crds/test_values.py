@@ -41,6 +41,15 @@ class Ratio(enum.Enum):
     MORE = 2.5
 
 
+NAME_EMAIL = {"type": "string", "format": "name-email"}
+
+
+def name_and_address(text):
+    if not re.fullmatch(r"[^<>@ ]+@[^<>@ ]+|[^,<>@]*<[^<>@ ]+@[^<>@ ]+>", text):
+        raise ValueError("not an address")
+    return text
+
+
 def limited(annotation, **constraints):
     return Annotated[annotation, Field(**constraints)]
 
@@ -106,6 +115,12 @@ CASES = {
     "complex": (complex, ["1+2j"], ["i"]),
     "bytes": (bytes, ["", "+/8=", "YQ=="], ["YR==", "YQ", "a"]),
     "fewBytes": (limited(bytes, min_length=2, max_length=4), ["YWE=", "YWFhYQ=="], ["YQ==", "YWFhYWE=", ""]),
+    # The schema of pydantic's NameEmail, which itself needs a package that ctrlrt does not.
+    "nameEmail": (
+        Annotated[str, AfterValidator(name_and_address), pydantic.WithJsonSchema(NAME_EMAIL)],
+        ["a.b@c.example", "Zoë B. <a@c.example>"],
+        ["A, B <a@c.example>", "A <a@c.example", "A"],
+    ),
     "encoded": (limited(pydantic.Base64Bytes, max_length=2), ["", "+/8="], ["YWFh", "a", "YQ"]),
     "urlEncoded": (pydantic.Base64UrlBytes, ["-_8="], ["YQ"]),
     "encodedText": (pydantic.Base64Str, ["", "aGk=", "w6nigqzwn5iA"], ["/w==", "ww==", "YWHD", "gA==", "7aCA"]),
