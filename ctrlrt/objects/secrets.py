@@ -16,7 +16,7 @@ def fold_string_data(body: Json) -> None:
         return
     texts = body.get("stringData") or {}
     if not (isinstance(texts, dict) and all(isinstance(text, str) for text in texts.values())):
-        raise ValueError("a Secret's stringData must map each key to text")
+        return  # The server refuses it, as it does with any other write.
     body.pop("stringData", None)
     if texts:
         encoded = {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}
