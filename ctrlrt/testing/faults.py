@@ -13,6 +13,7 @@ from ctrlrt.testing.traffic import ProxiedRequest
 _JSON = {"Content-Type": "application/json"}
 # A client reads no body after these, and would take one for the start of its next reply.
 _WITHOUT_BODY = (204, 304)
+_PACKETS_PER_SECOND = 20
 _REASONS = {
     400: "BadRequest",
     401: "Unauthorized",
@@ -100,6 +101,25 @@ class Selection:
         """Let the server act, but keep back replies and watch events until the fault is ended. None is lost."""
         ended = anyio.Event()
         return self._inflict(Stage.REPLY, lambda _: ended.wait(), ended=ended)
+
+    def throttle(self, bytes_per_second: float) -> Fault:
+        """Play a slow link, which all the chosen replies and watch events share, until the fault is ended."""
+        if not bytes_per_second > 0:
+            raise ValueError("a link carries more than 0 bytes a second; use hold() or silence() for none")
+        ended, link, size = anyio.Event(), anyio.Lock(), max(1, int(bytes_per_second / _PACKETS_PER_SECOND))
+
+        async def trickle(exchange: Exchange) -> None:
+            body, sent = exchange.pending, 0
+            while sent < len(body) and not ended.is_set():
+                packet = body[sent : sent + size]
+                async with link:
+                    with anyio.move_on_after(len(packet) / bytes_per_second):
+                        await ended.wait()
+                await exchange.send(packet)
+                sent += len(packet)
+            exchange.pending = body[sent:]
+
+        return self._inflict(Stage.REPLY, trickle, ended=ended)
 
     def cut(self, *, cleanly: bool = False) -> Fault:
         """Send half of the next body or watch event, then close. `cleanly` ends the reply as if it were whole."""

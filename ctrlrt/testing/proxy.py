@@ -177,7 +177,7 @@ class FaultProxy(Traffic):
     async def _relay_piece(self, exchange: Exchange, piece: bytes) -> None:
         exchange.pending = piece
         await self._strike(Stage.REPLY, exchange)
-        await exchange.send(piece)
+        await exchange.send(exchange.pending)
 
 
 def _relayed(headers: Mapping[str, str]) -> list[tuple[str, str]]:

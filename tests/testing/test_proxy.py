@@ -201,3 +201,12 @@ async def test_expiry_reaches_open_watches_new_ones_and_next_pages(proxy, watch,
 async def test_a_repeated_header_is_relayed_each_time(http, maps):
     async with http.post(maps, json={"metadata": {"name": "a"}, "one": 1, "two": 2}) as reply:
         assert len(reply.headers.getall("Warning")) == 2
+
+
+async def test_a_throttled_reply_trickles_and_comes_whole_once_the_fault_ends(proxy, http, maps, create):
+    await create("large", data={"text": "x" * 100_000})
+    with proxy.when().throttle(200):
+        reply = await http.get(maps)
+        first = await reply.content.readany()
+    assert 0 < len(first) < 50_000
+    assert json.loads(first + await reply.content.read())["items"][0]["data"] == {"text": "x" * 100_000}
