@@ -21,6 +21,8 @@ from ctrlrt.testing.programs import program_path, require_extra
 _HOST = "127.0.0.1"
 _PATIENCE = 180.0
 _START_ATTEMPTS = 5
+# The user's proxy and ETCD_* variables must not reach the programs. Before 3.5, etcd runs on Arm only when told to.
+_ENVIRONMENT = {"ETCD_UNSUPPORTED_ARCH": "arm64"} if platform.machine() in ("aarch64", "arm64") else {}
 
 
 class ControlPlane:
@@ -127,6 +129,28 @@ class ControlPlane:
                 raise
         self.restart_api_server()
 
+    def snapshot(self) -> Path:
+        """Back up etcd with `etcdctl snapshot save`. The file is for `restore`, and goes with the control plane."""
+        file = self._group.folder / f"snapshot-{secrets.token_hex(4)}.db"
+        self._run(program_path("etcdctl"), f"--endpoints={_HOST}:{self._etcd_port}", "snapshot", "save", str(file))
+        return file
+
+    def restore(self, snapshot: Path) -> None:
+        """Go back to a `snapshot()`: every later write is undone, and its resourceVersion will be used again.
+
+        The API server is down meanwhile, and is ready at the same address when this returns.
+        """
+        data, etcdctl = self._group.folder / f"etcd-{secrets.token_hex(4)}", program_path("etcdctl")
+        # etcd 3.5 moved this command to etcdutl, and 3.6 has it only there.
+        tool = etcdutl if (etcdutl := etcdctl.with_name("etcdutl")).exists() else etcdctl
+        self._run(tool, "snapshot", "restore", str(snapshot), f"--data-dir={data}")
+        self._stop("kube-controller-manager")
+        self._stop("kube-apiserver")
+        self._start_etcd(data)
+        self.restart_api_server()
+        if self._garbage_collector:
+            self.restart_garbage_collector()
+
     def restart_garbage_collector(self) -> None:
         """Start it afresh, so that it knows the CRDs installed so far. By itself it looks only every 30 s."""
         self._start(
@@ -167,9 +191,9 @@ class ControlPlane:
     def _start_on_free_ports(self) -> None:
         # Another process can take a port between our finding it free and the server's binding it.
         for attempt in range(1, _START_ATTEMPTS + 1):
-            self._port, self._etcd_port, peer_port = _free_ports(3)
+            self._port, self._etcd_port, self._peer_port = _free_ports(3)
             try:
-                self._start_etcd(peer_port)
+                self._start_etcd(self._group.folder / f"etcd-{attempt}")
                 self.restart_api_server()
                 break
             except Error as error:
@@ -179,22 +203,26 @@ class ControlPlane:
         self.server = f"https://{_HOST}:{self._port}"
         self.kubeconfig = self.kubeconfig_for(token=self.token)
 
-    def _start_etcd(self, peer_port: int) -> None:
+    def _start_etcd(self, data: Path) -> None:
         self._start(
             "etcd",
-            f"--data-dir={self._group.folder}/etcd-{peer_port}",
+            f"--data-dir={data}",
             "--unsafe-no-fsync",
             f"--listen-client-urls=http://{_HOST}:{self._etcd_port}",
             f"--advertise-client-urls=http://{_HOST}:{self._etcd_port}",
-            f"--listen-peer-urls=http://{_HOST}:{peer_port}",
+            f"--listen-peer-urls=http://{_HOST}:{self._peer_port}",
         )
 
     def _start(self, name: str, *flags: str) -> None:
         self._stop(name)
         self._log(name).unlink(missing_ok=True)
-        # The user's proxy and ETCD_* variables must not reach it. Before 3.5, etcd runs on Arm only when told to.
-        env = {"ETCD_UNSUPPORTED_ARCH": "arm64"} if platform.machine() in ("aarch64", "arm64") else {}
-        self._running[name] = self._group.start([program_path(name), *flags], self._log(name), env)
+        self._running[name] = self._group.start([program_path(name), *flags], self._log(name), _ENVIRONMENT)
+
+    def _run(self, program: Path, *arguments: str) -> None:
+        log = self._log(program.name)
+        log.unlink(missing_ok=True)
+        if self._group.start([program, *arguments], log, _ENVIRONMENT).wait(_PATIENCE) != 0:
+            raise Error(f"{program.name} failed:\n{tail(log)}")
 
     def _stop(self, name: str) -> None:
         if process := self._running.pop(name, None):

@@ -11,7 +11,7 @@ from pathlib import Path
 from ctrlrt.errors import Error
 from ctrlrt.testing.processes import ProcessGroup, tail
 
-_PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "helm", "kustomize")
+_PROGRAMS = ("etcd", "etcdctl", "kube-apiserver", "kube-controller-manager", "kubectl", "helm", "kustomize")
 _KUBERNETES = "1.34"
 _PACKAGES = (
     f"kubernetes-server {_KUBERNETES}.*",
@@ -23,7 +23,7 @@ _PACKAGES = (
 
 
 def program_path(name: str) -> Path:
-    """The path of etcd, kube-apiserver, kube-controller-manager, kubectl, helm or kustomize.
+    """The path of etcd, etcdctl, kube-apiserver, kube-controller-manager, kubectl, helm or kustomize.
 
     Looks in `KUBEBUILDER_ASSETS`, then on `PATH`, and otherwise installs them all into the user's cache.
     """

@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
-from ctrlrt.errors import NotFound
-from ctrlrt.testing import eventually, program_path
+from ctrlrt.errors import Error, NotFound
+from ctrlrt.testing import ControlPlane, eventually, program_path
 
 
 def crd(group):
@@ -54,3 +54,18 @@ async def test_the_garbage_collector_runs(control_plane, namespace):
     await eventually(lambda: not control_plane.request("GET", path)["items"], timeout=90)
     with pytest.raises(NotFound, match='"child" not found'):
         control_plane.request("GET", f"{path}/child")
+
+
+def test_a_restore_undoes_later_writes_and_a_bad_snapshot_undoes_nothing(tmp_path):
+    path = "/api/v1/namespaces/default/configmaps"
+    with ControlPlane() as plane:
+        kept = plane.request("POST", path, {"metadata": {"name": "kept"}})
+        snapshot = plane.snapshot()
+        later = [plane.request("POST", path, {"metadata": {"name": f"later-{number}"}}) for number in range(50)]
+        with pytest.raises(Error, match=r"missing\.db"):
+            plane.restore(tmp_path / "missing.db")
+        assert len(plane.request("GET", path)["items"]) == 51
+        plane.restore(snapshot)
+        listed = plane.request("GET", path)
+    assert [each["metadata"] for each in listed["items"]] == [kept["metadata"]]
+    assert int(listed["metadata"]["resourceVersion"]) < int(later[-1]["metadata"]["resourceVersion"])
