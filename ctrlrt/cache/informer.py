@@ -15,13 +15,13 @@ from ctrlrt.cache.entry import Entry, Key
 from ctrlrt.cache.index import Index, Indexer
 from ctrlrt.cache.partition import Partition
 from ctrlrt.cache.reflector import Backoff, Reflector
-from ctrlrt.cache.scope import Scope
+from ctrlrt.cache.scope import NamespaceNotCached, Scope
 from ctrlrt.client.discovery import APIResource, Discovery
 from ctrlrt.client.listing import BATCH, Collection
 from ctrlrt.client.paths import namespace_for
 from ctrlrt.client.reader import whole
 from ctrlrt.client.rest import Rest
-from ctrlrt.errors import DecodeError, Error, NoKindMatch, TooManyRequests, WiringError
+from ctrlrt.errors import DecodeError, Error, NoKindMatch, TooManyRequests
 from ctrlrt.objects.envelope import parts_of
 from ctrlrt.objects.form import Form
 from ctrlrt.objects.gvk import GroupVersionKind
@@ -218,7 +218,7 @@ class Informer:
 
     def _refuse(self, namespace: str) -> Partition:
         watched = ", ".join(sorted(self.scope.namespaces))
-        raise WiringError(
+        raise NamespaceNotCached(
             f"the cache holds {self.gvk.kind} only in {watched}, not in {namespace!r}: "
             "widen it with --namespace or cache.configure, or read through api_reader"
         )

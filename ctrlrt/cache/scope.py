@@ -5,12 +5,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ctrlrt.errors import WiringError
+from ctrlrt.errors import TerminalError, WiringError
 from ctrlrt.objects.selectors import FieldSelector, Selector
 
 Transform = Callable[[dict[str, Any]], dict[str, Any] | None]
 
 DEFAULT_RESYNC = 10 * 3600.0
+
+
+class NamespaceNotCached(WiringError, TerminalError):
+    """The cached namespaces are fixed until a restart, so a reconcile that reads outside them is not retried."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,14 @@ class Scope:
     @property
     def selective(self) -> bool:
         return not (self.labels.empty and self.fields.empty)
+
+    def covers(self, namespace: str) -> bool:
+        """A cluster-scoped object, whose namespace is empty, is always covered."""
+        return not (self.namespaces and namespace) or namespace in self.namespaces
+
+    def selects(self, document: dict[str, Any]) -> bool:
+        """Whether an object's JSON matches both selectors."""
+        return self.labels.matches(document["metadata"].get("labels") or {}) and self.fields.matches(document)
 
     def hides_part_of(self, other: "Scope") -> bool:
         fewer_namespaces = bool(self.namespaces) and not (other.namespaces and self.namespaces >= other.namespaces)
