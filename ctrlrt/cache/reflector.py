@@ -139,6 +139,7 @@ class Reflector:
                 else:
                     entry = self.partition.entry_for(event.object, identity)
                     entries[entry.namespace, entry.name] = entry
+            self.partition.collection.progress.note("objects", len(entries), self._clock.monotonic())
         return None
 
     async def _replace(self, entries: list[Entry], version: str, known: Known) -> None:

@@ -31,6 +31,8 @@ class Config:
     tls_server_name: str | None = None
     proxy_url: str | None = None
     """None follows HTTPS_PROXY, HTTP_PROXY and NO_PROXY; an empty string means no proxy."""
+    disable_compression: bool = False
+    """Saves both sides some CPU on large lists, where the network is fast."""
 
     token: str | None = None
     token_file: FilePath | None = None

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import io
 import math
+from collections.abc import Callable
 from typing import Any
 
 import httptools
@@ -13,6 +14,9 @@ from ctrlrt.client.batching import Batcher
 IDLE_LIFE = 4.0
 """Longer than the gap between lease renewals. With a request's default limit, it bounds a silence to under 40 s."""
 
+MAX_BODY_BYTES = 1 << 30
+"""Before and after inflating. A page of 500 objects of the largest size that etcd stores by default fits."""
+
 # The server sends a Warning header for each unknown field, up to 256 KiB of them.
 _MAX_HEAD_BYTES = 1 << 20
 # A stream is read no further while this much waits for its consumer.
@@ -21,12 +25,17 @@ _HIGH_WATER = 1 << 18
 _LAST_LOOK = 0.01
 
 _WANTED_HEADERS = {
-    name.lower().encode(): name for name in ("Content-Length", "Retry-After", "Transfer-Encoding", "Warning")
+    name.lower().encode(): name
+    for name in ("Content-Encoding", "Content-Length", "Retry-After", "Transfer-Encoding", "Warning")
 }
 
 
 class NotHttp(OSError):
     """It quotes nothing, since the bytes may be anybody's."""
+
+
+class TooLarge(OSError):
+    """The body is over `MAX_BODY_BYTES`."""
 
 
 class Connection(asyncio.Protocol):
@@ -45,13 +54,25 @@ class Connection(asyncio.Protocol):
         self._body = io.BytesIO()
         self._waiter: asyncio.Future[None] | None = None
         self._batcher: Batcher | None = None
+        self._on_progress: Callable[[int], None] | None = None
         self._streaming = self._paused = False
         self._head_bytes = 0
         self.deadline = self._timer_due = math.inf
         self._timer: asyncio.TimerHandle | None = None
 
-    def send(self, message: bytes, *, streaming: bool, batcher: Batcher | None = None) -> None:
-        """A streaming exchange wakes its waiter for the head and for each chunk, and any other only at its end."""
+    def send(
+        self,
+        message: bytes,
+        *,
+        streaming: bool,
+        batcher: Batcher | None = None,
+        on_progress: Callable[[int], None] | None = None,
+    ) -> None:
+        """A streaming exchange wakes its waiter for the head and for each chunk, and any other only at its end.
+
+        Until then, `on_progress` is told the size of the body so far.
+        """
+        self._on_progress = on_progress
         self.status, self.complete, self.reusable, self.headers = 0, False, False, {}
         self._streaming, self._batcher, self._head_bytes = streaming, batcher, 0
         if self.error is None and self.transport.is_closing():
@@ -89,6 +110,7 @@ class Connection(asyncio.Protocol):
         """A polite close would keep the socket until a silent peer had answered it."""
         if self.error is None:
             self.error, self.reusable, self._parser = error or ConnectionResetError(), False, None
+            self._on_progress = None
             if self._timer is not None:
                 self._timer.cancel()
             if self.transport is not None:
@@ -132,6 +154,8 @@ class Connection(asyncio.Protocol):
             self.status = status
             if self._streaming:
                 self._wake()
+            elif self._on_progress is not None:
+                self._on_progress(0)
 
     def on_body(self, chunk: bytes) -> None:
         self._body.write(chunk)
@@ -140,9 +164,14 @@ class Connection(asyncio.Protocol):
                 self._paused = True
                 self.transport.pause_reading()
             self._wake()
+        elif self._body.tell() > MAX_BODY_BYTES:
+            self.abort(TooLarge())
+        elif self._on_progress is not None:
+            self._on_progress(self._body.tell())
 
     def on_message_complete(self) -> None:
-        if self.status:
+        self._on_progress = None
+        if self.status and self.error is None:
             # A server may answer before it has read the whole request, and would take the rest for the next one.
             self.reusable = self._parser.should_keep_alive() and not self.transport.get_write_buffer_size()
             self.complete = True

@@ -8,12 +8,14 @@ import socket
 import ssl
 from contextlib import suppress
 from functools import cache
+from gzip import BadGzipFile
 from ipaddress import ip_address
 
 from yarl import URL
 
 from ctrlrt.client.config import Config
-from ctrlrt.client.connection import Connection, NotHttp
+from ctrlrt.client.connection import MAX_BODY_BYTES, Connection, NotHttp, TooLarge
+from ctrlrt.client.tls import Namesakes
 from ctrlrt.client.transport import ConnectionLost
 from ctrlrt.client.urls import proxy_for
 from ctrlrt.errors import TransportError
@@ -44,6 +46,8 @@ class Dialer:
         loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout_at(min(deadline, loop.time() + CONNECT_TIMEOUT)):
+                if isinstance(tls, Namesakes):
+                    return await tls.try_each(lambda context: self._open(loop, context, era))
                 return await self._open(loop, (tls or _system_trust()) if self._secure else None, era)
         except (Unreachable, NotHttp, ConnectionResetError):
             raise
@@ -67,6 +71,10 @@ class Dialer:
             problem = f"timed out after {timeout:g} s"
         elif isinstance(error, NotHttp):
             problem = "the reply is not HTTP; check the address and its scheme"
+        elif isinstance(error, TooLarge):
+            problem = f"the reply is over the limit of {MAX_BODY_BYTES >> 20} MiB"
+        elif isinstance(error, BadGzipFile):
+            kind, problem = ConnectionLost, "the compressed reply is damaged or ended early"
         elif isinstance(error, ssl.SSLError):
             kind, problem = ConnectionLost, f"TLS failed ({error.reason}); check the client certificate"
         else:

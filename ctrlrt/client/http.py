@@ -11,14 +11,16 @@ import ssl
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Self
 from weakref import WeakSet
 
 from ctrlrt.client.batching import BUSY, Batcher
+from ctrlrt.client.compression import inflate
 from ctrlrt.client.config import Config
-from ctrlrt.client.connection import IDLE_LIFE, Connection
+from ctrlrt.client.connection import IDLE_LIFE, Connection, NotHttp, TooLarge
 from ctrlrt.client.dialing import Dialer
-from ctrlrt.client.transport import Headers, Pool, Request, Response, Stream
+from ctrlrt.client.transport import Headers, Pool, ReplyCut, Request, Response, Stream
 from ctrlrt.errors import TransportError
 
 MAX_REQUESTS = 100
@@ -40,32 +42,42 @@ class HttpTransport:
         self._header_lines: dict[Headers, bytes] = {}
 
     async def request(self, request: Request) -> Response:
+        response = await self._exchange(request)
+        if response.headers.get("Content-Encoding", "").lower() == "gzip":
+            try:
+                response.body = await inflate(response.body)
+            except OSError as error:
+                raise self._failure(error, request) from None
+        return response
+
+    async def _exchange(self, request: Request) -> Response:
         now = asyncio.get_running_loop().time
-        message, deadline, limited = self._message(request), now() + request.timeout, request.pool == "requests"
-        try:
-            if limited and self._slots.locked():
-                async with asyncio.timeout_at(deadline):
-                    await self._slots.acquire()
-            elif limited:
-                await self._slots.acquire()
-        except TimeoutError as error:
-            raise self._failure(error, request) from None
+        message, limited = self._message(request), request.pool == "requests"
+        if limited:
+            arrived = now()
+            await self._slots.acquire()
+            request.queued += now() - arrived
         connection, batcher = None, self._batcher
         batcher.under_way += limited
         try:
             if limited and batcher.under_way >= BUSY:
                 # The rest of the batch runs first, since a send may hand the CPU to whoever receives it.
                 await asyncio.sleep(0)
-            connection = self._reuse(request, began := now()) or await self._dial(request, deadline)
+            deadline = (began := now()) + request.timeout
+            connection = self._reuse(request, began) or await self._dial(request, deadline)
             # No other task can run between this check and the first byte.
             if request.guard is not None:
                 request.guard()
-            connection.send(message, streaming=False, batcher=batcher if limited else None)
+            # A Lease's holder must know by a fixed time whether it still leads, so progress earns it no more.
+            on_progress = None if request.pool == "leases" else partial(_note_progress, connection, request, now)
+            connection.send(message, streaming=False, batcher=batcher if limited else None, on_progress=on_progress)
             while not connection.complete:
                 await connection.wait(deadline)
             batcher.note_reply_time(now() - began)
             return Response(connection.status, connection.headers, connection.take())
         except OSError as error:
+            if limited and connection and connection.status and not isinstance(error, NotHttp | TooLarge):
+                raise ReplyCut(*self._failure(error, request).args) from None
             raise self._failure(error, request) from None
         finally:
             if connection is not None:
@@ -151,6 +163,12 @@ class HttpTransport:
         """Exchanges under way finish, but no later one gets a connection that is open now."""
         self._era = object()
         return self._dialer.explain(error, request.timeout)
+
+
+def _note_progress(connection: Connection, request: Request, now: Callable[[], float], size: int) -> None:
+    connection.expire_at(now() + request.timeout)
+    if request.on_progress is not None and connection.status < 300:
+        request.on_progress(size)
 
 
 class _Chunks:

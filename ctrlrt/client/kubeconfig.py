@@ -59,6 +59,7 @@ class _Cluster(_Section):
     insecure_skip_tls_verify: bool | None = None
     tls_server_name: str | None = None
     proxy_url: str | None = None
+    disable_compression: bool | None = None
     extensions: list[_Extension] | None = None
 
 
@@ -178,6 +179,7 @@ def _cluster_keywords(cluster: _Cluster, folder: Path) -> dict[str, Any]:
         "insecure_skip_tls_verify": bool(cluster.insecure_skip_tls_verify),
         "tls_server_name": cluster.tls_server_name or None,
         "proxy_url": cluster.proxy_url or None,
+        "disable_compression": bool(cluster.disable_compression),
     }
 
 
@@ -223,8 +225,8 @@ def _exec_plugin(section: _Exec, folder: Path, cluster: _Cluster, ca_file: Path 
         raise ConfigError("the user's exec section has no command; name the credential plugin there")
     if section.api_version not in EXEC_VERSIONS:
         raise ConfigError(f"the user's exec.apiVersion must be {' or '.join(EXEC_VERSIONS)}")
-    if section.interactive_mode == "Always":
-        raise ConfigError("a controller has no terminal for the credential plugin; set interactiveMode to IfAvailable")
+    if (mode := section.interactive_mode or "IfAvailable") not in ("Never", "IfAvailable", "Always"):
+        raise ConfigError("the user's exec.interactiveMode must be Never, IfAvailable or Always")
     return ExecPlugin(
         api_version=section.api_version,
         command=str(folder / section.command) if os.sep in section.command else section.command,
@@ -233,6 +235,7 @@ def _exec_plugin(section: _Exec, folder: Path, cluster: _Cluster, ca_file: Path 
         install_hint=section.install_hint or "",
         cluster=_cluster_info(cluster) if section.provide_cluster_info else None,
         ca_file=ca_file,
+        interactive_mode=mode,
     )
 
 
@@ -243,6 +246,7 @@ def _cluster_info(cluster: _Cluster) -> dict[str, Any]:
         "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
         "certificate-authority-data": cluster.certificate_authority_data,
         "proxy-url": cluster.proxy_url,
+        "disable-compression": cluster.disable_compression,
         "config": next((each.extension for each in cluster.extensions or () if each.name == EXEC_EXTENSION), None),
     }
     return {key: value for key, value in info.items() if value}
@@ -277,6 +281,7 @@ class _Loader(yaml.composer.Composer, yaml.constructor.SafeConstructor, yaml.res
 # Go reads these as text.
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 _Loader.add_constructor("tag:yaml.org,2002:value", lambda _, node: node.value)
+_Loader.add_constructor("tag:yaml.org,2002:binary", lambda loader, node: loader.construct_yaml_binary(node).decode())
 
 
 def _read(path: Path) -> _File:

@@ -1,9 +1,9 @@
 """Lists and watches of one collection, as bytes: what both live reads and informers are made of."""
 
-import re
-from collections.abc import AsyncIterator, Callable, Iterator
+import math
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeVar
 
 import anyio.lowlevel
@@ -13,7 +13,8 @@ from ctrlrt.client.discovery import APIResource
 from ctrlrt.client.paths import path_to
 from ctrlrt.client.rest import Rest
 from ctrlrt.client.status import api_error
-from ctrlrt.errors import Gone, TransportError
+from ctrlrt.client.transport import ReplyCut
+from ctrlrt.errors import Gone, ServerError, TransportError
 from ctrlrt.objects.envelope import Parts
 from ctrlrt.objects.selectors import FieldSelector
 
@@ -27,9 +28,8 @@ MAX_EVENT_BYTES = 64 * 2**20
 #: How long after its requested end a silent watch counts as dead.
 WATCH_GRACE = 5
 
-_PIECE_BYTES, _MAX_MISSES = 2**20, 20
-# The head of a list as Go writes it, with only plain members before the items, and the start of the first item.
-_ITEMS = re.compile(rb'(\{(?:"\w+":(?:"[^"\\]*"|\{[^{}\\]*\}),)*"items":\[)(\{"\w+":)')
+# A page that failed is followed by one this many times smaller. One that came within this many seconds is doubled.
+_SHRINK, _QUICK = 4, 5.0
 
 
 class _ListMeta(msgspec.Struct, rename={"token": "continue", "version": "resourceVersion"}):
@@ -49,28 +49,31 @@ class WatchEvent(msgspec.Struct, gc=False):
 
 
 _decode_page = msgspec.json.Decoder(_Page).decode
-_decode_items = msgspec.json.Decoder(list[Parts]).decode
 _decode_event = msgspec.json.Decoder(WatchEvent).decode
 
 
-def _pieces(body: bytes) -> Iterator[_Page]:
-    """A page, in pieces if it is too large to decode in one turn of the event loop. The last has its metadata.
+class Progress:
+    """When a list last advanced. One that has ended counts only as far as it got further than all before it.
 
-    A cut is tried wherever something begins as the first item does. It is right if what lies before it parses as
-    whole items, which cannot happen inside an item or a string.
+    So a list that starts again is given its time, while one that keeps failing at the same place makes no progress.
     """
-    found = _ITEMS.match(body) if len(body) > 2 * _PIECE_BYTES else None
-    head, start = (found[1], found.end(1)) if found else (b"", 0)
-    cut, misses = start + _PIECE_BYTES, 0
-    while found and misses < _MAX_MISSES and (cut := body.find(b"}," + found[2], cut) + 1):
-        try:
-            items = _decode_items(b"[%b]" % body[start:cut])
-        except msgspec.DecodeError:
-            misses += 1
-            continue
-        yield _Page(_ListMeta(), items)
-        start, cut, misses = cut + 1, cut + _PIECE_BYTES, 0
-    yield _decode_page(head + body[start:])
+
+    def __init__(self) -> None:
+        self._furthest = {"bytes": 0, "objects": 0}
+        self._record_at = self._running_at = -math.inf
+
+    @property
+    def at(self) -> float:
+        return max(self._record_at, self._running_at)
+
+    def note(self, unit: Literal["bytes", "objects"], count: int, now: float) -> None:
+        if count > self._furthest[unit]:
+            self._furthest[unit], self._record_at = count, now
+        elif unit == "bytes":
+            self._running_at = now
+
+    def end(self) -> None:
+        self._running_at = -math.inf
 
 
 def accept(metadata_only: bool, form: str = "PartialObjectMetadata") -> str:
@@ -88,6 +91,7 @@ class Collection:
     labels: str = ""
     fields: str = ""
     metadata_only: bool = False
+    progress: Progress = field(default_factory=Progress, init=False, compare=False, repr=False)
 
     def only(self, namespace: str, name: str) -> "Collection":
         """The part with this namespace and name. An empty one narrows nothing."""
@@ -103,27 +107,56 @@ class Collection:
     async def fetch(self, convert: Callable[[Parts], T]) -> tuple[list[T], str]:
         """A consistent list, whole or not at all, and its resourceVersion."""
         try:
-            return await self._pages(convert, str(PAGE_SIZE))
+            return await self._pages(convert, paged=True)
         except Gone:
-            return await self._pages(convert, "")
+            return await self._pages(convert, paged=False)
+        finally:
+            self.progress.end()
 
-    async def _pages(self, convert: Callable[[Parts], T], limit: str) -> tuple[list[T], str]:
+    async def _pages(self, convert: Callable[[Parts], T], *, paged: bool) -> tuple[list[T], str]:
+        """A page that is cut short is asked for again, smaller. Any other failure shrinks the next list's pages."""
+        sizes, key, clock = self.rest.page_sizes, (self.resource.gvk, self.metadata_only), self.rest.clock
         items: list[T] = []
-        token = ""
+        token, largest, received, arriving = "", PAGE_SIZE, 0, 0
+
+        def note_progress(size: int) -> None:
+            nonlocal arriving
+            arriving = size
+            self.progress.note("bytes", received + size, clock.monotonic())
+
         while True:
-            path = self.path(limit=limit, **{"continue": token})
-            reply = await self.rest.request("GET", path, accept=accept(self.metadata_only, "PartialObjectMetadataList"))
+            size, began = min(sizes.get(key, largest), largest), clock.monotonic()
             try:
-                for page in _pieces(reply.body):
-                    for number, parts in enumerate(page.items or (), 1):
-                        items.append(convert(parts))
-                        if number % BATCH == 0:
-                            await anyio.lowlevel.checkpoint()
+                page = await self._page(str(size) if paged else "", token, note_progress)
+            except (TransportError, ServerError) as error:
+                sizes[key] = largest = max(1, size // _SHRINK)
+                if paged and size > 1 and isinstance(error, ReplyCut):
+                    continue
+                raise
+            if key in sizes and clock.monotonic() - began < _QUICK:
+                sizes[key] = min(2 * size, PAGE_SIZE)
+            for number, parts in enumerate(page.items or (), 1):
+                try:
+                    items.append(convert(parts))
+                except (msgspec.MsgspecError, RecursionError):
+                    raise self._not_a_list() from None
+                if number % BATCH == 0:
                     await anyio.lowlevel.checkpoint()
-            except (msgspec.MsgspecError, RecursionError):
-                raise TransportError(f"the answer to a list of {self.resource.plural} is not a list") from None
+            await anyio.lowlevel.checkpoint()
+            received += arriving
             if not (token := page.metadata.token):
                 return items, page.metadata.version
+
+    async def _page(self, limit: str, token: str, on_progress: Callable[[int], None]) -> _Page:
+        path, form = self.path(limit=limit, **{"continue": token}), "PartialObjectMetadataList"
+        reply = await self.rest.request("GET", path, accept=accept(self.metadata_only, form), on_progress=on_progress)
+        try:
+            return _decode_page(reply.body)
+        except (msgspec.MsgspecError, RecursionError):
+            raise self._not_a_list() from None
+
+    def _not_a_list(self) -> TransportError:
+        return TransportError(f"the answer to a list of {self.resource.plural} is not a list")
 
     @asynccontextmanager
     async def watch(self, version: str, seconds: int, **query: str) -> AsyncIterator[AsyncIterator[list[WatchEvent]]]:

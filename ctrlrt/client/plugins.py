@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from kubernetes_asyncio.client import Configuration
 
 PLUGIN_TIMEOUT = 60.0
+LOGIN_TIMEOUT = 600.0
+"""For an exec plugin without the terminal, which may still wait for somebody to log in with a browser."""
 MAX_OUTPUT_MIB = 1
 
 
@@ -61,17 +63,23 @@ class ExecPlugin:
     install_hint: str = ""
     cluster: Mapping[str, Any] | None = None
     ca_file: FilePath | None = None
+    interactive_mode: str = "IfAvailable"
 
     async def issue(self, clock: Clock, *, rejected: bool) -> IssuedCredential:
-        with clock.move_on_after(PLUGIN_TIMEOUT):
-            return self._parse(await self._run())
-        raise self._error(f"did not finish within {PLUGIN_TIMEOUT:g} s; run it by hand to see what it waits for")
+        if self.interactive_mode != "Never" and os.isatty(0):
+            return self._parse(await self._run(interactive=True))
+        if self.interactive_mode == "Always":
+            raise self._error("needs a terminal, and standard input is none; run in one, or change its interactiveMode")
+        with clock.move_on_after(LOGIN_TIMEOUT):
+            return self._parse(await self._run(interactive=False))
+        raise self._error(f"did not finish within {LOGIN_TIMEOUT:g} s; run it by hand to see what it waits for")
 
-    async def _run(self) -> bytes:
-        env = {**os.environ, **self.env, "KUBERNETES_EXEC_INFO": await anyio.to_thread.run_sync(self._exec_info)}
+    async def _run(self, *, interactive: bool) -> bytes:
+        info = await anyio.to_thread.run_sync(self._exec_info, interactive)
+        env = {**os.environ, **self.env, "KUBERNETES_EXEC_INFO": info}
         try:
             process = await anyio.open_process(
-                [self.command, *self.args], env=env, stdin=subprocess.DEVNULL, stderr=None
+                [self.command, *self.args], env=env, stdin=None if interactive else subprocess.DEVNULL, stderr=None
             )
         except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else "its arguments or variables are not valid"
@@ -94,8 +102,8 @@ class ExecPlugin:
             raise self._error(f"failed with exit code {process.returncode}; run it by hand, and log in if it asks")
         return bytes(output)
 
-    def _exec_info(self) -> str:
-        spec: dict[str, Any] = {"interactive": False}
+    def _exec_info(self, interactive: bool) -> str:
+        spec: dict[str, Any] = {"interactive": interactive}
         if self.cluster is not None:
             spec["cluster"] = dict(self.cluster)
             if self.ca_file:

@@ -16,6 +16,7 @@ from ctrlrt.client.http import HttpTransport
 from ctrlrt.client.redaction import redact_error, redact_text
 from ctrlrt.client.status import api_error, missing_rule
 from ctrlrt.client.transport import ConnectionLost, Headers, Pool, Request, Response, Stream, Transport
+from ctrlrt.client.user_agent import user_agent
 from ctrlrt.errors import ApiError, TransportError
 from ctrlrt.telemetry.clock import Clock
 from ctrlrt.telemetry.metrics import Metrics
@@ -28,8 +29,6 @@ MAX_RETRIES = 10
 RESET_DELAY = 1.0
 MAX_ERROR_BYTES = 1 << 20
 
-# Compression costs both sides more CPU than it saves on a cluster's network, and inflating would block the loop.
-_COMMON_HEADERS = (("User-Agent", "ctrlrt"), ("Accept-Encoding", "identity"))
 _NO_ANSWER = "<error>"
 
 log = structlog.get_logger()
@@ -53,6 +52,10 @@ class Rest:
             "rest_client_requests_total", "HTTP requests by status code, method and host.", ("code", "method", "host")
         )
         self._counters: dict[tuple[int | str, str], Counter] = {}
+        #: What the User-Agent names. By default, the program that Python was started with.
+        self.programs: tuple[str, ...] = ()
+        #: The size of a list's next page, for each resource whose pages have had to shrink.
+        self.page_sizes: dict[object, int] = {}
         self._stream_warnings: set[str] = set()
         #: Told of each request that RBAC refuses.
         self.on_denial: Callable[[ApiError], None] = lambda error: None
@@ -80,16 +83,20 @@ class Rest:
         pool: Pool = "requests",
         timeout: float | None = None,
         secret: bool = False,
+        on_progress: Callable[[int], None] | None = None,
     ) -> Response:
         """The server's answer, or the `ApiError` for a status of 300 or more.
 
-        `timeout` limits each attempt, and no retry starts later than that after the first attempt did.
+        `timeout` limits each silence of the server, or for a Lease each whole attempt. No retry starts later than that
+        after the first attempt did. Time spent waiting for a free slot does not count.
         With `secret`, errors and warnings keep only wording that cannot hold a value.
         """
-        headers: Headers = (*_COMMON_HEADERS, ("Accept", accept))
+        compress = method == "GET" and not self.config.disable_compression
+        headers = self._headers(accept, "gzip" if compress else "identity")
         if body is not None:
             headers += (("Content-Type", content_type),)
         request = Request(method, path, pool, DEFAULT_TIMEOUT if timeout is None else timeout, headers, body)
+        request.on_progress = on_progress
         if method != "GET" and pool != "leases":
             request.guard = write_guard.get()
         if (work := current_work.get()) is None or work.tracer is None:
@@ -101,15 +108,15 @@ class Rest:
             return response
 
     async def _exchange(self, request: Request, headers: Headers, secret: bool) -> Response:
-        method, deadline = request.method, self.clock.monotonic() + request.timeout
+        deadline = self.clock.monotonic() + request.timeout
         try:
             return await self._attempt(request, headers, secret)
         except (ApiError, ConnectionLost) as error:
-            if (delay := self._retry_delay(method, deadline, error)) is None:
+            if (delay := self._retry_delay(request, deadline, error)) is None:
                 raise
         await self.clock.sleep(delay)
         attempt = partial(self._attempt, request, headers, secret)
-        return await self._retry(attempt, partial(self._retry_delay, method, deadline))
+        return await self._retry(attempt, partial(self._retry_delay, request, deadline))
 
     @asynccontextmanager
     async def stream(
@@ -117,7 +124,7 @@ class Rest:
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """The chunks of a GET as they come. Silence for `read_timeout`, a reset or a cut raises `TransportError`."""
         request = partial(Request, "GET", path, pool, read_timeout)
-        headers = (*_COMMON_HEADERS, ("Accept", accept))
+        headers = self._headers(accept, "identity")
         credential = self.credentials.fresh() or await self.credentials.load()
         async with AsyncExitStack() as stack:
             stream = await self._open(stack, request(credential.headers + headers, tls=credential.tls))
@@ -135,6 +142,9 @@ class Rest:
     async def aclose(self) -> None:
         if "config" in vars(self) or not callable(self._config):
             await self._transport.aclose()
+
+    def _headers(self, accept: str, encoding: str) -> Headers:
+        return ("User-Agent", user_agent(self.programs)), ("Accept-Encoding", encoding), ("Accept", accept)
 
     async def _attempt(self, request: Request, headers: Headers, secret: bool) -> Response:
         credential = self.credentials.fresh() or await self.credentials.load()
@@ -186,13 +196,13 @@ class Rest:
         # The cause may be a CA or a client certificate that has been rotated since its file was read.
         self.credentials.expire()
 
-    def _retry_delay(self, method: str, deadline: float, error: BaseException | None) -> float | None:
+    def _retry_delay(self, request: Request, deadline: float, error: BaseException | None) -> float | None:
         """None unless the server itself asked for a retry, or the request was a read."""
         if isinstance(error, ApiError) and (error.code == 429 or error.code >= 500):
             delay = error.retry_after
         else:
-            delay = RESET_DELAY if isinstance(error, ConnectionLost) and method == "GET" else None
-        return delay if delay is not None and self.clock.monotonic() + delay < deadline else None
+            delay = RESET_DELAY if isinstance(error, ConnectionLost) and request.method == "GET" else None
+        return delay if delay is not None and self.clock.monotonic() + delay < deadline + request.queued else None
 
     async def _retry(
         self, attempt: Callable[[], Awaitable[Response]], delay_after: Callable[[BaseException | None], float | None]

@@ -4,12 +4,15 @@ import os
 import ssl
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ctrlrt.errors import ConfigError
+
+T = TypeVar("T")
 
 
 class Pems(NamedTuple):
@@ -18,8 +21,50 @@ class Pems(NamedTuple):
     key: bytes | None
 
 
+class Namesakes(ssl.SSLContext):
+    """Trusts a bundle in which several authorities have one name, as while a cluster's CA is rotated.
+
+    Unless key identifiers tell them apart, OpenSSL checks the signature against one of them only, where Go tries
+    each. So there is a context for each choice, and every one of them makes all the usual checks.
+    """
+
+    choices: list[ssl.SSLContext]
+
+    async def try_each(self, connect: Callable[[ssl.SSLContext], Awaitable[T]]) -> T:
+        """Starts with the choice that worked last. If none works, raises that one's error."""
+        first, *others = self.choices
+        try:
+            return await connect(first)
+        except ssl.SSLCertVerificationError:
+            for choice in others:
+                with suppress(ssl.SSLCertVerificationError):
+                    connection = await connect(choice)
+                    self.choices = [choice, *(other for other in self.choices if other is not choice)]
+                    return connection
+            raise
+
+    def wrap_bio(self, *args: Any, **kwargs: Any) -> ssl.SSLObject:
+        """A library that takes this for a plain context, as aiohttp does, gets the choice that worked last."""
+        return self.choices[0].wrap_bio(*args, **kwargs)
+
+
 def tls_context(pems: Pems, *, verify: bool) -> ssl.SSLContext:
     """Trusts only `pems.ca` if there is one, and otherwise the system's authorities. Blocks for some milliseconds."""
+    whole = _context(pems, verify)
+    if pems.ca is None or not verify:
+        return whole
+    by_name: defaultdict[object, list[str]] = defaultdict(list)
+    for fields, der in zip(whole.get_ca_certs(), whole.get_ca_certs(binary_form=True), strict=True):
+        by_name[fields["subject"]].append(ssl.DER_cert_to_PEM_cert(der))
+    if (most := max(map(len, by_name.values()), default=0)) < 2:
+        return whole
+    bundles = ("".join(group[index % len(group)] for group in by_name.values()) for index in range(most))
+    context = Namesakes(ssl.PROTOCOL_TLS_CLIENT)
+    context.choices = [whole, *(_context(pems._replace(ca=bundle.encode()), verify) for bundle in bundles)]
+    return context
+
+
+def _context(pems: Pems, verify: bool) -> ssl.SSLContext:
     # Not create_default_context: from Python 3.13 its strict checks refuse the CAs of older EKS clusters.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     # As in Go, the trusted certificate need not be a root.

@@ -21,12 +21,16 @@ class Request:
     """Percent-encoded, with its query, and without the prefix that the server's URL may have."""
     pool: Pool
     timeout: float
-    """Limits the whole exchange for a request, and each silence for a stream."""
+    """Limits each silence of the server, but the whole exchange in the pool for Leases."""
     headers: Headers = field(repr=False)
     body: bytes | None = field(default=None, repr=False)
     tls: SSLContext | None = None
     guard: Callable[[], None] | None = None
     """Has just passed. A transport that waits before it sends calls it again after the wait."""
+    on_progress: Callable[[int], None] | None = None
+    """Told how many bytes of a successful reply have come so far."""
+    queued: float = 0.0
+    """The seconds that it has waited for a free slot, which the transport adds to. They count towards no limit."""
 
 
 @dataclass(slots=True)
@@ -45,6 +49,10 @@ class Stream:
 
 class ConnectionLost(TransportError):
     """The connection was reset or ended early, so a read is worth repeating."""
+
+
+class ReplyCut(ConnectionLost):
+    """The reply began, and then ended early or stalled. A smaller one may get through."""
 
 
 class Transport(Protocol):

@@ -1,8 +1,8 @@
 """The addresses of the server and its proxy. Errors never quote a URL, since it may hold a password."""
 
+import os
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
-from urllib.request import getproxies_environment
 
 from yarl import URL
 
@@ -56,11 +56,15 @@ def _parse(text: str, default_scheme: str) -> URL | None:
 
 
 def _environment_proxy(server: URL) -> str | None:
-    proxies = getproxies_environment()
-    exemptions = proxies.get("no", "").lower().replace(",", " ").split()
+    exemptions = _variable("no_proxy").lower().replace(",", " ").split()
     if is_loopback(server.host) or any(_exempts(entry, server) for entry in exemptions):
         return None
-    return proxies.get(server.scheme)
+    return _variable(f"{server.scheme}_proxy")
+
+
+def _variable(name: str) -> str:
+    """As in Go, upper case wins and an empty value counts as unset. urllib has it the other way round."""
+    return os.environ.get(name.upper()) or os.environ.get(name, "")
 
 
 def _exempts(entry: str, server: URL) -> bool:

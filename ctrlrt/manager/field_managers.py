@@ -4,11 +4,7 @@ It is stored in every object that the controller writes, so it must stay the sam
 wherever it is installed and whatever its functions are called.
 """
 
-import re
-from collections.abc import Iterable, Mapping
-from itertools import takewhile
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable
 
 from ctrlrt.objects.gvk import GroupVersionKind
 from ctrlrt.objects.resource import Resource
@@ -23,14 +19,3 @@ def default_field_manager(
     if any((own.gvk.group, own.gvk.kind) == (gvk.group, gvk.kind) for own in crds):
         return FieldManager(kind, replaces)
     return FieldManager(f"{program}.{kind}", replaces, former=kind)
-
-
-def program_name(module: Mapping[str, Any]) -> str:
-    """The top-level package that a module's file is in, or else the file's name. `module` is its globals.
-
-    Python's own name for the module would differ between `python file.py`, `python -m` and an import.
-    """
-    path = Path(module.get("__file__") or "main").absolute()
-    packages = [*takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents)]
-    name = packages[-1].name if packages else path.parent.name if path.stem == "__main__" else path.stem
-    return re.sub(r"[^\w.-]", "-", name)[:60]

@@ -24,6 +24,7 @@ from ctrlrt.errors import Error, WiringError
 from ctrlrt.manager.duties import Duties, Runnable
 from ctrlrt.manager.leases import coordinator_for
 from ctrlrt.manager.leases.options import LeaderElection
+from ctrlrt.manager.syncing import move_on_if_stalled
 from ctrlrt.manager.unwrapping import sole
 from ctrlrt.objects.resource import Resource
 from ctrlrt.telemetry.logs import configure_logging, hide_local_variables
@@ -166,7 +167,7 @@ class Lifecycle:
             await run_task(hook, "a start function")
 
     async def _first_lists(self) -> None:
-        with self._host.clock.move_on_after(self._sync_timeout) as limit:
+        with move_on_if_stalled(self._sync_timeout, self.clusters, self._host.clock) as limit:
             for cluster in self.clusters:
                 for informer in cluster._informers:
                     await informer.attempted()
@@ -213,7 +214,7 @@ class Lifecycle:
         for watch in barrier:
             if obstacle := watch._feed.obstacle():
                 log.warning("A controller is waiting for a kind", controller=controller.name, error=obstacle)
-        with clock.move_on_after(self._sync_timeout) as limit:
+        with move_on_if_stalled(self._sync_timeout, self.clusters, clock) as limit:
             for watch in barrier:
                 await watch.wait_synced()
         if limit.cancelled_caught:

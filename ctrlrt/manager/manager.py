@@ -18,7 +18,7 @@ from ctrlrt.errors import WiringError
 from ctrlrt.events.recorder import Recorder
 from ctrlrt.manager.address import parse_address
 from ctrlrt.manager.debugging import DEBUG_FLAG, debug_server
-from ctrlrt.manager.field_managers import default_field_manager, program_name
+from ctrlrt.manager.field_managers import default_field_manager
 from ctrlrt.manager.leases.options import LeaderElection
 from ctrlrt.manager.lifecycle import Lifecycle
 from ctrlrt.manager.monitoring import Monitoring
@@ -31,6 +31,7 @@ from ctrlrt.objects.request import Request
 from ctrlrt.objects.resource import PartialObjectMetadata, R, Resource, Unstructured, names_of
 from ctrlrt.telemetry.clock import Clock
 from ctrlrt.telemetry.metrics import Metrics
+from ctrlrt.telemetry.program import program_name
 from ctrlrt.telemetry.work import FieldManager, manager_names
 from ctrlrt.workqueue import RateLimiter
 

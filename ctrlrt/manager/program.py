@@ -41,6 +41,7 @@ class Program:
     def wire(self) -> "Manager":
         from ctrlrt.client.config import Config
         from ctrlrt.manager.manager import Manager
+        from ctrlrt.telemetry.program import program_name
 
         standard = self.standard
         manager = Manager(partial(Config.load, standard.kubeconfig, standard.context), **standard.manager_arguments())
@@ -48,6 +49,10 @@ class Program:
             manager._plugin = plugin.name
             with blamed_on(f"setting up {plugin.name}"):
                 plugin.setup(manager, *([self._settings[plugin.settings]] if plugin.settings else []))
+        modules = filter(None, (getattr(plugin.setup, "__globals__", None) for plugin in self._plugins))
+        programs = tuple(dict.fromkeys(map(program_name, modules)))
+        for cluster in manager._lifecycle.clusters:
+            cluster._rest.programs = programs
         manager._lifecycle.check()
         return manager
 

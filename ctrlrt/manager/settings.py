@@ -39,7 +39,7 @@ class StandardSettings(BaseModel):
         default=None, description="The folder of tls.crt and tls.key, if not $TMPDIR/k8s-webhook-server/serving-certs."
     )
     debug_bind_address: str = Field(default="0", description="Serve ctrlrt why and inspect here, on loopback only.")
-    cache_sync_timeout: Duration = Field(default=120, gt=0, description="How long to wait for the first lists.")
+    cache_sync_timeout: Duration = Field(default=120, gt=0, description="How long the first lists may stall.")
     graceful_shutdown_timeout: Duration = Field(
         default=30, description="How long running reconciles may take after SIGTERM. Negative: no limit."
     )

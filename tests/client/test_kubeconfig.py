@@ -142,7 +142,7 @@ BAD = {
     "without a user": document(user={"as-groups": ["g"]}),
     "no command": document(user={"exec": EXEC | {"command": ""}}),
     "exec.apiVersion": document(user={"exec": EXEC | {"apiVersion": "v1"}}),
-    "no terminal": document(user={"exec": EXEC | {"interactiveMode": "Always"}}),
+    "unknown mode": document(user={"exec": EXEC | {"interactiveMode": "Sometimes"}}),
     "'azure' is not supported": document(user={"auth-provider": {"name": "azure"}}),
 }
 
@@ -235,3 +235,22 @@ def test_proxy_variables_are_read_as_go_reads_them(monkeypatch, server, no_proxy
     monkeypatch.setenv("NO_PROXY", no_proxy)
     assert proxy_for(URL(server), None) == (URL("http://127.0.0.1:3128") if proxied else None)
     assert proxy_for(URL(server), "") is None
+
+
+def test_upper_case_proxy_variables_win_unless_empty(monkeypatch):
+    variables = {"HTTPS_PROXY": "127.0.0.1:1", "https_proxy": "127.0.0.1:2", "NO_PROXY": "a.invalid", "no_proxy": "*"}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert proxy_for(URL("https://api.invalid"), None).port == 1
+    monkeypatch.setenv("HTTPS_PROXY", "")
+    assert proxy_for(URL("https://api.invalid"), None).port == 2
+
+
+def test_binary_values_are_read_as_text(tmp_path):
+    content = document(cluster={"certificate-authority-data": b"UEVN"}, user={"token": SECRET.encode()})
+    config = Config.load(write(tmp_path / "config", content))
+    assert (config.ca_data, config.token) == (b"PEM", SECRET)
+
+
+def test_compression_can_be_disabled(tmp_path):
+    assert Config.load(write(tmp_path / "config", document(cluster={"disable-compression": True}))).disable_compression

@@ -138,12 +138,12 @@ async def test_a_missing_plugin_shows_its_install_hint(with_exec):
         await whoami(with_exec(installHint="ask your admin"))
 
 
-async def test_a_plugin_that_hangs_is_killed_after_a_minute(with_exec, program, clock):
+async def test_a_plugin_that_hangs_is_killed_after_ten_minutes(with_exec, program, clock):
     program.script("exec sleep 600")
     request = asyncio.create_task(whoami(with_exec()))
     [pid] = await eventually(lambda: program.runs)
-    await clock.advance(60)
-    with pytest.raises(ConfigError, match="did not finish within 60 s"):
+    await clock.advance(600)
+    with pytest.raises(ConfigError, match="did not finish within 600 s"):
         await request
     await eventually(lambda: not psutil.pid_exists(int(pid)))
 
@@ -234,3 +234,41 @@ async def test_a_refresh_token_reaches_only_a_trusted_issuer_and_no_error(with_p
         await whoami(with_provider("oidc", issuer.settings(**more)))
     assert SECRET not in str(caught.value)
     assert len(issuer.seen) == sent
+
+
+@pytest.fixture
+def keyboard():
+    """Makes standard input a terminal, and gives the descriptor to type into."""
+    (keys, terminal), original = os.openpty(), os.dup(0)
+    os.dup2(terminal, 0)
+    yield keys
+    os.dup2(original, 0)
+    for descriptor in (keys, terminal, original):
+        os.close(descriptor)
+
+
+@pytest.mark.parametrize("mode", [None, "IfAvailable", "Always"])
+async def test_a_plugin_gets_the_terminal_for_as_long_as_it_needs(
+    with_exec, program, control_plane, clock, keyboard, tmp_path, mode
+):
+    program.script('echo "$KUBERNETES_EXEC_INFO" > "$HERE/info"; read word && [ "$word" = yes ] && cat "$HERE/output"')
+    program.issues(token=control_plane.token)
+    request = asyncio.create_task(whoami(with_exec(interactiveMode=mode)))
+    await eventually(lambda: program.runs)
+    await clock.advance(3600)
+    os.write(keyboard, b"yes\n")
+    assert await request == "admin"
+    assert json.loads((tmp_path / "info").read_text())["spec"] == {"interactive": True}
+
+
+async def test_a_plugin_that_never_wants_the_terminal_does_not_get_it(with_exec, program, control_plane, keyboard):
+    program.script('[ -t 0 ] || cat "$HERE/output"')
+    program.issues(token=control_plane.token)
+    assert await whoami(with_exec(interactiveMode="Never")) == "admin"
+
+
+async def test_a_plugin_that_always_needs_a_terminal_is_not_run_without_one(with_exec, program, monkeypatch):
+    monkeypatch.setattr(os, "isatty", lambda _: False)
+    with pytest.raises(ConfigError, match="needs a terminal"):
+        await whoami(with_exec(interactiveMode="Always"))
+    assert not program.runs

@@ -4,6 +4,7 @@ import contextlib
 import json
 import ssl
 from datetime import UTC, datetime, timedelta
+from importlib.metadata import version
 
 import pytest
 import trustme
@@ -14,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from ctrlrt import ApiError, Config, TransportError
 from ctrlrt.client import http
+from ctrlrt.client.bridge import api_client
 from ctrlrt.testing import eventually
 from tests.client.servers import SECRET, ok, serve, serve_bytes, serving_context, whoami
 
@@ -24,7 +26,7 @@ def admin(connect, control_plane):
     return lambda **more: connect(**own | more)
 
 
-def bare_certificate(name, key, issuer_key, extension):
+def bare_certificate(name, key, issuer_key, extension, *identifiers):
     """With no key identifiers and no key usage, as older EKS clusters have them."""
     now = datetime.now(UTC)
     builder = x509.CertificateBuilder(
@@ -35,6 +37,8 @@ def bare_certificate(name, key, issuer_key, extension):
         not_valid_before=now - timedelta(days=1),
         not_valid_after=now + timedelta(days=1),
     )
+    for identifier in identifiers:
+        builder = builder.add_extension(identifier, False)
     return (
         builder.add_extension(extension, True)
         .sign(issuer_key, hashes.SHA256())
@@ -220,3 +224,41 @@ async def test_a_closed_client_says_so(connect, control_plane):
     await rest.aclose()
     with pytest.raises(TransportError, match="is closed"):
         await whoami(rest)
+
+
+@pytest.mark.parametrize("old_first", [True, False])
+async def test_either_of_two_cas_with_one_name_is_trusted_and_no_third(connect, tmp_path, old_first):
+    old_key, new_key, foreign_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(4))
+    authority, identifier = x509.BasicConstraints(True, None), x509.SubjectKeyIdentifier(b"new")
+    old = bare_certificate("kubernetes", old_key, old_key, authority)
+    new = bare_certificate("kubernetes", new_key, new_key, authority, identifier)
+    pem = key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+
+    def present(issuer_key, *more, name="api.invalid"):
+        leaf = bare_certificate("server", key, issuer_key, x509.SubjectAlternativeName([x509.DNSName(name)]), *more)
+        (tmp_path / "server.pem").write_bytes(leaf + pem)
+        tls.load_cert_chain(tmp_path / "server.pem")
+
+    async def closing(request):
+        return web.json_response({}, headers={"Connection": "close"})
+
+    async with serve(closing, tls) as server:
+        rest = connect(server=server, ca_data=old + new if old_first else new + old, tls_server_name="api.invalid")
+        for issuer in ((old_key,), (new_key, x509.AuthorityKeyIdentifier(b"new", None, None)), (new_key,), (old_key,)):
+            present(*issuer)
+            assert (await rest.request("GET", "/")).status == 200
+            async with api_client(rest) as api:
+                assert (await api.request("GET", server)).status == 200
+        for issuer_key, name in ((foreign_key, "api.invalid"), (old_key, "other.invalid"), (new_key, "other.invalid")):
+            present(issuer_key, name=name)
+            with pytest.raises(TransportError, match="its certificate is refused"):
+                await rest.request("GET", "/")
+
+
+async def test_the_user_agent_names_the_operator_but_is_not_its_field_manager(proxied, proxy, namespace):
+    proxied.programs = ("my_operator",)
+    body = b'{"metadata": {"name": "a"}, "data": {"a": "b"}}'
+    reply = await proxied.request("POST", f"/api/v1/namespaces/{namespace}/configmaps", body)
+    assert proxy.requests[0].headers["User-Agent"] == f"ctrlrt/{version('ctrlrt')} (my_operator)"
+    assert json.loads(reply.body)["metadata"]["managedFields"][0]["manager"] == "ctrlrt"
