@@ -142,7 +142,7 @@ BAD = {
     "without a user": document(user={"as-groups": ["g"]}),
     "no command": document(user={"exec": EXEC | {"command": ""}}),
     "exec.apiVersion": document(user={"exec": EXEC | {"apiVersion": "v1"}}),
-    "unknown mode": document(user={"exec": EXEC | {"interactiveMode": "Sometimes"}}),
+    "interactiveMode must be": document(user={"exec": EXEC | {"interactiveMode": "Sometimes"}}),
     "'azure' is not supported": document(user={"auth-provider": {"name": "azure"}}),
 }
 
