@@ -11,6 +11,7 @@ from kubernetes_asyncio.stream import WsApiClient
 from yarl import URL
 
 from ctrlrt.client.credentials import Credential
+from ctrlrt.client.guard import write_guard
 from ctrlrt.client.rest import Rest
 from ctrlrt.client.urls import proxy_for
 
@@ -18,7 +19,7 @@ _WEBSOCKET_PATH = re.compile(r"/api/v1/namespaces/[^/]+/pods/[^/]+/(?:exec|attac
 
 
 def api_client(rest: Rest) -> ApiClient:
-    """Needs a running event loop, and the caller closes it. Its writes are not guarded by any lease."""
+    """Needs a running event loop, and the caller closes it."""
     configuration = Configuration(host=rest.config.server)
     configuration.trust_env = False
     client = _Client(configuration)
@@ -35,6 +36,13 @@ class _Client(WsApiClient):
         return await base.request(self, method, url, *args, **kwargs)
 
 
+async def _check_lease(_session: object, _context: object, request: aiohttp.TraceRequestHeadersSentParams) -> None:
+    """Exec, attach and port-forward begin with a GET, but can change anything in the pod."""
+    is_write = request.method not in ("GET", "HEAD", "OPTIONS") or "Upgrade" in request.headers
+    if is_write and (guard := write_guard.get()):
+        guard()
+
+
 class _Session:
     """The part of `aiohttp.ClientSession` that kubernetes-asyncio uses, with the current credential on each call."""
 
@@ -42,6 +50,11 @@ class _Session:
         self._credentials, self._session = rest.credentials, session
         self._proxy = proxy_for(URL(rest.config.server), rest.config.proxy_url)
         self._server_name = rest.config.tls_server_name
+        # This hook runs after every wait for credentials or a connection, and before the first byte is written.
+        hooks = aiohttp.TraceConfig()
+        hooks.on_request_headers_sent.append(_check_lease)
+        hooks.freeze()
+        session.trace_configs.append(hooks)
 
     async def request(self, headers: Mapping[str, str], **options: Any) -> aiohttp.ClientResponse:
         async def send(credential: Credential) -> aiohttp.ClientResponse:

@@ -65,7 +65,10 @@ class Client(Deleter, Subresources):
         return twin
 
     def api_client(self) -> "ApiClient":
-        """A kubernetes-asyncio client with our credentials, for `async with`. No cache or Lease knows of its writes."""
+        """A kubernetes-asyncio client with our credentials, for `async with`.
+
+        Its writes raise `LeaseLost` as this client's do. The cache learns of them only from its watch.
+        """
         from ctrlrt.client import bridge  # It imports all of kubernetes-asyncio.
 
         return bridge.api_client(self._rest)

@@ -103,14 +103,18 @@ class Config:
             raise ConfigError("this is not a pod: KUBERNETES_SERVICE_HOST and _PORT are not set; use a kubeconfig")
         if not _exists(SERVICE_ACCOUNT / "token"):
             raise ConfigError(f"there is no token in {SERVICE_ACCOUNT}; set the pod's automountServiceAccountToken")
-        namespace_file = SERVICE_ACCOUNT / "namespace"
-        namespace = read_file(namespace_file, "pod's namespace").decode().strip() if _exists(namespace_file) else ""
         return cls(
             server=server,
-            namespace=namespace or "default",
+            namespace=pod_namespace() or "default",
             ca_file=SERVICE_ACCOUNT / "ca.crt",
             token_file=SERVICE_ACCOUNT / "token",
         )
+
+
+def pod_namespace() -> str:
+    """The namespace of the pod that this process runs in. Empty outside a pod."""
+    file = SERVICE_ACCOUNT / "namespace"
+    return read_file(file, "pod's namespace").decode().strip() if _exists(file) else ""
 
 
 def as_config(value: "Config | Configuration") -> Config:

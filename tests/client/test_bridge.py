@@ -7,9 +7,10 @@ from kubernetes_asyncio import client as k8s
 from kubernetes_asyncio.config import load_kube_config
 from kubernetes_asyncio.watch import Watch
 
-from ctrlrt import Client, Config, ConfigError
+from ctrlrt import Client, Config, ConfigError, LeaseLost
 from ctrlrt.api.core.v1 import Namespace
 from ctrlrt.client.config import as_config
+from ctrlrt.client.guard import write_guard
 from tests.client.servers import config_for, serve, whoami
 
 
@@ -24,6 +25,28 @@ async def test_api_client_writes_reads_and_watches(control_plane, namespace):
         with pytest.raises(k8s.ApiException) as caught:
             await core.read_namespaced_config_map("b", namespace)
         assert caught.value.status == 404
+
+
+async def test_api_client_reads_but_neither_writes_nor_execs_once_the_lease_is_lost(control_plane, namespace):
+    def lost():
+        raise LeaseLost("gone")
+
+    async with Client(Config.load(control_plane.kubeconfig)) as client, client.api_client() as api:
+        core = k8s.CoreV1Api(api)
+        write_guard.set(lambda: None)
+        await core.create_namespaced_config_map(namespace, {"metadata": {"name": "a"}})
+        write_guard.set(lost)
+        for call in (
+            lambda: core.create_namespaced_config_map(namespace, {"metadata": {"name": "b"}}),
+            lambda: core.patch_namespaced_config_map("a", namespace, {"data": {"k": "v"}}),
+            lambda: core.delete_namespaced_config_map("a", namespace),
+            lambda: core.connect_get_namespaced_pod_exec("none", namespace, command=["ls"], stdout=True),
+        ):
+            with pytest.raises(LeaseLost):
+                await call()
+        items = (await core.list_namespaced_config_map(namespace)).items
+        write_guard.set(None)
+    assert [(item.metadata.name, item.data) for item in items] == [("a", None)]
 
 
 async def test_api_client_impersonates_and_follows_a_rotated_token(control_plane, tmp_path):
