@@ -26,6 +26,7 @@ from ctrlrt.client.sending import Reply, Target
 from ctrlrt.errors import DecodeError, NoKindMatch, WiringError
 from ctrlrt.objects.form import Form
 from ctrlrt.objects.partial import noting_reads
+from ctrlrt.objects.selectors import FieldSelector, Selector
 
 log = structlog.get_logger()
 
@@ -110,6 +111,9 @@ class CachedClient(Client):
 
     def _doubt(self, target: Target) -> None:
         self._informers.doubt(target)
+
+    def _none_left(self, target: Target, labels: Selector, fields: FieldSelector) -> None:
+        self._informers.doubt_matching(target, labels, fields)
 
     def _counts_as_empty(self, form: Form, informer: Informer) -> bool:
         if form in self._informers.optional:

@@ -10,7 +10,7 @@ import anyio
 import msgspec
 import structlog
 
-from ctrlrt.cache.entry import Entry
+from ctrlrt.cache.entry import Entry, labels_of
 from ctrlrt.cache.informer import Informer, Subscriber
 from ctrlrt.cache.partition import Partition
 from ctrlrt.cache.scope import Scope
@@ -22,6 +22,7 @@ from ctrlrt.events.sink import EventSink
 from ctrlrt.objects.envelope import Parts, identity_of, metadata_of
 from ctrlrt.objects.form import Form
 from ctrlrt.objects.gvk import GroupVersionKind
+from ctrlrt.objects.selectors import FieldSelector, Selector
 from ctrlrt.telemetry.work import MAX_NOTED_WRITES, current_work
 
 IndexFunction = Callable[[Any], Iterable[str]]
@@ -111,6 +112,15 @@ class Informers:
     def doubt(self, target: Target) -> None:
         for partition in self._partitions(target):
             partition.doubt((target.namespace, target.name))
+
+    def doubt_matching(self, target: Target, labels: Selector, fields: FieldSelector) -> None:
+        """Put in doubt the cached objects of the target's namespace that match."""
+        for partition in self._partitions(target):
+            for entry in partition.store.entries(target.namespace):
+                if labels.matches(labels_of(entry.raw)) and (
+                    fields.empty or fields.matches(msgspec.json.decode(entry.raw))
+                ):
+                    partition.doubt((entry.namespace, entry.name))
 
     async def catch_up(self) -> None:
         """From now on no read is older than this moment. Where the server cannot be asked now, readers will ask it."""

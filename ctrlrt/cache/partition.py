@@ -12,6 +12,7 @@ import anyio.lowlevel
 import msgspec
 
 from ctrlrt.cache.entry import Entry, Key, Packer, as_number, labels_of, same_version
+from ctrlrt.cache.replay import replay
 from ctrlrt.cache.scope import Scope
 from ctrlrt.cache.store import Mask, Store
 from ctrlrt.client.listing import BATCH, Collection
@@ -22,6 +23,8 @@ Listener = Callable[[Entry | None, Entry | None, bool], None]
 
 # Past this, doubts that nobody has read are merged into one about everything.
 _MAX_DOUBTS = 1024
+# Past this, reading objects one by one takes longer than catching up on all of them.
+_MAX_READS = 32
 _EVERYTHING: Key = ("", "")
 
 
@@ -42,16 +45,19 @@ class Partition:
         self.doubts: dict[Key, Doubt] = {}
         self._scope, self._listener = scope, listener
         self._pack = Packer(collection.resource.gvk, collection.metadata_only, scope)
-        self._reading_all = anyio.Lock()
+        self._catching_up = anyio.Lock()
         self._listed_at = 0
 
     def entry_for(self, parts: Parts, identity: Identity | None = None) -> Entry:
         """An entry that is held already is used again: a relist or an echo then costs no memory and little time."""
         identity = identity or identity_of(parts)
+        return self._held(identity) or self._pack(parts, identity)
+
+    def _held(self, identity: Identity) -> Entry | None:
         held = self.store.get(identity.namespace, identity.name)
         if held is not None and held.version == identity.resource_version != "" and held.uid == identity.uid:
             return held
-        return self._pack(parts, identity)
+        return None
 
     def apply(self, kind: str, parts: Parts, identity: Identity) -> None:
         """Take in one event of the watch."""
@@ -143,11 +149,15 @@ class Partition:
             keys = [key for key in (_EVERYTHING, (namespace, ""), (namespace, name)) if key in self.doubts]
         else:
             keys = sorted(key for key in self.doubts if not namespace or key[0] in ("", namespace))
+            open_doubts = [self.doubts[key].version for key in keys if self.doubts[key].version > self.store.position]
+            if len(open_doubts) > _MAX_READS:
+                self.doubt((namespace, ""), max(open_doubts))
+                keys = sorted({(namespace, ""), *keys})
         for key in keys:
             if key[1]:
                 await self._ask(key)
             else:
-                async with self._reading_all:
+                async with self._catching_up:
                     await self._ask(key)
 
     async def _ask(self, key: Key) -> None:
@@ -158,13 +168,53 @@ class Partition:
             return
         namespace, name = key
         covered = {key: doubt} if name else {k: d for k, d in self.doubts.items() if namespace in ("", k[0])}
-        entries, listed_at = await self.collection.only(namespace, name).fetch(self.entry_for)
-        found: dict[Key, Entry | None] = {(entry.namespace, entry.name): entry for entry in entries}
-        for each in [key] if name else self.store.keys(namespace):
-            found.setdefault(each, None)
-        if self._show(found, as_number(listed_at), None if name else namespace):
+        if await (self._read(namespace, name) if name else self._catch_up(namespace)):
             for each, ended in covered.items():
                 self._end_doubt(each, ended)
+
+    async def _read(self, namespace: str, name: str = "") -> bool:
+        """Download one object or, without a name, all of them."""
+        entries, listed_at = await self.collection.only(namespace, name).fetch(self.entry_for)
+        found: dict[Key, Entry | None] = {(entry.namespace, entry.name): entry for entry in entries}
+        for each in [(namespace, name)] if name else self.store.keys(namespace):
+            found.setdefault(each, None)
+        return self._show(found, as_number(listed_at), None if name else namespace)
+
+    async def _catch_up(self, namespace: str) -> bool:
+        """Show readers a namespace, or all, as it is now, and download only what has changed.
+
+        A consistent list of one item gives the server's version, and a short watch the changes up to it. If the
+        server cannot vouch for that watch, a list of metadata tells which objects differ.
+        """
+        collection = self.collection.only(namespace, "")
+        metadata = collection.as_metadata()
+        listed, listed_at, more = await metadata.first(identity_of)
+        if (version := as_number(listed_at)) is None:
+            return await self._read(namespace)
+        if version <= self.store.position:
+            return True
+        if more:
+            if replayed := await replay(collection, self.store.position, version, self.entry_for):
+                return self._show(*replayed, namespace)
+            if version <= self.store.position:
+                return True
+            if collection.metadata_only:
+                return await self._read(namespace)
+            listed, listed_at = await metadata.fetch(identity_of)
+        return await self._read_differing(namespace, listed, as_number(listed_at))
+
+    async def _read_differing(self, namespace: str, listed: list[Identity], version: int | None) -> bool:
+        found: dict[Key, Entry | None] = {(each.namespace, each.name): self._held(each) for each in listed}
+        differing = [key for key, entry in found.items() if entry is None]
+        if len(differing) > max(_MAX_READS, len(listed) // 2):
+            return await self._read(namespace)
+        for key in differing:
+            await self._read(*key)
+        for key in self.store.keys(namespace):
+            found.setdefault(key, None)
+        for key in differing:
+            del found[key]
+        return self._show(found, version, namespace)
 
     def _show(self, found: dict[Key, Entry | None], version: int | None, whole_namespace: str | None) -> bool:
         """False if the doubt must last: without comparable versions, it does until the watch says the same."""
@@ -179,7 +229,9 @@ class Partition:
         for key, entry in found.items():
             covered_by_floor = whole_namespace is not None and key not in store.masks
             if not (covered_by_floor and same_version(store.get(*key), entry)) and store.is_news(key, version):
-                store.show(key, entry, version)
+                # We may have deleted the object while the server was being asked.
+                gone = entry.uid if entry and store.is_gone(key, entry.uid) else ""
+                store.show(key, None if gone else entry, version, gone)
         if whole_namespace is not None:
             store.hold(whole_namespace, version)
         return True

@@ -10,8 +10,8 @@ from ctrlrt.client.listing import Collection
 from ctrlrt.client.paths import namespace_for, path_to
 from ctrlrt.client.sending import Reply, Target, reply_for
 from ctrlrt.client.writer import Writer
-from ctrlrt.errors import Conflict, NotFound
-from ctrlrt.objects.envelope import metadata_of
+from ctrlrt.errors import ApiError, Conflict, NotFound
+from ctrlrt.objects.envelope import Parts, identity_of, metadata_of
 from ctrlrt.objects.form import Form, Kind, form_of
 from ctrlrt.objects.request import Request
 from ctrlrt.objects.resource import R, Resource
@@ -98,9 +98,21 @@ class Deleter(Writer):
         resource = await self._resource(form_of(kind).gvk)
         target, body = Target(resource, namespace_for(resource, namespace), ""), self._delete_options(**options)
         path = Collection(self._rest, resource, target.namespace, str(by_label), str(by_field)).path()
-        await self._send("DELETE", target, path, body)
-        if not body["dryRun"]:
+        try:
+            reply = await self._send("DELETE", target, path, body)
+        except ApiError:
+            # A refusal of one object, as by a webhook, may follow the deletion of others.
             self._doubt(target)
+            raise
+        if body["dryRun"]:
+            return
+        if "items" not in reply.parts:
+            self._doubt(target)
+            return
+        # The reply has the objects as they were before, so it does not tell which of them a finalizer still holds.
+        for item in msgspec.json.decode(reply.parts["items"], type=list[Parts] | None) or ():
+            self._doubt(target._replace(name=identity_of(item).name))
+        self._none_left(target, by_label, by_field)
 
     async def add_finalizer(self, obj: R, finalizer: str) -> R:
         """Add the finalizer, unless it is there, and touch no other."""
@@ -142,6 +154,9 @@ class Deleter(Writer):
         # Left to itself the server orphans a Job's pods; kubectl asks for Background too.
         dry = self._dry({} if dry_run is None else {"dry_run": dry_run})
         return {"propagationPolicy": propagation, "gracePeriodSeconds": grace_period, "dryRun": ["All"] * dry}
+
+    def _none_left(self, target: Target, labels: Selector, fields: FieldSelector) -> None:
+        """All that match are deleted, so a cache that shows any is behind, even if it was not we who deleted them."""
 
     def _note_deletion(self, target: Target, reply: Reply) -> None:
         """The answer is a Status if the object went at once; some kinds answer with the object even then."""

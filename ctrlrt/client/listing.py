@@ -100,6 +100,20 @@ class Collection:
             self, namespace=namespace or self.namespace, fields=",".join(filter(None, (self.fields, by_name)))
         )
 
+    def as_metadata(self) -> "Collection":
+        """The same objects, without their content."""
+        return replace(self, metadata_only=True)
+
+    async def first(self, convert: Callable[[Parts], T]) -> tuple[list[T], str, bool]:
+        """A consistent list of at most one object, its resourceVersion, and whether there may be more objects."""
+        form = accept(self.metadata_only, "PartialObjectMetadataList")
+        reply = await self.rest.request("GET", self.path(limit="1"), accept=form)
+        try:
+            page = _decode_page(reply.body)
+            return [convert(parts) for parts in page.items or ()], page.metadata.version, bool(page.metadata.token)
+        except (msgspec.MsgspecError, RecursionError):
+            raise TransportError(f"the answer to a list of {self.resource.plural} is not a list") from None
+
     def path(self, **query: str) -> str:
         selectors = {"labelSelector": self.labels, "fieldSelector": self.fields}
         return path_to(self.resource, self.namespace, query={**selectors, **query})

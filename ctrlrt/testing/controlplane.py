@@ -208,6 +208,8 @@ class ControlPlane:
             "etcd",
             f"--data-dir={data}",
             "--unsafe-no-fsync",
+            # As kubeadm does. Without it, this etcd leaves the bookmarks of a quiet kind at its last change.
+            "--experimental-watch-progress-notify-interval=500ms",
             f"--listen-client-urls=http://{_HOST}:{self._etcd_port}",
             f"--advertise-client-urls=http://{_HOST}:{self._etcd_port}",
             f"--listen-peer-urls=http://{_HOST}:{self._peer_port}",

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -12,13 +13,15 @@ from ctrlrt.cache.entry import labels_of
 from ctrlrt.cache.index import Index
 from ctrlrt.cache.partition import Partition
 from ctrlrt.cache.scope import Scope
+from ctrlrt.client.listing import WatchEvent
 from ctrlrt.objects.envelope import identity_of, parts_of
 
 KEYS = [(namespace, name) for namespace in "xy" for name in "abc"]
 
 
 class Server:
-    def __init__(self, opaque):
+    def __init__(self, opaque, bookmarks):
+        self.history, self.bookmarks = [], bookmarks
         self.revision, self.objects, self.unsent, self.opaque = 1, {}, [], opaque
         #: What a watch with the selector saw of each key, and from which revision on.
         self.states = {key: [(0, None)] for key in KEYS}
@@ -36,6 +39,7 @@ class Server:
         was, now = bool(old and "in" in old["labels"]), selected and not delete
         if was or now:
             self.unsent.append(("MODIFIED" if was and now else "ADDED" if now else "DELETED", new))
+            self.history.append((self.revision, *self.unsent[-1]))
         self.states[key].append((self.revision, self.version() if now else None))
         return new
 
@@ -59,6 +63,24 @@ class Collection:
     def only(self, namespace, name):
         return replace(self, key=(namespace, name))
 
+    def as_metadata(self):
+        return self
+
+    async def first(self, convert):
+        items, version = await self.fetch(convert)
+        return items[:1], version, len(items) > 1
+
+    @asynccontextmanager
+    async def watch(self, version, seconds):
+        async def batches():
+            for revision, kind, obj in self.server.history:
+                if revision > int(version) and self.key[0] in ("", obj["namespace"]):
+                    yield [WatchEvent(kind, parts(obj))]
+            if self.server.bookmarks:
+                yield [WatchEvent("BOOKMARK", parts({"resourceVersion": self.server.version()}))]
+
+        yield batches()
+
     async def fetch(self, convert):
         chosen = [
             obj
@@ -71,7 +93,7 @@ class Collection:
 
 
 async def play(seed, opaque):
-    dice, server, heard = random.Random(seed), Server(opaque), {}
+    dice, server, heard = random.Random(seed), Server(opaque, bookmarks=seed % 2), {}
 
     def listen(old, new, listed):
         key = ((new or old).namespace, (new or old).name)

@@ -131,7 +131,7 @@ async def test_delete_all_hides_even_objects_whose_creation_is_yet_to_be_heard_o
     async with proxied:
         with proxy.when(watch=True).hold():
             await client.create(config_map(namespace, "doomed", labels={"a": "b"}))
-            await client.create(config_map(namespace, "spared"))
+            await proxied.client.create(config_map(namespace, "spared"))
             await proxied.client.delete_all(ConfigMap, namespace=namespace, labels="a")
             assert names(await proxied.client.list(ConfigMap)) == ["spared"]
         await settled(proxied)
