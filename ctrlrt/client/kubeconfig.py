@@ -281,7 +281,7 @@ class _Loader(yaml.composer.Composer, yaml.constructor.SafeConstructor, yaml.res
 # Go reads these as text.
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 _Loader.add_constructor("tag:yaml.org,2002:value", lambda _, node: node.value)
-_Loader.add_constructor("tag:yaml.org,2002:binary", lambda loader, node: loader.construct_yaml_binary(node).decode())
+_Loader.add_constructor("tag:yaml.org,2002:binary", lambda _, node: base64.b64decode(node.value).decode())
 
 
 def _read(path: Path) -> _File:

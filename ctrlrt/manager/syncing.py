@@ -7,12 +7,13 @@ from contextlib import contextmanager
 import anyio
 
 from ctrlrt.cache.cluster import Cluster
-from ctrlrt.telemetry.clock import Clock
+from ctrlrt.telemetry.clock import Clock, Timer
 
 
 @contextmanager
 def move_on_if_stalled(seconds: float, clusters: Sequence[Cluster], clock: Clock) -> Iterator[anyio.CancelScope]:
     """Cancel the block once no cache's list has made progress for `seconds`. A restart would only begin them again."""
+    timer: Timer
 
     def check() -> None:
         nonlocal timer
