@@ -141,7 +141,7 @@ class Informers:
         for informer in self._by_kind.get((gvk.group, gvk.kind), ()):
             if partition := informer.partition(target.namespace):
                 partitions.append(partition)
-            elif not informer.served and informer.gvk == gvk:
+            elif not informer.reflectors and informer.gvk == gvk:
                 informer.look_again()
         return partitions
 
@@ -163,6 +163,7 @@ class Informers:
         informer = Informer(
             form.gvk, form.metadata_only, scope, self._rest, self._discovery, self._report, self.dropped
         )
+        informer.optional = lambda: any(each.gvk == form.gvk for each in self.optional)
         of_kind = self._by_kind.setdefault((form.gvk.group, form.gvk.kind), [])
         of_kind.append(informer)
         _introduce(of_kind)

@@ -13,13 +13,15 @@ import msgspec
 
 from ctrlrt.client.rest import Rest
 from ctrlrt.client.single_flight import SingleFlight
-from ctrlrt.errors import ApiError, Error, NoKindMatch, NotFound, ServerError
+from ctrlrt.errors import ApiError, Error, Forbidden, NoKindMatch, NotFound, ServerError
 from ctrlrt.objects.gvk import GroupVersionKind
 
 MISS_INTERVAL = 1.0
 TIMEOUT = 32.0
 
 _AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json"
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}")
 
 T = TypeVar("T")
@@ -50,6 +52,11 @@ class _Resource(_Wire):
     kind: str = ""
     namespaced: bool = False
     verbs: list[str] | None = None
+
+    @property
+    def from_crd(self) -> bool:
+        """No field says so, but only a CRD's verbs are listed out of order. Were that to change, it would be False."""
+        return self.verbs == ["delete", "deletecollection", "get", "list", "patch", "create", "update", "watch"]
 
 
 class _ResourceList(_Wire):
@@ -112,6 +119,22 @@ class _ServerVersion(_Wire):
     git_version: str
 
 
+class _Named(_Wire):
+    metadata: _Metadata
+
+
+class _NamedList(_Wire):
+    items: list[_Named] | None
+
+
+class _CRDStatus(_Wire):
+    accepted_names: _Kind = msgspec.field(default_factory=_Kind)
+
+
+class _CRD(_Wire):
+    status: _CRDStatus
+
+
 class Discovery:
     """Asks lazily and remembers. `NoKindMatch` means that the server said so; any other failure is raised as it is."""
 
@@ -119,6 +142,7 @@ class Discovery:
         self._rest = rest
         self._known: dict[GroupVersionKind, APIResource] = {}
         self._preferred: dict[tuple[str, str], GroupVersionKind] = {}
+        self._from_crds: set[GroupVersionKind] = set()
         self._missed_until: dict[GroupVersionKind, float] = {}
         self._flights: WeakValueDictionary[str, SingleFlight[Any]] = WeakValueDictionary()
 
@@ -153,6 +177,30 @@ class Discovery:
                     return resource
             self._note_miss(any_version)
         raise _no_match(kind, f"the group {group}" if group else "the core group")
+
+    async def is_installed(self, group: str, kind: str) -> bool | None:
+        """Whether objects of a kind can exist, asked afresh: `NoKindMatch` only says that one version is not served.
+
+        True if any version is served, or it has a CRD. None if no version is, and the role may not read CRDs.
+        """
+        for version in await self._versions(group):
+            if any(resource.gvk.kind == kind for resource in await self._load(group, version)):
+                return True
+        if "." not in group:  # A CRD's group has a dot.
+            return False
+        try:
+            for crd in (await self._get(_CRDS, _NamedList, _METADATA_ONLY)).items or ():
+                if crd.metadata.name.partition(".")[2] == group:
+                    with _unless_absent():
+                        if (await self._get(f"{_CRDS}/{crd.metadata.name}", _CRD)).status.accepted_names.kind == kind:
+                            return True
+        except (Forbidden, NotFound):
+            return None
+        return False
+
+    def _came_from_crd(self, gvk: GroupVersionKind) -> bool:
+        """Whether a CRD defined the kind when it was last served."""
+        return gvk in self._from_crds
 
     async def resources(self, *, on_failure: OnFailure | None = None) -> list[APIResource]:
         """Each kind once, in its preferred version, as served now.
@@ -214,6 +262,8 @@ class Discovery:
                 path = f"/apis/{group}/{version}" if group else f"/api/{version}"
                 listed = (await self._get(path, _ResourceList)).resources or []
         resources = _from_list(group, version, listed)
+        self._from_crds -= {resource.gvk for resource in resources}
+        self._from_crds |= {GroupVersionKind(group, version, each.kind) for each in listed if each.from_crd}
         for gvk in [gvk for gvk in self._known if gvk.group == group and gvk.version == version]:
             del self._known[gvk]
         for resource in resources:

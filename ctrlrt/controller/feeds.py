@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import anyio
 
 from ctrlrt.cache.entry import Entry
-from ctrlrt.cache.informer import Informer
+from ctrlrt.cache.informer import Informer, Unserved
 from ctrlrt.cache.informers import Informers
 from ctrlrt.controller.channel import Channel
 from ctrlrt.controller.event import Event, Replayed
@@ -67,20 +67,20 @@ class KindFeed(Feed):
 
     def obstacle(self) -> str:
         informer = self._informer
-        if informer is None or informer.failure is None or self._counts_as_empty(informer):
+        if informer is None or informer.failure is None or self._goes_without(informer):
             return ""
         return f"{self._form.gvk}: {informer.failure}"
 
     async def run(self) -> None:
         informer = self._informer = self._informers.get(self._form)
         self._decode = partial(informer.decode, self._form.model)
-        for partition in informer.partitions:
+        for partition in informer.held:
             self._announce(partition.store.all_watched())
         informer.subscribers.append(self._hear)
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._pipeline.run)
-                while not (informer.synced or self._counts_as_empty(informer)):
+                while not (informer.usable or self._goes_without(informer)):
                     await informer.changed()
                 await self._pipeline.drained()
                 self.synced.set()
@@ -89,12 +89,13 @@ class KindFeed(Feed):
             self._informers.unsubscribe(informer, self._hear)
 
     def replay(self, shards: frozenset[int]) -> None:
-        for partition in self._informer.partitions if self._informer else ():
+        for partition in self._informer.held if self._informer else ():
             for entry in partition.store.entries():
                 self._pipeline.offer(Replayed(self._form.gvk, self._decode, entry, shards))
 
-    def _counts_as_empty(self, informer: Informer) -> bool:
-        return not informer.served and self._form in self._informers.optional
+    def _goes_without(self, informer: Informer) -> bool:
+        """An optional kind holds up no controller, even while reads of it raise."""
+        return (informer.absent or isinstance(informer.failure, Unserved)) and self._form in self._informers.optional
 
     def _announce(self, entries: list[Entry]) -> None:
         for entry in entries:
@@ -106,7 +107,7 @@ class KindFeed(Feed):
             assert old is not None
             event = Event("delete", gvk, self._decode, old, None, False, listed)
         elif old is None:
-            initial = listed and self._informer is not None and not self._informer.synced
+            initial = listed and self._informer is not None and not self._informer.has_listed(new.namespace)
             event = Event("create", gvk, self._decode, new, None, initial)
         else:
             event = Event("update", gvk, self._decode, new, old)

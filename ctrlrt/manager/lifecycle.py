@@ -48,6 +48,10 @@ class Lifecycle:
         self.servers: list[Callable[[], AbstractAsyncContextManager[object]]] = []
         #: Whether all the servers have started.
         self.serving = False
+        #: Whether one of them serves webhooks.
+        self.has_webhooks: Callable[[], bool] = lambda: False
+        #: Whether the start functions have run.
+        self.prepared = False
         #: Set once every controller's sources have synced.
         self.synced = asyncio.Event()
         self.caches_running = asyncio.Event()
@@ -165,16 +169,30 @@ class Lifecycle:
         await self._first_lists()
         for hook in self.hooks:
             await run_task(hook, "a start function")
+        self.prepared = True
 
     async def _first_lists(self) -> None:
-        with move_on_if_stalled(self._sync_timeout, self.clusters, self._host.clock) as limit:
-            for cluster in self.clusters:
-                for informer in cluster._informers:
-                    await informer.attempted()
-        if limit.cancelled_caught:
-            raise Error(
-                f"{informer.gvk} could not be listed within {self._sync_timeout:g} s: raise --cache-sync-timeout"
-            )
+        pending = [informer for cluster in self.clusters for informer in cluster._informers]
+
+        async def attempted() -> None:
+            while pending:
+                await pending[0].attempted()
+                del pending[0]
+
+        await self._wait_for_sync(
+            attempted,
+            lambda: f"{pending[0].gvk} could not be listed within {self._sync_timeout:g} s: raise --cache-sync-timeout",
+        )
+
+    async def _wait_for_sync(self, synced: Callable[[], Awaitable[None]], complaint: Callable[[], str]) -> None:
+        """A process with webhooks waits on: its exit would fail every request that they admit or convert."""
+        with move_on_if_stalled(self._sync_timeout, self.clusters, self._host.clock):
+            await synced()
+            return
+        if not self.has_webhooks():
+            raise Error(complaint())
+        log.error("Still waiting for the cache, and serving webhooks meanwhile", error=complaint())
+        await synced()
 
     async def _work(self, task_status: TaskStatus[None]) -> None:
         """The Lease is renewed until all work has ended, and released only if none had to be cut short."""
@@ -210,17 +228,21 @@ class Lifecycle:
                 self.ending()
 
     async def _run_workers(self, controller: Controller[Any]) -> None:
-        barrier, clock = self._barriers[controller.name], self._host.clock
+        barrier = self._barriers[controller.name]
         for watch in barrier:
             if obstacle := watch._feed.obstacle():
                 log.warning("A controller is waiting for a kind", controller=controller.name, error=obstacle)
-        with move_on_if_stalled(self._sync_timeout, self.clusters, clock) as limit:
+
+        async def synced() -> None:
             for watch in barrier:
                 await watch.wait_synced()
-        if limit.cancelled_caught:
+
+        def complaint() -> str:
             obstacles = filter(None, (watch._feed.obstacle() for watch in barrier))
             reasons = "; ".join(obstacles) or "its first lists or their handlers are slow; raise --cache-sync-timeout"
-            raise Error(f"the controller {controller.name} could not sync within {self._sync_timeout:g} s: {reasons}")
+            return f"the controller {controller.name} could not sync within {self._sync_timeout:g} s: {reasons}"
+
+        await self._wait_for_sync(synced, complaint)
         await controller._workers.run()
 
     async def _drain(self) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from ctrlrt.cache.informer import Informer
+from ctrlrt.cache.informer import Informer, Unserved
 from ctrlrt.controller.slips import run_task
 from ctrlrt.errors import Error, Forbidden, WiringError
 from ctrlrt.manager.lifecycle import Lifecycle
@@ -27,7 +27,7 @@ log = structlog.get_logger()
 
 
 class _Explained(Error):
-    """Only kinds and our own words, which anybody who can reach the port may read."""
+    """Only kinds, namespaces and our own words, which anybody who can reach the port may read."""
 
 
 class Probes:
@@ -50,6 +50,8 @@ class Probes:
 
     async def handle(self, request: "BaseRequest") -> Reply:
         probe, _, only = request.path.strip("/").partition("/")
+        if self._lifecycle.has_webhooks():
+            self._checks["readyz"].setdefault("serving", self._check_serving)
         checks = self._checks.get(probe)
         if checks is None or (only and only not in checks):
             return NOT_FOUND
@@ -80,7 +82,7 @@ class Probes:
             if (probe, name) not in self._failing:
                 self._failing.add((probe, name))
                 text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-                report = log.info if (probe, name) == ("readyz", "started") else log.warning
+                report = log.info if (probe, name) in (("readyz", "started"), ("readyz", "serving")) else log.warning
                 report("A health check is failing", probe=probe, check=name, error=text)
             return str(error) if isinstance(error, _Explained) else "reason withheld"
         self._failing.discard((probe, name))
@@ -92,8 +94,14 @@ class Probes:
             kinds = [str(informer.gvk) for informer in self._informers() if not informer.synced]
             raise _Explained(f"waiting for the first list of {'; '.join(kinds)}" if kinds else "still starting")
 
+    def _check_serving(self) -> None:
+        """Handlers may rely on the start functions. But those wait for lists, which may need our conversion."""
+        lifecycle = self._lifecycle
+        if not lifecycle.serving or (lifecycle.hooks and not lifecycle.prepared and not lifecycle.converted()):
+            raise _Explained("still starting")
+
     def _check_watches(self) -> None:
-        if stale := [informer for informer in self._informers() if informer.staleness() > MAX_STALENESS]:
+        if stale := [informer for informer in self._informers() if _is_behind(informer)]:
             raise _Explained("; ".join(map(_trouble, stale)))
 
     def _informers(self) -> list[Informer]:
@@ -115,9 +123,17 @@ async def _require(check: Check) -> None:
         raise Error("it returned false")
 
 
+def _is_behind(informer: Informer) -> bool:
+    """A forbidden namespace counts at once, since `started` does not wait for it."""
+    return informer.staleness() > MAX_STALENESS or bool(informer.forbidden_namespaces)
+
+
 def _trouble(informer: Informer) -> str:
-    if not informer.served:
+    forbidden = [name for name, each in informer.reflectors.items() if name and isinstance(each.problem(), Forbidden)]
+    if informer.absent or isinstance(informer.failure, Unserved):
         state = "not served"
+    elif forbidden:
+        state = f"forbidden in {', '.join(forbidden)}"
     elif informer.failure is None:
         state = "silent"
     else:

@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -56,6 +56,7 @@ def serve(program: Program) -> None:
         configure_logging(program.standard.log_format, program.standard.log_level)
         # Not otherwise: a program's own structlog may write through `logging`, and each line would go round and round.
         forward_standard_logging(program.standard.log_level)
+    _raise_open_files_limit()
     manager = program.wire()
     if program.standard.install_crds and not manager._lifecycle.crds:
         log.warning("--install-crds has nothing to install: declare your kinds in setup, with manager.crds(Kind)")
@@ -74,6 +75,20 @@ def serve(program: Program) -> None:
         log.error("manager failed", error=text, exc_info=None if isinstance(error, Error) else error)
         raise SystemExit(1) from None
     log.info("manager stopped")
+
+
+def _raise_open_files_limit() -> None:
+    """Each watch of a kind in a namespace takes a connection, and the soft limit is often 1,024. Go does the same."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # macOS reports no hard limit, yet refuses a soft one above its OPEN_MAX.
+    wanted = max(soft, 10240) if hard == resource.RLIM_INFINITY else hard
+    if soft != resource.RLIM_INFINITY:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 @contextmanager

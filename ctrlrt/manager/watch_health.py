@@ -12,8 +12,8 @@ from ctrlrt.cache.informer import Informer
 
 
 def is_followed(cluster: Cluster, informer: Informer) -> bool:
-    """False for a kind that is not served, if it is optional or was only ever read: nothing is being missed."""
-    return informer.served or (bool(informer.subscribers) and not cluster._informers.is_optional(informer))
+    """False for a kind that is not installed, if it is optional or was only ever read: nothing is being missed."""
+    return not informer.absent or (bool(informer.subscribers) and not cluster._informers.is_optional(informer))
 
 
 class InformerCollector(Collector):

@@ -26,6 +26,7 @@ class WebhookServer:
         self.webhooks = Webhooks(lifecycle.check_not_started)
         self.address, self.cert_dir = parse_address(address, _FLAG), cert_dir
         lifecycle.converted = self.webhooks._conversions.kinds.keys
+        lifecycle.has_webhooks = lambda: self.address is not None and self.webhooks._wanted
         self.server: Server | None = None
         self._lifecycle, self._metrics = lifecycle, metrics
 

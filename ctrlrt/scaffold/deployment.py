@@ -8,8 +8,6 @@ from ctrlrt.manager.address import parse_address
 from ctrlrt.manager.settings import StandardSettings
 from ctrlrt.scaffold.rbac import Account, Json
 
-# The user of the images that ctrlrt's Dockerfiles build.
-_USER = 65532
 # After the reconciles have ended, Leases are released and Events flushed.
 _SECONDS_TO_EXIT = 15
 _LONGEST_SHUTDOWN = 3600
@@ -40,12 +38,8 @@ def deployment(
         # The variables of a Service whose name starts with `ctrlrt-` would be read as flags.
         "enableServiceLinks": False,
         "terminationGracePeriodSeconds": math.ceil(grace) + _SECONDS_TO_EXIT,
-        "securityContext": {
-            "runAsNonRoot": True,
-            "runAsUser": _USER,
-            "runAsGroup": _USER,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        # The image names the user. OpenShift assigns its own, and refuses a Pod that asks for another.
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "containers": [_container(image, flags, settings, webhooks)],
         "volumes": [{"name": "tmp", "emptyDir": {}}, *([certificate] if webhooks else [])],
     }
@@ -79,11 +73,13 @@ def _container(image: str, flags: Sequence[str], settings: StandardSettings, web
     ports = _ports(addresses)
     if ports.get("webhook") == 0:
         raise ConfigError("the webhooks need a port: give --webhook-bind-address one, such as :9443")
+    # The API server calls only Pods that are ready, so trouble with one watch must not take the webhooks down.
+    ready = "/readyz?exclude=started&exclude=watches" if webhooks else "/readyz"
     probes = {
         # Importing and wiring can take a while on a busy node.
         "startupProbe": _probe("/healthz", period=2, failures=60),
         "livenessProbe": _probe("/healthz", period=20, failures=3),
-        "readinessProbe": _probe("/readyz", period=5, failures=3),
+        "readinessProbe": _probe(ready, period=5, failures=3),
     }
     return {
         "name": "manager",

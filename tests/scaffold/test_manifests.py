@@ -223,6 +223,8 @@ def test_webhooks_are_reached_through_a_service_with_cert_managers_certificate(
     assert service["spec"]["selector"] == by_kind["Deployment"]["spec"]["template"]["metadata"]["labels"]
     [container] = pod["containers"]
     assert {"name": service["spec"]["ports"][0]["targetPort"], "containerPort": 8443} in container["ports"]
+    assert container["readinessProbe"]["httpGet"]["path"] == "/readyz?exclude=started&exclude=watches"
+    assert pod["securityContext"] == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
     assert pod["volumes"][1]["secret"]["secretName"] == certificate["spec"]["secretName"]
     assert container["volumeMounts"][1]["mountPath"] == "/tmp/k8s-webhook-server/serving-certs"
     assert certificate["spec"]["issuerRef"]["name"] == by_kind["Issuer"]["metadata"]["name"]

@@ -66,11 +66,14 @@ async def read(reader: ctrlrt.Reader, ref: Ref) -> ctrlrt.Unstructured | None:
 
 
 async def read_if_served(reader: ctrlrt.Reader, ref: Ref) -> ctrlrt.Unstructured | None:
-    """An object of an unknown kind counts as missing."""
+    """An object counts as missing if its kind is not installed. If only its version is gone, another will do."""
     try:
         return await read(reader, ref)
     except ctrlrt.NoKindMatch:
-        return None
+        if not (is_api_version(ref.api_version) and ref.kind and await reader.discovery.is_installed(*ref.group_kind)):
+            return None
+    served = await reader.discovery.preferred(*ref.group_kind)
+    return await read(reader, ref._replace(api_version=served.gvk.api_version))
 
 
 async def scopes(discovery: ctrlrt.Discovery, refs: Iterable[Ref]) -> dict[GroupKind, bool]:
