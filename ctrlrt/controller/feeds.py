@@ -10,12 +10,13 @@ from typing import Any, Generic, TypeVar
 import anyio
 
 from ctrlrt.cache.entry import Entry
-from ctrlrt.cache.informer import Informer, Unserved
+from ctrlrt.cache.informer import Informer
 from ctrlrt.cache.informers import Informers
 from ctrlrt.controller.channel import Channel
 from ctrlrt.controller.event import Event, Replayed
 from ctrlrt.controller.pipeline import Pipeline
 from ctrlrt.controller.slips import run_task
+from ctrlrt.errors import ServerError
 from ctrlrt.objects.form import Form
 
 K = TypeVar("K")
@@ -95,7 +96,8 @@ class KindFeed(Feed):
 
     def _goes_without(self, informer: Informer) -> bool:
         """An optional kind holds up no controller, even while reads of it raise."""
-        return (informer.absent or isinstance(informer.failure, Unserved)) and self._form in self._informers.optional
+        away = not informer.reflectors and isinstance(informer.failure, ServerError)
+        return (informer.absent or away) and self._form in self._informers.optional
 
     def _announce(self, entries: list[Entry]) -> None:
         for entry in entries:

@@ -102,6 +102,18 @@ async def test_a_start_while_an_optional_kind_is_switched_off_does_not_find_it_e
         await eventually(lambda: spy.names == ["old"])
 
 
+async def test_an_optional_api_that_is_down_at_the_start_holds_nothing_up(observed, proxy, things):
+    manager, spy = observed(clock=FastClock(10)), Spy()
+    spy.watch(manager, things.kind, optional=True)
+    rule = proxy.when(path=f"/apis/{things.kind.gvk.group}*").answer(503)
+    async with manager:
+        with rule:
+            await until_readiness_says(manager, "[+]started ok\n[-]watches failed")
+            with pytest.raises(ctrlrt.ServerError):
+                await manager.client.list(things.kind)
+        await eventually(lambda: spy.names == ["old"])
+
+
 async def test_a_crd_that_is_deleted_behind_the_watchs_back_takes_its_objects_along(observed, proxy, things):
     manager, spy = observed(clock=FastClock(10)), Spy()
     spy.watch(manager, things.kind, optional=True)
