@@ -2,15 +2,17 @@
 
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Generic, Self, TypeVar, overload
 
 from ctrlrt.cache.cluster import Cluster
 from ctrlrt.controller.channel import Channel
 from ctrlrt.controller.controller import Controller, Source, specify
 from ctrlrt.controller.event import Handler, Predicate
+from ctrlrt.controller.failure_events import record_failure
 from ctrlrt.controller.feeds import Function
 from ctrlrt.controller.finalizer import Finalizer, with_object
+from ctrlrt.controller.hot_loops import HotLoops
 from ctrlrt.controller.owners import for_owner
 from ctrlrt.controller.result import Result
 from ctrlrt.controller.scheduler import Scheduler
@@ -176,15 +178,18 @@ class Builder(Generic[T, K]):
         plan, host = self._plan, self._host
         if not self._specs:
             raise WiringError(f"{plan.name} watches nothing: give it a kind, or call .watches")
-        labels = {"controller": plan.name}
+        labels, show_failure = {"controller": plan.name}, None
         if plan.kind is not None:
             gvk = form_of(plan.kind).gvk
             labels |= {"controllerGroup": gvk.group, "controllerKind": gvk.kind}
+            show_failure = partial(record_failure, plan.cluster, form_of(plan.kind, plan.metadata_only))
             if _reports_status(plan.kind):
                 self._allow(plan.kind, ("get", "update", "patch"), "status")
         queue = WorkQueue(name=plan.name, rate_limiter=plan.rate_limiter, clock=host.clock, metrics=host.metrics)
-        scheduler = Scheduler(queue, host.shards, plan.shard_key)
-        workers = Workers(plan.name, plan.field_manager, labels, plan.workers, plan.timeout, reconcile, scheduler, host)
+        scheduler = Scheduler(queue, host.shards, plan.shard_key, HotLoops(plan.name, host.metrics))
+        workers = Workers(
+            plan.name, plan.field_manager, labels, plan.workers, plan.timeout, reconcile, scheduler, host, show_failure
+        )
         controller = Controller(plan.name, plan.key, host, scheduler, workers)
         for spec in self._specs:
             controller._add(spec)

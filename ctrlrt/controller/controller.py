@@ -1,6 +1,7 @@
 """A controller, once it is wired."""
 
 import contextvars
+import time
 from collections.abc import Callable, Coroutine, Hashable, Iterable
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -9,7 +10,7 @@ import anyio
 
 from ctrlrt.cache.cluster import Cluster
 from ctrlrt.controller.channel import Channel
-from ctrlrt.controller.event import Event, Handler, Predicate, Replayed, is_resync
+from ctrlrt.controller.event import Event, Handler, Predicate, Replayed, is_resync, summarize
 from ctrlrt.controller.feeds import ChannelFeed, Feed, Function, FunctionFeed, KindFeed
 from ctrlrt.controller.owners import for_object
 from ctrlrt.controller.pipeline import Pipeline
@@ -26,6 +27,12 @@ from ctrlrt.workqueue import LOW_PRIORITY
 K = TypeVar("K", bound=Hashable)
 Source = Kind | Channel[Any] | Function[Any]
 
+# Of the keys that one event or one loop of `enqueue` calls wakes, only so many have the ordinary priority. The rest
+# give way to other edits, but still go before the keys of a first list or a resync.
+_FAN_OUT, _FAN_OUT_PRIORITY = 10, LOW_PRIORITY // 2
+# Calls of `enqueue` that are closer together than this count as one loop.
+_LOOP_SECONDS = 0.001
+
 
 class Controller(Generic[K]):
     """Returned by `complete` and `complete_with_object`."""
@@ -34,13 +41,17 @@ class Controller(Generic[K]):
         self.name = name
         self._key, self._host, self._scheduler, self._workers = key, host, scheduler, workers
         self._watches: list[Watch] = []
+        self._enqueued_at, self._enqueued = 0.0, 0
         self._start: Callable[[Callable[[], Coroutine[Any, Any, None]]], object] | None = None
 
     def enqueue(self, key: K, *, after: float = 0) -> None:
         """Have the key reconciled, now or in `after` seconds. Call it on the event loop."""
         self._check(key)
         check_seconds(after, "after")
-        self._scheduler.wake(key, "enqueue", 0, after)
+        now = time.monotonic()
+        self._enqueued = self._enqueued + 1 if now - self._enqueued_at < _LOOP_SECONDS else 0
+        self._enqueued_at = now
+        self._scheduler.wake(key, "enqueue", _priority_at(self._enqueued), after)
 
     async def watch(
         self,
@@ -78,12 +89,13 @@ class Controller(Generic[K]):
             informers.optional.add(spec.source)
         return KindFeed(informers, spec.source, pipeline)
 
-    def _deliver(self, delay: float, key: K, event: Event[Any]) -> None:
+    def _deliver(self, delay: float, key: K, event: Event[Any], position: int) -> None:
         if type(key) is not self._key:
             self._check(key)
         if isinstance(event, Replayed) and self._scheduler.shard(key) not in event._shards:
             return
-        self._scheduler.wake(key, event, LOW_PRIORITY if event.initial or is_resync(event) else 0, delay)
+        priority = LOW_PRIORITY if event.initial or is_resync(event) else _priority_at(position)
+        self._scheduler.wake(key, summarize(event), priority, delay)
 
     def _check(self, key: object) -> None:
         if not isinstance(key, self._key):
@@ -105,6 +117,10 @@ class Controller(Generic[K]):
         for watch in self._watches:
             watch._feed.replay(shards)
         self._scheduler.unpark()
+
+
+def _priority_at(position: int) -> int:
+    return 0 if position < _FAN_OUT else _FAN_OUT_PRIORITY
 
 
 def specify(

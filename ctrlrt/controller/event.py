@@ -1,9 +1,13 @@
 """What predicates and handlers are given."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from typing import Any, Generic, Literal, TypeVar
 
+import msgspec
+
 from ctrlrt.cache.entry import Entry
+from ctrlrt.objects.differences import changed_paths
 from ctrlrt.objects.envelope import Metadata, metadata_of
 from ctrlrt.objects.gvk import GroupVersionKind
 from ctrlrt.objects.request import Request
@@ -15,10 +19,40 @@ K = TypeVar("K")
 EventType = Literal["create", "update", "delete", "generic"]
 
 
+class EventSummary(msgspec.Struct, frozen=True, gc=False):
+    """What a waiting key keeps of an event. It holds no state of the object, so old versions can be freed."""
+
+    type: EventType | Literal["resync"]
+    gvk: GroupVersionKind
+    namespace: str
+    name: str
+    uid: str
+    old_version: str
+    version: str
+    paths: tuple[str, ...]
+
+    @property
+    def request(self) -> Request:
+        return Request(namespace=self.namespace, name=self.name)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.gvk.kind} {self.request}"
+
+
 class Event(Generic[T]):
     """Something happened to an object. `metadata` is cheap; `object` and `old` decode a private copy on each access."""
 
-    __slots__ = ("_decode", "_entry", "_metadata", "_old_entry", "final_state_unknown", "gvk", "initial", "type")
+    __slots__ = (
+        "_decode",
+        "_entry",
+        "_metadata",
+        "_old_entry",
+        "_summary",
+        "final_state_unknown",
+        "gvk",
+        "initial",
+        "type",
+    )
 
     def __init__(
         self,
@@ -37,6 +71,7 @@ class Event(Generic[T]):
         self.final_state_unknown = final_state_unknown
         self._decode, self._entry, self._old_entry = decode, entry, old_entry
         self._metadata: Metadata | None = None
+        self._summary: EventSummary | None = None
 
     @property
     def request(self) -> Request:
@@ -85,6 +120,22 @@ class Replayed(Event[T]):
 
 def is_resync(event: Event[Any]) -> bool:
     return event._entry is event._old_entry
+
+
+def summarize(event: Event[Any]) -> EventSummary:
+    """All the keys that one event wakes share the result."""
+    if event._summary is None:
+        old, new = event._old_entry, event._entry
+        paths: tuple[str, ...] = ()
+        if old is not None and old is not new:
+            # An object that is nested too deeply to compare must still wake its keys.
+            with suppress(RecursionError, msgspec.DecodeError):
+                paths = changed_paths(old.raw, new.raw)
+        kind: EventType | Literal["resync"] = "resync" if old is new else event.type
+        event._summary = EventSummary(
+            kind, event.gvk, new.namespace, new.name, new.uid, old.version if old else "", new.version, paths
+        )
+    return event._summary
 
 
 Predicate = Callable[[Event[E]], bool]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ctrlrt.controller.event import Event
+from ctrlrt.controller.event import Event, summarize
 from ctrlrt.controller.triggers import Trigger, trigger_of
 from ctrlrt.objects.differences import patched_paths
 from ctrlrt.telemetry.clock import Clock
@@ -62,7 +62,7 @@ class History:
         """Noted for the object, and for its controller, which an `owns` would have woken."""
         name = getattr(predicate, "__qualname__", type(predicate).__name__)
         name = name.rpartition(".")[2] if "<lambda>" not in name else name.replace(".<locals>", "")
-        record = {"controller": controller, "dropped": _trigger(trigger_of(event)), "predicate": name}
+        record = {"controller": controller, "dropped": _trigger(trigger_of(summarize(event))), "predicate": name}
         self._add(subject_of(event.gvk.kind, event.request), record)
         for owner in event.metadata.owner_references:
             if owner.controller:

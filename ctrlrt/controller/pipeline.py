@@ -43,7 +43,7 @@ class Pipeline:
         controller: str,
         predicates: Sequence[Predicate[Any]],
         handler: Handler[Any, Any],
-        deliver: Callable[[Any, Event[Any]], None],
+        deliver: Callable[[Any, Event[Any], int], None],
         host: Host,
     ) -> None:
         self._controller, self._predicates, self._handler = controller, predicates, handler
@@ -122,8 +122,8 @@ class Pipeline:
             keys: Any = self._handler(event)
             if type(keys) not in (tuple, list):
                 keys = _checked(await waking(keys) if inspect.isawaitable(keys) else keys)
-            for key in keys:
-                self._deliver(key, event)
+            for position, key in enumerate(keys):
+                self._deliver(key, event, position)
         except asyncio.CancelledError:
             if is_cancelled():
                 raise

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 class Result:
     """Success. With `requeue_after` the key runs again after that many seconds, or sooner if an event wakes it.
 
-    That run has this one's `priority` unless another is given.
+    That run has this one's `priority` unless another is given. A key that asks for less than 10 ms more than 15 times
+    in a row is slowed.
     """
 
     requeue_after: float | None = None

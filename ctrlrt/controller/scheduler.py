@@ -1,14 +1,18 @@
 """A controller's queue, with the rules on which keys enter it and when."""
 
 import asyncio
+import time
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
+from ctrlrt.controller.hot_loops import HotLoops
 from ctrlrt.controller.shards import Shards, shard_of
 from ctrlrt.controller.triggers import MAX_CAUSES, Cause, change_in
-from ctrlrt.telemetry.work import Change
+from ctrlrt.telemetry.clock import Clock
+from ctrlrt.telemetry.work import Change, Work, current_work
 from ctrlrt.workqueue import WorkQueue
+from ctrlrt.workqueue.delayed import DelayedKeys
 
 K = TypeVar("K", bound=Hashable)
 
@@ -16,10 +20,10 @@ K = TypeVar("K", bound=Hashable)
 _MAX_PARKED = 10_000
 # Of a failing key's own writes, how many echoes are waited for.
 _MAX_ECHOES = 64
-# The echoes of a reconcile's writes tell it nothing new. Gathered for this long they cost one reconcile, run in a batch
-# with others. It is real time whatever the clock, since a test that stops the clock still expects its echoes.
+# The echoes of a reconcile's writes tell it nothing new. Behind a backlog they are gathered for this long, and cost one
+# reconcile. It is real time whatever the clock, since a test that stops the clock still expects its echoes.
 _GATHER_SECONDS = 0.05
-# While other keys wait for a worker anyway, gathering is extended up to this many times.
+# While the backlog lasts, gathering is extended up to this many times.
 _MAX_EXTENSIONS = 9
 _MAX_WRITTEN = 1024
 
@@ -27,8 +31,10 @@ _Wake = tuple[Cause, int, float]
 
 
 class Scheduler(Generic[K]):
-    def __init__(self, queue: WorkQueue[K], shards: Shards | None, shard_key: Callable[[K], str] | None) -> None:
-        self.queue, self.shards = queue, shards
+    def __init__(
+        self, queue: WorkQueue[K], shards: Shards | None, shard_key: Callable[[K], str] | None, hot_loops: HotLoops
+    ) -> None:
+        self.queue, self.shards, self._hot_loops = queue, shards, hot_loops
         #: Why each queued key is queued.
         self.causes: dict[K, list[Cause]] = {}
         self._shard_key = shard_key
@@ -39,6 +45,8 @@ class Scheduler(Generic[K]):
         # The key behind each of the latest resourceVersions that reconciles wrote, and the keys that their echoes woke.
         self._written: OrderedDict[str, K] = OrderedDict()
         self._gathered: set[K] = set()
+        # Keys in a hot loop. Like gathered echoes, they wait in real time.
+        self._slowed: DelayedKeys[K] = DelayedKeys(Clock(), lambda key, priority: queue.add(key, priority=priority))
 
     def shard(self, key: K) -> int:
         """Without a shard key, all work belongs to shard 0."""
@@ -50,22 +58,29 @@ class Scheduler(Generic[K]):
         if self.shards is not None and self.shard(key) not in self.shards.guards:
             self._park(key, cause)
         elif self._running and (wakes := self._running.get(key)) is not None:
-            self._defer(wakes, (cause, priority, delay))
+            if cause == "enqueue" and (work := current_work.get()) and self._is_running(work, key):
+                self._repeat(work, key, cause, priority, delay)
+            else:
+                self._defer(wakes, (cause, priority, delay))
         elif not (self._echoes and self._is_echo(key, cause)):
-            self._enqueue(key, cause, priority, delay)
+            wait = 0.0
+            if self._hot_loops.suspects and not isinstance(cause, str):
+                wait = self._hot_loops.wait_after(key, cause, time.monotonic())
+            self._enqueue(key, cause, priority, delay, wait)
 
     def start(self, key: K) -> list[Cause]:
         self._running[key] = []
+        self._slowed.pop(key)
         if self._gathered:
             self._gathered.discard(key)
         return self.causes.pop(key, [])
 
-    def succeeded(self, key: K, requeue_after: float | None, priority: int) -> None:
+    def succeeded(self, key: K, work: Work, requeue_after: float | None, priority: int) -> None:
         self.queue.forget(key)
         if self._echoes:
             self._echoes.pop(key, None)
         if requeue_after is not None:
-            self._enqueue(key, "timer", priority, requeue_after)
+            self._repeat(work, key, "timer", priority, requeue_after)
 
     def failed(self, key: K, changes: list[Change], priority: int, *, retry: bool) -> float | None:
         """Gives the wait before the retry, which the echoes of `changes` will not cut short."""
@@ -81,9 +96,9 @@ class Scheduler(Generic[K]):
         self.queue.forget(key)
         self._echoes.pop(key, None)
 
-    def finish(self, key: K, versions: list[str]) -> None:
-        """`versions` are those that the run's writes were answered with."""
-        for version in versions:
+    def finish(self, key: K, work: Work) -> None:
+        self._hot_loops.note(work, work.began)
+        for version in work.versions:
             self._written[version] = key
             if len(self._written) > _MAX_WRITTEN:
                 self._written.popitem(last=False)
@@ -96,17 +111,26 @@ class Scheduler(Generic[K]):
         for key in parked:
             self.wake(key, "enqueue")
 
-    def _enqueue(self, key: K, cause: Cause, priority: int, delay: float) -> None:
+    def _is_running(self, work: Work, key: K) -> bool:
+        return work.key == key and work.controller == self._hot_loops.controller and work.ensured is not None
+
+    def _repeat(self, work: Work, key: K, cause: Cause, priority: int, delay: float) -> None:
+        """The running key itself asks to run again."""
+        self._enqueue(key, cause, priority, delay, self._hot_loops.wait_to_repeat(work, delay))
+
+    def _enqueue(self, key: K, cause: Cause, priority: int, delay: float, hot_wait: float) -> None:
         if (causes := self.causes.get(key)) is None:
             self.causes[key] = [cause]
         else:
             # An add ends the wait, so the timer or the retry is no longer why the key runs.
-            if delay <= 0 and causes[0] in ("timer", "retry") and self.queue.due(key):
+            if delay <= 0 and causes[0] in ("timer", "retry") and (self.queue.due(key) or self._slowed.remaining(key)):
                 del causes[0]
             causes[MAX_CAUSES - 1 :] = [cause]
-        if delay > 0:
+        if hot_wait > max(delay, 0):
+            self._slowed.put(key, priority, hot_wait)
+        elif delay > 0:
             self.queue.add_after(key, delay, priority=priority)
-        elif priority == 0 and self._is_own(key, cause):
+        elif priority == 0 and len(self.queue) and self._is_own(key, cause):
             if not self._gathered:
                 asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._add_gathered)
             self._gathered.add(key)
@@ -114,7 +138,7 @@ class Scheduler(Generic[K]):
             self.queue.add(key, priority=priority)
 
     def _is_own(self, key: K, cause: Cause) -> bool:
-        return not isinstance(cause, str) and cause.type != "generic" and self._written.get(cause._entry.version) == key
+        return not isinstance(cause, str) and cause.type != "generic" and self._written.get(cause.version) == key
 
     def _add_gathered(self, extensions: int = 0) -> None:
         if self._gathered and len(self.queue) and extensions < _MAX_EXTENSIONS:

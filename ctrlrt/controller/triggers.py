@@ -1,16 +1,15 @@
 """Why a key is being reconciled."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-from ctrlrt.controller.event import Event, is_resync
-from ctrlrt.objects.differences import changed_paths
+from ctrlrt.controller.event import EventSummary
 from ctrlrt.objects.gvk import GroupVersionKind
 from ctrlrt.objects.request import Request
 from ctrlrt.telemetry.work import Change, current_work
 
 #: An event, or a reason without an object.
-Cause = Event[Any] | Literal["timer", "retry", "enqueue"]
+Cause = EventSummary | Literal["timer", "retry", "enqueue"]
 
 #: How many causes are kept for a key that waits.
 MAX_CAUSES = 8
@@ -20,8 +19,7 @@ def change_in(cause: Cause) -> Change | None:
     """The step that an event shows, for comparing with the steps that a reconcile's own writes made."""
     if isinstance(cause, str) or cause.type not in ("create", "update"):
         return None
-    old, new = cause._old_entry, cause._entry
-    return Change(new.uid, old.version if old else "", new.version)
+    return Change(cause.uid, cause.old_version, cause.version)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +41,4 @@ def triggers() -> list[Trigger]:
 def trigger_of(cause: Cause) -> Trigger:
     if isinstance(cause, str):
         return Trigger(cause)
-    if is_resync(cause):
-        return Trigger("resync", cause.gvk, cause.request)
-    paths = changed_paths(cause._old_entry.raw, cause._entry.raw) if cause._old_entry else ()
-    return Trigger(cause.type, cause.gvk, cause.request, paths)
+    return Trigger(cause.type, cause.gvk, cause.request, cause.paths)

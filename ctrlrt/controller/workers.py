@@ -11,8 +11,8 @@ from structlog.contextvars import bind_contextvars, clear_contextvars, get_conte
 
 from ctrlrt.client.guard import write_guard
 from ctrlrt.controller.history import Outcome
-from ctrlrt.controller.hot_loops import HotLoops
 from ctrlrt.controller.metrics import ControllerMetrics
+from ctrlrt.controller.overdue import Overdue, Run, TimedOut
 from ctrlrt.controller.result import Result
 from ctrlrt.controller.scheduler import Scheduler
 from ctrlrt.controller.slips import BUGS, is_cancelled, stray_cancellation
@@ -33,10 +33,6 @@ _SUCCESS = Outcome("success")
 log = structlog.get_logger()
 
 
-class TimedOut(Error):
-    pass
-
-
 class Workers(Generic[K]):
     def __init__(
         self,
@@ -48,14 +44,15 @@ class Workers(Generic[K]):
         reconcile: Reconciler[K],
         scheduler: Scheduler[K],
         host: Host,
+        show_failure: Callable[[Work, Exception, bool], None] | None,
     ) -> None:
-        self._name, self.labels, self.count, self._timeout = name, labels, count, timeout
+        self._name, self.labels, self.count = name, labels, count
         self._reconcile, self._scheduler, self._clock = reconcile, scheduler, host.clock
-        self._history, self._hot_loops = host.history, HotLoops(name, host.metrics)
+        self._history, self._show_failure = host.history, show_failure
         self._field_manager = cache(field_manager)
         self._tracer: Tracer | None = None
-        #: The shard of each running key, and the scope that cancels its run.
-        self.running: dict[K, tuple[int, anyio.CancelScope]] = {}
+        self.running: dict[K, Run] = {}
+        self._overdue = Overdue(host.clock, timeout, self.running)
         #: The last error of each key that is waiting for a retry.
         self.failing: dict[K, str] = {}
         self._metrics = ControllerMetrics(host.metrics, name, count, self.running.__len__)
@@ -66,23 +63,29 @@ class Workers(Generic[K]):
     async def run(self) -> None:
         """Returns once the queue is shut down and every running reconcile has ended."""
         self._tracer = find_tracer()
-        async with anyio.create_task_group() as tasks:
-            for _ in range(self.count):
-                tasks.start_soon(self._work)
+        try:
+            async with anyio.create_task_group() as tasks:
+                for _ in range(self.count):
+                    tasks.start_soon(self._work)
+        finally:
+            self._overdue.stop()
 
     def cancel(self, shard: int) -> None:
-        for its_shard, scope in self.running.values():
-            if its_shard == shard:
-                scope.cancel()
+        for run in self.running.values():
+            if run.shard == shard:
+                # The key is another replica's now, so it gets no retry here.
+                run.timed_out = False
+                run.scope.cancel()
 
     async def drained(self, shard: int | None = None) -> None:
-        while any(shard in (None, its_shard) for its_shard, _ in self.running.values()):
+        while any(shard in (None, run.shard) for run in self.running.values()):
             self._one_ended.clear()
             await self._one_ended.wait()
 
     async def _work(self) -> None:
         """One scope serves until it is cancelled, since one for each reconcile would cost more than many reconciles."""
-        queue, log_fields = self._scheduler.queue, get_contextvars()
+        queue, log_fields, task = self._scheduler.queue, get_contextvars(), asyncio.current_task()
+        assert task is not None
         while True:
             with anyio.CancelScope() as scope:
                 while not scope.cancel_called:
@@ -90,13 +93,13 @@ class Workers(Generic[K]):
                         key, priority = await queue.get()
                     except ShutDown:
                         return
-                    await self._take(key, priority, scope)
+                    await self._take(key, priority, scope, task)
                     # What one reconcile has bound must not show in the next one's log lines.
                     if get_contextvars() != log_fields:
                         clear_contextvars()
                         bind_contextvars(**log_fields)
 
-    async def _take(self, key: K, priority: int, scope: anyio.CancelScope) -> None:
+    async def _take(self, key: K, priority: int, scope: anyio.CancelScope, task: "asyncio.Task[object]") -> None:
         scheduler = self._scheduler
         work = Work(self._name, self._field_manager(), self.labels, key, scheduler.start(key))
         try:
@@ -104,14 +107,15 @@ class Workers(Generic[K]):
             if scheduler.shards is not None and not self._admit(shard := scheduler.shard(key)):
                 self._abandon(key)
                 return
-            self.running[key] = shard, scope
+            run = self.running[key] = Run(work, shard, scope, task, self._clock.monotonic())
+            self._overdue.watch(run)
             current_work.set(work)
-            await self._run(key, priority, work)
+            await self._run(key, priority, run)
         finally:
             current_work.set(None)
-            work.ensured = None
+            work.ensured, work.warnings = None, ()
             self.running.pop(key, None)
-            scheduler.finish(key, work.versions)
+            scheduler.finish(key, work)
             self.finished += 1
             self._one_ended.set()
 
@@ -130,10 +134,10 @@ class Workers(Generic[K]):
         self._scheduler.abandon(key)
         self.failing.pop(key, None)
 
-    async def _run(self, key: K, priority: int, work: Work) -> None:
-        started, waited = self._clock.monotonic(), self._scheduler.queue._last_wait
+    async def _run(self, key: K, priority: int, run: Run) -> None:
+        work, started, waited = run.work, run.started, self._scheduler.queue._last_wait
         try:
-            result = await (self._call(key) if self._tracer is None else self._traced(self._tracer, key, work))
+            result = await (self._call(key, run) if self._tracer is None else self._traced(self._tracer, key, run))
             if result is not None and not isinstance(result, Result):
                 raise TypeError(f"a reconciler returns a Result or None, not a {type(result).__name__}")
         except asyncio.CancelledError:
@@ -144,36 +148,37 @@ class Workers(Generic[K]):
         except Exception as error:
             outcome = self._fail(key, priority, work, error)
         else:
-            outcome = self._succeed(key, priority, result)
+            outcome = self._succeed(key, priority, work, result)
         now = self._clock.monotonic()
         self._metrics.seconds.observe(now - started)
-        if work.writes or (self._hot_loops.suspects and key in self._hot_loops.suspects):
-            self._hot_loops.note(work, now)
         if self._history is not None:
             self._history.reconciled(work, waited, now - started, outcome)
 
-    def _call(self, key: K) -> Awaitable[Result | None]:
-        return self._reconcile(key) if self._timeout is None else self._within(self._timeout, key)
+    async def _call(self, key: K, run: Run) -> Result | None:
+        try:
+            return await self._reconcile(key)
+        except asyncio.CancelledError:
+            if not run.timed_out:
+                raise
+        # Nothing is awaited from here until the worker has left its cancelled scope.
+        self._metrics.timeouts.inc()
+        raise TimedOut(self._overdue.timeout)
 
-    async def _traced(self, tracer: "Tracer", key: K, work: Work) -> Result | None:
+    async def _traced(self, tracer: "Tracer", key: K, run: Run) -> Result | None:
+        work = run.work
         work.tracer = tracer
         with span(tracer, f"reconcile {self._name}", {f"ctrlrt.{n}": value for n, value in work.log_fields().items()}):
-            return await self._call(key)
+            return await self._call(key, run)
 
-    async def _within(self, seconds: float, key: K) -> Result | None:
-        with self._clock.move_on_after(seconds):
-            return await self._reconcile(key)
-        self._metrics.timeouts.inc()
-        raise TimedOut(f"the reconcile was cancelled after its timeout of {seconds:g} s")
-
-    def _succeed(self, key: K, priority: int, result: Result | None) -> Outcome:
+    def _succeed(self, key: K, priority: int, work: Work, result: Result | None) -> Outcome:
         if self.failing:
             self.failing.pop(key, None)
         if result is None or result.requeue_after is None:
-            self._scheduler.succeeded(key, None, priority)
+            self._scheduler.succeeded(key, work, None, priority)
             self._metrics.results["success"].inc()
             return _SUCCESS
-        self._scheduler.succeeded(key, result.requeue_after, priority if result.priority is None else result.priority)
+        priority = priority if result.priority is None else result.priority
+        self._scheduler.succeeded(key, work, result.requeue_after, priority)
         self._metrics.results["requeue_after"].inc()
         return Outcome("success", next_in=min(result.requeue_after, 1e9))
 
@@ -188,16 +193,24 @@ class Workers(Generic[K]):
         delay = self._scheduler.failed(key, work.changes, priority, retry=not terminal)
         text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
         trace = None if isinstance(error, Error) else error
+        # Losing a race is routine, unless it keeps happening.
+        routine = not terminal and _is_race(error) and self._scheduler.queue.failures(key) <= 3
+        if self._show_failure is not None and not routine:
+            self._show_failure(work, error, not terminal)
         if delay is None:
             self.failing.pop(key, None)
             log.error("Reconcile failed, and is not retried", error=text, exc_info=trace)
         else:
             self.failing[key] = text
-            # Losing a race is routine, unless it keeps happening.
-            routine = isinstance(error, Conflict | AlreadyExists) and self._scheduler.queue.failures(key) <= 3
             report = log.info if routine else log.error
             report("Reconcile failed", error=text, retry_in=round(delay, 3), exc_info=trace)
         return Outcome("terminal error" if terminal else "error", summary_of(error), delay)
+
+
+def _is_race(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_is_race, error.exceptions))
+    return any(isinstance(each, Conflict | AlreadyExists) for each in (error, error.__cause__))
 
 
 def _is_terminal(error: BaseException | None, depth: int = 0) -> bool:

@@ -122,7 +122,7 @@ class Manager:
         replaces: Iterable[str] = (),
         workers: int = 1,
         rate_limiter: RateLimiter[Request] | None = None,
-        timeout: float | None = None,
+        timeout: float | None = 600,
         predicates: Iterable[Predicate[R]] = (),
         cluster: Cluster | None = None,
         optional: bool = False,
@@ -138,7 +138,7 @@ class Manager:
         replaces: Iterable[str] = (),
         workers: int = 1,
         rate_limiter: RateLimiter[Request] | None = None,
-        timeout: float | None = None,
+        timeout: float | None = 600,
         predicates: Iterable[Predicate[Unstructured]] = (),
         cluster: Cluster | None = None,
         optional: bool = False,
@@ -155,7 +155,7 @@ class Manager:
         replaces: Iterable[str] = (),
         workers: int = 1,
         rate_limiter: RateLimiter[Request] | None = None,
-        timeout: float | None = None,
+        timeout: float | None = 600,
         predicates: Iterable[Predicate[PartialObjectMetadata]] = (),
         cluster: Cluster | None = None,
         optional: bool = False,
@@ -171,7 +171,7 @@ class Manager:
         replaces: Iterable[str] = (),
         workers: int = 1,
         rate_limiter: RateLimiter[Request] | None = None,
-        timeout: float | None = None,
+        timeout: float | None = 600,
         shard_key: Callable[[Request], str] = str,
         sharded: bool = True,
     ) -> Builder[None, Request]: ...
@@ -185,7 +185,7 @@ class Manager:
         replaces: Iterable[str] = (),
         workers: int = 1,
         rate_limiter: RateLimiter[K] | None = None,
-        timeout: float | None = None,
+        timeout: float | None = 600,
         shard_key: Callable[[K], str] = str,
         sharded: bool = True,
     ) -> Builder[None, K]: ...
@@ -198,7 +198,7 @@ class Manager:
         replaces: Iterable[str] = (),
         workers: int = 1,
         rate_limiter: RateLimiter[Any] | None = None,
-        timeout: float | None = None,
+        timeout: float | None = 600,
         predicates: Iterable[Predicate[Any]] = (),
         cluster: Cluster | None = None,
         metadata_only: bool = False,
@@ -211,8 +211,9 @@ class Manager:
         `name` is its field manager and its label in logs and metrics; by default the kind, in lower case. Without a
         name, the field manager for a kind that is not among `crds` also has the name of your package or script.
         `replaces` names the field managers of an earlier operator, whose fields `ensure` takes over.
-        `timeout` cancels a reconcile that takes longer. With shards, keys with the same `shard_key` share a replica,
-        and a controller that is not `sharded` runs on one replica only.
+        `timeout` cancels a reconcile that takes more seconds, which then counts as failed; None sets no limit.
+        With shards, keys with the same `shard_key` share a replica, and a controller that is not `sharded` runs on one
+        replica only.
         """
         if not (name or kind):
             raise WiringError("a controller without a kind needs a name")

@@ -1,5 +1,7 @@
 """The reconcile that the current task is running, for logs and for the client."""
 
+import sys
+import time
 import uuid
 from collections.abc import Hashable, Iterable, Sequence
 from contextvars import ContextVar
@@ -79,6 +81,22 @@ class Work:
         self.writes: list[Write] = []
         self.tracer: Tracer | None = None
         self.logged_id = ""
+        #: In real time, whatever the manager's clock.
+        self.began = time.monotonic()
+        #: Whether it has asked to run again at once.
+        self.repeats = False
+        #: For each Warning Event that it recorded: the object's UID, and the error that was being handled.
+        self.warnings: tuple[tuple[str, BaseException | None], ...] = ()
+
+    def note_warning(self, uid: str) -> None:
+        self.warnings = (*self.warnings[-15:], (uid, sys.exception()))
+
+    def has_warned(self, uid: str, error: BaseException) -> bool:
+        """Whether it recorded a Warning on that object, or on any other while it handled `error` or its cause."""
+        return any(
+            about == uid or (handled is not None and (handled is error or handled is error.__cause__))
+            for about, handled in self.warnings
+        )
 
     def log_fields(self) -> dict[str, Any]:
         """Worked out only when something is logged, which most reconciles never do."""

@@ -91,6 +91,56 @@ async def test_a_timeout_cancels_one_reconcile_and_it_is_retried(manager, clock)
     assert (len(ran), metric(manager, "reconcile_timeouts_total")) == (2, 1)
 
 
+@pytest.mark.parametrize(("options", "retried"), [({}, True), ({"timeout": None}, False)])
+async def test_a_hung_reconcile_has_its_stack_logged_and_times_out_by_default(manager, clock, options, retried):
+    ran = []
+
+    async def call_outside(password):
+        await anyio.sleep_forever()
+
+    async def reconcile(key):
+        ran.append((key.name, clock.monotonic()))
+        if len(ran) == 2:
+            await call_outside("hunter" + "2")
+
+    def stacks():
+        return [(line["seconds"], line["name"]) for line in logs if "in call_outside" in line.get("stack", "")]
+
+    controller = wire(manager, reconcile, **options)
+    with structlog.testing.capture_logs() as logs:
+        async with manager:
+            controller.enqueue(Request(name="quick"))
+            await clock.advance(30)
+            controller.enqueue(KEY)
+            await clock.advance(59)
+            assert stacks() == []
+            await clock.advance(540)
+            assert (stacks(), len(ran)) == ([(60, "k")], 2)
+            await clock.advance(2)
+            assert (stacks()[1:], ran[2:]) == (([(600, "k")], [("k", 630.005)]) if retried else ([], []))
+            controller._workers.cancel(0)
+    assert "hunter2" not in repr(logs)
+
+
+async def test_each_of_several_hung_reconciles_gets_its_whole_timeout(manager, clock):
+    ended = {}
+
+    async def reconcile(key):
+        if key.name not in ended:
+            try:
+                await anyio.sleep_forever()
+            finally:
+                ended[key.name] = clock.monotonic()
+
+    controller = wire(manager, reconcile, timeout=5, workers=3)
+    async with manager:
+        for name in "abc":
+            controller.enqueue(Request(name=name))
+            await clock.advance(2)
+        await clock.advance(5)
+    assert ended == {"a": 5, "b": 7, "c": 9}
+
+
 async def test_workers_run_keys_side_by_side_but_each_key_alone(manager, clock):
     running, peaks = [], []
 
@@ -207,25 +257,18 @@ async def test_log_lines_name_their_reconcile_and_show_no_local_variable(manager
     assert "hunter2" not in text
 
 
-async def test_the_echoes_of_a_reconciles_writes_wake_it_together(manager, client, namespace, monkeypatch):
-    runs, heard = [], []
-
+async def test_an_echo_does_not_wait_on_an_idle_queue(manager, client, namespace, monkeypatch):
     async def reconcile(obj):
-        runs.append([trigger.paths for trigger in ctrlrt.triggers()])
-        for note in "ab" if len(runs) == 1 else "":
-            obj.status.note = note
+        if len(obj.status.note) < 3:
+            obj.status.note += "x"
             await manager.client.patch_status(obj)
 
     monkeypatch.setattr("ctrlrt.controller.scheduler._GATHER_SECONDS", 600)
-    builder = manager.controller(Gadget, predicates=[lambda event: heard.append(event) or True])
-    scheduler = builder.complete_with_object(reconcile)._scheduler
+    manager.controller(Gadget).complete_with_object(reconcile)
     async with manager:
-        obj = await client.create(gadget(namespace))
-        await eventually(lambda: len(heard) == 3 and scheduler.queue.idle)
-        assert len(runs) == 1
-        await client.patch(obj, {"spec": {"size": 1}}, guarded=False)
+        await client.create(gadget(namespace))
         await settled(manager)
-    assert runs[1:] == [[("status.note",), ("status.note",), ("spec.size",)]]
+    assert (await client.get(Gadget, "g", namespace=namespace)).status.note == "xxx"
 
 
 async def test_echoes_wait_longer_behind_a_backlog_but_not_for_ever(manager, client, namespace, monkeypatch):

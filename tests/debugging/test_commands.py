@@ -56,7 +56,8 @@ async def test_why_tells_causes_writes_results_and_drops_but_no_value(manager, c
         obj = await client.create(gadget(namespace))
         await settled(manager)
         assert re.search(
-            r"next     timer after 10m\nnow  gadget  runs next in 10m\n$", await command("why", f"gadget/{namespace}/g")
+            r"(?s)next     timer after 10m\n.*now  gadget  runs next in 10m\n$",
+            await command("why", f"gadget/{namespace}/g"),
         )
         await client.patch(obj, {"spec": {"size": 1, "color": "hunter2"}}, guarded=False)
 

@@ -1,0 +1,54 @@
+"""Shows a failed reconcile on its object, as a Warning Event."""
+
+import traceback
+
+from ctrlrt.cache.cluster import Cluster
+from ctrlrt.client.redaction import redact_text
+from ctrlrt.controller.overdue import TimedOut
+from ctrlrt.errors import AlreadyExists, DecodeError, Forbidden, LeaseLost, NotFound
+from ctrlrt.objects.form import Form
+from ctrlrt.objects.request import Request
+from ctrlrt.telemetry.work import Work, summary_of
+
+
+def record_failure(cluster: Cluster, form: Form, work: Work, error: Exception, retried: bool) -> None:
+    """Nothing is recorded if the object is gone, or if another Event already tells of this failure."""
+    key, gvk = work.key, form.gvk
+    assert isinstance(key, Request)
+    # An Event about an Event would be reconciled, and fail, in its turn.
+    if isinstance(error, LeaseLost) or (gvk.kind == "Event" and gvk.group in ("", "events.k8s.io")):
+        return
+    # The cache has recorded DecodeFailed.
+    if isinstance(error, DecodeError) and (error.kind, error.namespace, error.name) == (
+        gvk.kind,
+        key.namespace,
+        key.name,
+    ):
+        return
+    informer = cluster._informers.existing(form)
+    partition = informer.partition(key.namespace) if informer else None
+    entry = partition.store.get(key.namespace, key.name) if partition else None
+    if entry is None or work.has_warned(entry.uid, error):
+        return
+    outlook = "will try again" if retried else "waits for a change"
+    message = f"{_describe(error)}. The controller {work.controller} {outlook}; its log has the details."
+    cluster._informers.warn(gvk, entry, "ReconcileFailed", message)
+
+
+def _describe(error: BaseException) -> str:
+    """More people can read Events than logs, so an error's text is left out unless it cannot hold a Secret's value."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, TimedOut) or _is_literal(error):
+        return f"{type(error).__name__}: {error.args[0]}".rstrip(".")
+    if isinstance(error, NotFound | Forbidden | AlreadyExists):
+        return f"{type(error).__name__}: {redact_text(error.message)}"
+    return summary_of(error)
+
+
+def _is_literal(error: BaseException) -> bool:
+    """Whether its whole message is a constant of the function that raised it."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if not frames or len(error.args) != 1 or type(error.args[0]) is not str:
+        return False
+    return any(error.args[0] is constant for constant in frames[-1].f_code.co_consts)
