@@ -8,6 +8,7 @@ import msgspec
 from ctrlrt.client.discovery import APIResource
 from ctrlrt.client.paths import namespace_for, path_to
 from ctrlrt.client.reader import Reader, parts_in, whole
+from ctrlrt.client.unknown_fields import explained
 from ctrlrt.errors import ApiError, LeaseLost, NotFound
 from ctrlrt.objects.envelope import Parts, parts_of
 from ctrlrt.objects.form import Form
@@ -69,11 +70,14 @@ class Sender(Reader):
     def _dry(self, options: WriteOptions) -> bool:
         return options.get("dry_run", self._defaults.get("dry_run", False))
 
+    def _chosen_validation(self, options: WriteOptions) -> str:
+        return options.get("field_validation") or self._defaults.get("field_validation", "")
+
     def _query(self, options: WriteOptions, **more: str) -> dict[str, str]:
         checked(options)
         return {
             "fieldManager": self._field_manager(options),
-            "fieldValidation": options.get("field_validation") or self._defaults.get("field_validation", ""),
+            "fieldValidation": self._chosen_validation(options) or "Strict",
             "dryRun": "All" if self._dry(options) else "",
             **more,
         }
@@ -90,6 +94,10 @@ class Sender(Reader):
             except NotFound:
                 with self._served(resource):
                     raise
+            except ApiError as refusal:
+                if (clearer := explained(refusal, resource)) is None:
+                    raise
+                raise clearer from None
             reply = Reply(response.body, parts_in(response.body))
         except BaseException as error:
             # A 404 or 409 shows that the cache is behind. After a 5xx, or no answer, the write may have landed.

@@ -1,10 +1,15 @@
 """Creating, replacing, patching and applying objects."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any, Unpack
 
+import msgspec
+
 from ctrlrt.client.former_manager import apply_and_migrate
+from ctrlrt.client.paths import path_to
 from ctrlrt.client.sending import (
     APPLY_PATCH,
+    JSON,
     JSON_PATCH,
     MERGE_PATCH,
     STRATEGIC_PATCH,
@@ -15,14 +20,19 @@ from ctrlrt.client.sending import (
     in_form_of,
     reply_for,
 )
-from ctrlrt.errors import WiringError
-from ctrlrt.objects.edits import IDENTITY, Edits, Half, Json
+from ctrlrt.client.unknown_fields import only_untouched
+from ctrlrt.errors import BadRequest, Conflict, Forbidden, Invalid, WiringError
+from ctrlrt.objects.edits import IDENTITY, Edits, Half, Json, with_status_of
+from ctrlrt.objects.form import Form
 from ctrlrt.objects.patches import json_patch, merge_patch
-from ctrlrt.objects.resource import PartialObjectMetadata, R, Resource, decode, origin_of
+from ctrlrt.objects.resource import PartialObjectMetadata, R, Resource, Unstructured, decode, origin_of
 from ctrlrt.objects.secrets import fold_string_data
 from ctrlrt.telemetry.work import Change, current_work
 
 Patch = dict[str, Any] | list[dict[str, Any]]
+
+# A status write starts again each time that another write gets in between its read and its request.
+_STATUS_ATTEMPTS = 50
 
 
 class Writer(Sender):
@@ -30,7 +40,8 @@ class Writer(Sender):
 
     `create` and guarded writes also bring their argument up to date, keeping the edits that they did not save, so a
     second write does not conflict. Other writes leave it alone: with a borrowed resourceVersion, a later write could
-    erase a change that it never saw.
+    erase a change that it never saw. For that reason a status write that finds the rest of the object changed gives
+    its argument only the new status.
 
     No write changes an object that shares a part with its argument: a part that the server changed is replaced.
     """
@@ -45,7 +56,7 @@ class Writer(Sender):
         return await self._update(obj, "", options)
 
     async def update_status(self, obj: R, **options: Unpack[WriteOptions]) -> R:
-        """Replace the status, guarded by the object's resourceVersion."""
+        """Replace the status. Raises `Conflict` if somebody else changed the status or replaced the object."""
         return await self._update(obj, "status", options)
 
     async def patch(
@@ -73,7 +84,7 @@ class Writer(Sender):
         guarded: bool = True,
         **options: Unpack[WriteOptions],
     ) -> R:
-        """As `patch`, for the status."""
+        """As `patch`, for the status. Only a change to the status, or a new object of this name, is a `Conflict`."""
         return await self._patch(obj, "status", patch, strategic, guarded, options)
 
     async def apply(self, obj: R, *, force: bool = False, **options: Unpack[WriteOptions]) -> R:
@@ -93,9 +104,18 @@ class Writer(Sender):
             )
         target, edits = await self._target(obj), Edits(obj)
         half = _half(target, subresource)
-        reply = await self._save("PUT", target, edits.to_update(half), options, subresource=subresource)
-        guarded = obj.metadata.resource_version
-        return self._finish(obj, reply, edits, half, options) if guarded else reply_for(obj, reply.raw)
+        body = edits.to_update(half)
+
+        async def send(live: Json | None) -> Reply:
+            # Many built-in kinds save metadata through the status too, so the rest must be the server's latest.
+            document = body if live is None else with_status_of(body, live)
+            return await self._save_edits("PUT", target, document, options, JSON, subresource, edits)
+
+        if not obj.metadata.resource_version:
+            return reply_for(obj, (await send(None)).raw)
+        if subresource:
+            return await self._write_status(obj, target, send, edits, half, options)
+        return self._finish(obj, await send(None), edits, half, options)
 
     async def _patch(
         self, obj: R, subresource: str, patch: Patch | None, strategic: bool, guarded: bool, options: WriteOptions
@@ -119,9 +139,84 @@ class Writer(Sender):
             saved = "nothing"
         version = obj.metadata.resource_version if guarded else ""
         content_type = JSON_PATCH if isinstance(patch, list) else STRATEGIC_PATCH if strategic else MERGE_PATCH
-        body = _with_guard(patch, version) if version else patch
-        reply = await self._save("PATCH", target, body, options, content_type, subresource)
-        return self._finish(obj, reply, edits, saved, options) if version else reply_for(obj, reply.raw)
+
+        async def send(live: Json | None) -> Reply:
+            guard = version if live is None else live["metadata"]["resourceVersion"]
+            body = _with_guard(patch, guard) if guard else patch
+            if saved == "nothing":  # All of a given patch is the caller's, so none of it may be dropped.
+                return await self._save("PATCH", target, body, options, content_type, subresource)
+            return await self._save_edits("PATCH", target, body, options, content_type, subresource, edits)
+
+        if not version:
+            return reply_for(obj, (await send(None)).raw)
+        if subresource and _changes_only_status(patch):
+            return await self._write_status(obj, target, send, edits, saved, options)
+        return self._finish(obj, await send(None), edits, saved, options)
+
+    async def _save_edits(
+        self,
+        method: str,
+        target: Target,
+        body: Any,
+        options: WriteOptions,
+        content_type: str,
+        subresource: str,
+        edits: Edits,
+    ) -> Reply:
+        """A cached object keeps a field that its CRD has since lost. Sending that back must not block other edits."""
+        try:
+            return await self._save(method, target, body, options, content_type, subresource)
+        except (BadRequest, Invalid) as error:
+            if self._chosen_validation(options) or not only_untouched(error, *edits.of("all")):
+                raise
+        lenient: WriteOptions = {**options, "field_validation": "Warn"}
+        return await self._save(method, target, body, lenient, content_type, subresource)
+
+    async def _write_status(
+        self,
+        obj: R,
+        target: Target,
+        send: Callable[[Json | None], Awaitable[Reply]],
+        edits: Edits,
+        saved: Half,
+        options: WriteOptions,
+    ) -> R:
+        """`send` writes on top of the given object, or with None on top of `obj`, guarded by its resourceVersion."""
+        live, version, attempts = None, obj.metadata.resource_version, 0
+        while True:
+            try:
+                reply = await send(live)
+                break
+            except Conflict:
+                attempts += 1
+                if attempts == _STATUS_ATTEMPTS or (live := await self._with_same_status(obj, target, edits)) is None:
+                    raise
+                if live["metadata"]["resourceVersion"] == version:
+                    raise  # The refusal was not about the resourceVersion.
+                version = live["metadata"]["resourceVersion"]
+        if live is None:
+            return self._finish(obj, reply, edits, saved, options)
+        written = reply_for(obj, reply.raw)
+        if not self._dry(options):
+            # Only the step from `version` is ours. The other writer's edit is no echo, and must wake the key.
+            _note_change(version, written)
+            edits.absorb_status(in_form_of(obj, reply.raw), saved)
+        return written
+
+    async def _with_same_status(self, obj: Resource, target: Target, edits: Edits) -> Json | None:
+        """The server's object, if it is still `obj` and has the status that `obj` was read with."""
+        if origin_of(obj) is None:
+            return None
+        try:
+            raw = await self._fetch(Form(obj.gvk, Unstructured), target.namespace, target.name)
+        except Forbidden:
+            # A role may give the status subresource alone, and that answers with the whole object too.
+            try:
+                raw = (await self._rest.request("GET", path_to(*target, "status"))).body
+            except Forbidden:
+                return None
+        live: Json | None = None if raw is None else msgspec.json.decode(raw)
+        return live if live is not None and edits.was_read_with_status_of(live) else None
 
     async def _apply(self, obj: R, subresource: str, force: bool, options: WriteOptions) -> R:
         target, body = await self._target(obj), obj.to_dict()
@@ -156,7 +251,7 @@ class Writer(Sender):
     def _finish(self, obj: R, reply: Reply, edits: Edits, saved: Half, options: WriteOptions) -> R:
         written = reply_for(obj, reply.raw)
         if not self._dry(options):
-            _note_change(obj, written)
+            _note_change(obj.metadata.resource_version, written)
             if not (saved == "status" and edits.absorb_version(reply.raw, reply.parts)):
                 edits.absorb(in_form_of(obj, reply.raw), saved)
         return written
@@ -170,6 +265,13 @@ def _half(target: Target, subresource: str) -> Half:
     return "all"
 
 
+def _changes_only_status(patch: Patch) -> bool:
+    """Many built-in kinds save metadata through the status too, and a patch of that needs the whole guard."""
+    if isinstance(patch, dict):
+        return patch.keys() <= {"status"}
+    return all(step.get("op") == "test" or f"{step.get('path')}/".startswith("/status/") for step in patch)
+
+
 def _with_guard(patch: Patch, version: str) -> Patch:
     if isinstance(patch, list):
         # A failed `test` would be a 422; a stale resourceVersion is the usual 409.
@@ -178,7 +280,6 @@ def _with_guard(patch: Patch, version: str) -> Patch:
     return {**patch, "metadata": {**metadata, "resourceVersion": version}}
 
 
-def _note_change(before: Resource, after: Resource) -> None:
+def _note_change(old_version: str, written: Resource) -> None:
     if (work := current_work.get()) is not None:
-        old, new = before.metadata, after.metadata
-        work.changes.append(Change(new.uid, old.resource_version, new.resource_version))
+        work.changes.append(Change(written.metadata.uid, old_version, written.metadata.resource_version))

@@ -104,6 +104,21 @@ class Edits:
         refresh(obj, obj.to_dict(), answer, answer.to_dict())
         remember(obj, Origin(raw, transformed))
 
+    def was_read_with_status_of(self, live: Json) -> bool:
+        """Whether `live` is the object that was read, with its status unchanged. An empty status is as good as none."""
+        if self._origin is None:
+            return False
+        read = msgspec.json.decode(self._origin.raw)
+        if read.get("metadata", {}).get("uid") != live["metadata"].get("uid"):
+            return False
+        return same(read.get("status") or {}, live.get("status") or {})
+
+    def absorb_status(self, raw: bytes, saved: Half) -> None:
+        """As `absorb`, but the rest stays as it was read, so its resourceVersion still guards writes of the rest."""
+        if (origin := self._origin) is not None:
+            document = with_status_of(msgspec.json.decode(raw), msgspec.json.decode(origin.raw))
+            self.absorb(_encode(document), saved, transformed=origin.transformed)
+
     def absorb_version(self, raw: bytes, parts: Parts) -> bool:
         """A cheap `absorb` for a status write, or False. Its usual answer is the status as sent and new bookkeeping."""
         obj, origin = self._obj, self._origin
@@ -138,6 +153,11 @@ class Edits:
         if self._parts is None:
             self._parts = parts_of(origin.raw)
         return self._parts
+
+
+def with_status_of(source: Json, document: Json) -> Json:
+    """`document` with the status of `source` in place of its own."""
+    return _only(document, "rest") | _only(source, "status")
 
 
 def _has_status(parts: Parts, half: Json) -> bool:

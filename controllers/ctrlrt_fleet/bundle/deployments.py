@@ -95,7 +95,7 @@ class DeploymentWriter:
         """Returns the resourceVersion at which it is right."""
         if target.found is None:
             new = BundleDeployment.from_dict(applied({}, wanted_deployment(bundle, target, {})))
-            version = (await self._client.create(new)).metadata.resource_version
+            version = (await self._client.create(new, field_validation="Warn")).metadata.resource_version
             log.debug("Created a BundleDeployment", cluster=target.match.cluster.key)
             return version
         live = await self._client.find(BundleDeployment, target.found.key)
@@ -109,7 +109,8 @@ class DeploymentWriter:
         if live.metadata.resource_version != target.found.version:
             raise ctrlrt.Conflict(f"the BundleDeployment {target.found.key} changed during the pass")
         # Only a JSON patch can set a null among the values.
-        version = (await self._client.patch(live, patch or ctrlrt.json_patch(before, after))).metadata.resource_version
+        saved = await self._client.patch(live, patch or ctrlrt.json_patch(before, after), field_validation="Warn")
+        version = saved.metadata.resource_version
         log.debug("Updated a BundleDeployment", cluster=target.match.cluster.key)
         return version
 

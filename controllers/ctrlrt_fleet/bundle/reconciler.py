@@ -164,7 +164,9 @@ class Reconciler:
                 lambda: gzip.compress(ids.manifest(bundle.spec.resources), mtime=0)
             )
             with contextlib.suppress(ctrlrt.AlreadyExists):
-                await self._client.create(Content(metadata=ObjectMeta(name=name), content=content))
+                await self._client.create(
+                    Content(metadata=ObjectMeta(name=name), content=content), field_validation="Warn"
+                )
 
     async def _resource_keys(self, bundle: Bundle, generation: _Generation) -> list[ResourceKey]:
         if bundle.status.observed_generation == bundle.metadata.generation:
@@ -221,4 +223,4 @@ class Reconciler:
     async def _report(self, bundle: Bundle, patch: Json) -> None:
         if patch:
             with contextlib.suppress(ctrlrt.NotFound):
-                await self._client.patch_status(bundle, patch)
+                await self._client.patch_status(bundle, patch, field_validation="Warn")

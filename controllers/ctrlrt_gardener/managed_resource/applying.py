@@ -57,10 +57,15 @@ class Applier:
                     raise
         return await self._write(wanted, live, rules)
 
+    @property
+    def _lenient(self) -> ctrlrt.Client:
+        """As in Gardener, the server drops a manifest's unknown fields with a warning, and the object is applied."""
+        return self._cluster.client.with_options(field_validation="Warn")
+
     async def _write(self, wanted: Wanted, live: Json | None, rules: MergeRules) -> Json:
         if live is None:
             body = merge.body_to_create(_manifest(wanted), rules)
-            saved = _plain(await self._cluster.client.create(ctrlrt.Unstructured.from_dict(body)))
+            saved = _plain(await self._lenient.create(ctrlrt.Unstructured.from_dict(body)))
             log.info("Created an object", object=str(wanted.ref))
         elif not self._always_update and self._written.get(wanted.key) == _digest(wanted, rules, live):
             return live
@@ -84,7 +89,7 @@ class Applier:
         if not self._always_update and _canonical(body) == _canonical(live):
             return live
         try:
-            saved = _plain(await self._cluster.client.update(ctrlrt.Unstructured.from_dict(body)))
+            saved = _plain(await self._lenient.update(ctrlrt.Unstructured.from_dict(body)))
         except ctrlrt.Invalid as error:
             annotations = map_at(body, "metadata", "annotations")
             if not (markers.is_truthy(annotations, markers.DELETE_ON_INVALID_UPDATE) or _is_frozen(ref, error)):

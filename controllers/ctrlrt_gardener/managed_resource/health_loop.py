@@ -75,4 +75,4 @@ class HealthLoop:
         """Guarded, so a verdict on an earlier set of objects can never overwrite a pass's `Unknown`."""
         conditions.set_states(resource, states, self._manager.clock.now())
         with suppress(ctrlrt.NotFound):
-            await self._manager.client.patch_status(resource)
+            await self._manager.client.patch_status(resource, field_validation="Warn")

@@ -66,9 +66,15 @@ class Context:
     decoders: anyio.CapacityLimiter
 
     async def save(self, resource: ManagedResource, *states: State) -> None:
-        """Write these conditions, with any other edits of the status, unless nothing would change."""
+        """Write these conditions, with any other edits of the status, unless nothing would change.
+
+        Raises `Conflict` if the rest of the ManagedResource has changed, so that nothing is applied or deleted by an
+        outdated spec.
+        """
         conditions.set_states(resource, states, self.manager.clock.now())
-        await self.manager.client.patch_status(resource)
+        saved = await self.manager.client.patch_status(resource, field_validation="Warn")
+        if saved.metadata.resource_version != resource.metadata.resource_version:
+            raise ctrlrt.Conflict(f"ManagedResource {resource.metadata.name!r} changed during the pass", code=409)
 
 
 class Pass:

@@ -30,7 +30,7 @@ class AttachedBindings:
         async def write() -> None:
             if (binding := await self._client.find(ResourceBinding, key)) is None:
                 try:
-                    await self._client.create(attachment.new_binding(parent, obj))
+                    await self._client.create(attachment.new_binding(parent, obj), field_validation="Warn")
                 except AlreadyExists as error:
                     raise Conflict(error.message) from None
             # A parent that demands more says so in its own sync, so a settled binding needs no look at the others.
@@ -73,7 +73,7 @@ class AttachedBindings:
         if binding.spec.placement is None:  # With a placement, the binding and its settings belong to a policy.
             parents = [await reader.find(ResourceBinding, key) for key in attachment.parents_of(binding)]
             attachment.meet(binding, Demands.of(filter(None, parents)))
-        await self._client.patch(binding)
+        await self._client.patch(binding, field_validation="Warn")
 
 
 def _parent_terms(binding: ResourceBinding) -> Iterable[str]:

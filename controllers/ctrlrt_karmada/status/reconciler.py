@@ -83,10 +83,10 @@ class Reconciler:
         summarize(binding, works, self._clock.now())
         blame.obj, version = binding, binding.metadata.resource_version
         try:
-            await self._client.patch_status(binding)
+            saved = await self._client.patch_status(binding, field_validation="Warn")
         except NotFound:
             return None
-        if written := binding.metadata.resource_version != version:
+        if written := saved.metadata.resource_version != version:
             message = f"Update {binding.kind}({request}) with AggregatedStatus successfully."
             self._recorder.normal(binding, _SUCCEEDED, message)
         return binding, written
@@ -120,9 +120,9 @@ class Reconciler:
         else:
             template["status"] = status
         version = template.metadata.resource_version
-        await self._client.update_status(template)
+        saved = await self._client.update_status(template, field_validation="Warn")
         # The server may prune or default the difference away.
-        if template.metadata.resource_version != version:
+        if saved.metadata.resource_version != version:
             self._recorder.normal(template, _SUCCEEDED, "Update Resource with AggregatedStatus successfully.")
 
     @contextmanager

@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,10 +13,11 @@ from pydantic import ValidationError
 
 from ctrlrt.crds.built_in import built_in_model, package_of
 from ctrlrt.crds.definition import crds_for
-from ctrlrt.errors import BadRequest
+from ctrlrt.errors import BadRequest, Invalid
 from ctrlrt.objects.edits import Json
 from ctrlrt.objects.gvk import GroupVersionKind
 from ctrlrt.objects.meta import ObjectMeta
+from ctrlrt.objects.model import Model
 from ctrlrt.objects.resource import Resource, names_of
 from ctrlrt.objects.selectors import Selector
 from ctrlrt.testing.fake.merge_rules import rules_of
@@ -70,6 +72,18 @@ class ServedKind:
         metadata = {key: value for key, value in document["metadata"].items() if value not in (None, "", [], {})}
         self._check(metadata)
         return {**document, "metadata": metadata}, unknown
+
+    def unknown_in(self, request: Json) -> list[str]:
+        """The paths of the unknown fields in all of a request, even in the half that its endpoint does not save."""
+        unknown: list[str] = []
+        in_metadata: list[str] = []
+        with suppress(BadRequest, Invalid):  # Bad values count only in what is saved, which `admit` checks.
+            if self.model is None:
+                _decoded(ObjectMeta, request.get("metadata", {}), in_metadata)
+                conform(request, self.schema or {}, unknown)
+            else:
+                _decoded(self.model, request, unknown)
+        return [*(f"metadata.{path}" for path in in_metadata), *unknown]
 
     def _check(self, metadata: Json) -> None:
         name = metadata.get("name", "")
@@ -126,13 +140,13 @@ def _built_in(group: str, version: str) -> list[ServedKind]:
     ]
 
 
-def _decoded(model: type[Resource], document: Json, unknown: list[str]) -> Json:
+def _decoded(model: type[Model], document: Json, unknown: list[str]) -> Json:
     raw = msgspec.json.encode(_without_empty(document))
     try:
         model.model_validate_json(raw, by_name=False, extra="forbid")
     except ValidationError as error:
         for problem in error.errors():
-            path = ".".join(map(str, problem["loc"]))
+            path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in problem["loc"])[1:]
             if problem["type"] != "extra_forbidden":
                 raise refusal(BadRequest, f"{path}: {problem['msg']}") from None
             unknown.append(path)

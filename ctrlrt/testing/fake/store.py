@@ -64,6 +64,8 @@ class Store:
 
     def create(self, key: Key, document: Json, write: Write, owners: Owners | None = None) -> Json:
         given = document.get("metadata", {})
+        if write.strict:
+            _refuse_unknown(key.kind.unknown_in(document), write)
         if not key.name and given.get("generateName"):
             key = key._replace(name=given["generateName"][:58] + secrets.token_hex(3)[:5])
         document = _half({**document, "metadata": _users_part(given) | _new_metadata(key)}, {}, key.kind, "")
@@ -77,6 +79,8 @@ class Store:
 
     def update(self, key: Key, document: Json, write: Write, owners: Owners | None = None) -> Json:
         old, given = self.get(key), document.get("metadata", {})
+        if write.strict:
+            _refuse_unknown(key.kind.unknown_in(document), write)
         if given.get("name") != key.name:
             raise refusal(BadRequest, "the name of the object does not match the name on the URL")
         if not (given.get("resourceVersion") or key.kind.model or write.is_patch):
@@ -136,9 +140,7 @@ class Store:
         document, unknown = key.kind.admit(
             {**document, "metadata": document["metadata"] | {"namespace": key.namespace}}
         )
-        if unknown and (write.strict or write.by.applies):
-            error = ServerError if write.by.applies else Invalid if write.is_patch else BadRequest
-            raise refusal(error, f"unknown field {', '.join(unknown)}")
+        _refuse_unknown(unknown, write)
         return document
 
     def _check_free(self, key: Key) -> None:
@@ -171,6 +173,14 @@ class Store:
         kept = [owner for owner in obj["metadata"]["ownerReferences"] if owner["uid"] != uid]
         collector = Write(FieldManager("kube-controller-manager", False, ""))
         self.update(key, {**obj, "metadata": obj["metadata"] | {"ownerReferences": kept}}, collector)
+
+
+def _refuse_unknown(paths: list[str], write: Write) -> None:
+    if paths and write.by.applies:
+        raise refusal(ServerError, f"failed to create typed patch object: .{paths[0]}: field not declared in schema")
+    if paths and write.strict:
+        named = ", ".join(f'unknown field "{path}"' for path in sorted(paths))
+        raise refusal(Invalid if write.is_patch else BadRequest, f"strict decoding error: {named}")
 
 
 def _now() -> str:
