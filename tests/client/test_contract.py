@@ -132,8 +132,8 @@ async def test_defaults_are_filled_in_and_unknown_fields_dropped_or_refused(clie
         metadata = {"name": "a", "namespace": namespace}
         obj = ctrlrt.Unstructured(api_version=kind.gvk.api_version, kind=kind.gvk.kind, metadata=metadata, **content)
         with pytest.raises(ctrlrt.BadRequest, match="colour"):
-            await client.create(obj, field_validation="Strict")
-        created = await client.create(obj)
+            await client.create(obj)
+        created = await client.create(obj, field_validation="Warn")
         assert created.get("colour") is None
         assert created.get("spec") == ({"replicas": 1} if kind is Gadget else None)
 
@@ -142,6 +142,8 @@ async def test_defaults_are_filled_in_and_unknown_fields_dropped_or_refused(clie
 async def test_a_stale_write_conflicts_and_changes_nothing(client, new, verb):
     stale = await client.create(new(Gadget))
     current = await meddle(client, stale, {"spec": {"color": "red"}})
+    if "status" in verb:
+        current = await client.patch_status(current, {"status": {"phase": "Pending"}})
     stale.spec.color, stale.status.phase = "blue", "Ready"
     unsent = stale.model_copy(deep=True)
     with pytest.raises(ctrlrt.Conflict):

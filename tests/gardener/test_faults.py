@@ -213,3 +213,22 @@ async def test_a_secrets_values_reach_no_log_and_no_status(scene):
     statuses = [request.json() for request in scene.proxy.writes("*/status")]
     assert "/refused" in json.dumps(statuses) and "/unencoded" in repr(logs)
     assert "hunter2" not in repr([logs, statuses])
+
+
+async def test_a_manifest_with_an_unknown_field_is_applied_without_it(scene):
+    await scene.manage(scene.manifest(CONFIG_MAP, "c", data={"k": "1"}, colour="red"))
+    async with scene.running():
+        await scene.reaches("ResourcesHealthy")
+        await scene.store(scene.manifest(CONFIG_MAP, "c", data={"k": "2"}, colour="red"))
+        await scene.holds(CONFIG_MAP, "c", lambda obj: obj["data"] == {"k": "2"})
+
+
+async def test_a_pass_stops_if_the_resource_is_edited_before_its_announcement(scene):
+    await scene.manage(scene.manifest(CONFIG_MAP, "unwanted"))
+    announcing = scene.proxy.when("PATCH", "*/managedresources/mr/status", times=1).delay()
+    async with scene.running():
+        await eventually(lambda: announcing.hits)
+        await scene.patch(ManagedResource, "mr", {"spec": {"secretRefs": []}})
+        announcing.end()
+        await scene.holds(ManagedResource, "mr", lambda mr: mr.status.observed_generation == 2)
+    assert scene.proxy.seen("POST", "*/configmaps") == []

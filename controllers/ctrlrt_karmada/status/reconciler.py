@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ctrlrt import (
+    Conflict,
     Error,
     LeaseLost,
     Manager,
@@ -89,6 +90,10 @@ class Reconciler:
         if written := saved.metadata.resource_version != version:
             message = f"Update {binding.kind}({request}) with AggregatedStatus successfully."
             self._recorder.normal(binding, _SUCCEEDED, message)
+        if saved.metadata.resource_version != binding.metadata.resource_version:
+            # The binding was edited meanwhile, and not every edit that matters to its status wakes this controller.
+            again = await self._update_binding(request, blame)
+            return None if again is None else (again[0], True)
         return binding, written
 
     async def _fold(self, reference: ObjectReference, items: Sequence[dict[str, Any]] | None) -> None:
@@ -124,6 +129,8 @@ class Reconciler:
         # The server may prune or default the difference away.
         if saved.metadata.resource_version != version:
             self._recorder.normal(template, _SUCCEEDED, "Update Resource with AggregatedStatus successfully.")
+        if saved.metadata.resource_version != template.metadata.resource_version:
+            raise Conflict(f"{template.kind} {template.metadata.name!r} changed while its status was made", code=409)
 
     @contextmanager
     def _reporting(self) -> Iterator[_Blame]:

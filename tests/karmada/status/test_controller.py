@@ -65,7 +65,7 @@ class World:
     async def bind(self, kind, name="web", spec=None, status=None):
         """Make a template and its binding and, if there is a status to report, a Work."""
         resource = reference(kind, self.namespace, name)
-        await self.client.create(ctrlrt.Unstructured.from_dict(manifest(resource, spec=spec or {})))
+        await self.client.create(ctrlrt.Unstructured.from_dict(manifest(resource, **({"spec": spec} if spec else {}))))
         if status is not None:
             await self.client.create(work(resource, self.namespace))
             await self.report(resource, status)
