@@ -15,6 +15,7 @@ from ctrlrt.cache.entry import Entry, labels_of
 from ctrlrt.cache.index import Indexer
 from ctrlrt.cache.informer import Informer, Stopped
 from ctrlrt.cache.informers import IndexFunction, Informers
+from ctrlrt.cache.uncached_writes import UncachedWrites
 from ctrlrt.cache.waking import is_waking
 from ctrlrt.client.client import Client
 from ctrlrt.client.discovery import Discovery
@@ -35,6 +36,7 @@ class CachedClient(Client):
     def __init__(self, rest: Rest, discovery: Discovery, informers: Informers) -> None:
         self._attach(rest, discovery)
         self._informers = informers
+        self._uncached = UncachedWrites()
         informers.dropped = self._ensured.forget
 
     async def __aexit__(self, *_: object) -> None:
@@ -60,10 +62,13 @@ class CachedClient(Client):
         for path, _, _ in query.fields.terms if form.metadata_only else ():
             if not path.startswith("metadata."):
                 raise ValueError(f"cached metadata cannot select by {path}: list whole objects, or use api_reader")
+        # Selecting a namespace by field is refused outside the cache, just as naming it is.
+        by_field = (value for path, equal, value in query.fields.terms if equal and path == "metadata.namespace")
+        namespace = query.namespace or next(by_field, "")
         while True:
             informer = self._informers.get(form)
             try:
-                entries, unplaced = await informer.select(query.namespace, self._index(form, informer, query))
+                entries, unplaced = await informer.select(namespace, self._index(form, informer, query))
                 break
             except Stopped:
                 continue
@@ -71,6 +76,8 @@ class CachedClient(Client):
                 if not self._counts_as_empty(form, informer):
                     raise
                 return []
+        if not namespace and informer.scope.namespaces and not is_waking():
+            await self._check_misses_no_write(form, informer, query)
         on_invalid = query.on_invalid or (_pass_over if is_waking() else None)
         for entry, error in unplaced:
             if _matches(query, entry):
@@ -97,14 +104,59 @@ class CachedClient(Client):
     async def _cached(self, form: Form, target: Target) -> tuple[bool, Entry | None]:
         """Whether the cache can say what the object is, and its entry. One that holds less than everything may not."""
         scope = self._informers.scope_of(form)
-        covered = not (scope.namespaces and target.namespace) or target.namespace in scope.namespaces
-        if not covered or scope.transform is not None:
+        if not scope.covers(target.namespace) or scope.transform is not None:
             return False, None
         _, entry = await self._entry(form, target.namespace, target.name)
         return entry is not None or not scope.selective, entry
 
     def _wrote(self, target: Target, reply: Reply) -> None:
         self._informers.wrote(target, reply)
+        self._rely_on(target, reply.raw)
+
+    def _rely_on(self, target: Target, raw: bytes) -> None:
+        informers, namespace = self._informers, target.namespace
+        if not (informers.default.covers(namespace) and all(s.covers(namespace) for s in informers.scopes.values())):
+            self._uncached.note(target.resource.gvk, raw)
+
+    async def _check_misses_no_write(self, form: Form, informer: Informer, query: Query) -> None:
+        index = self._index(form, informer, query)
+        for entry in self._uncached.outside(form.gvk, informer.scope):
+            if not (_matches(query, entry) and informer.scope.selects(msgspec.json.decode(entry.raw))):
+                continue
+            with suppress(DecodeError):
+                if index is not None and index[2] not in index[1](entry):
+                    continue
+            if await self._fetch(form, entry.namespace, entry.name) is None:
+                self._uncached.forget(form.gvk, entry)
+                continue
+            raise WiringError(
+                f"this list would miss {form.gvk.kind} {entry.namespace}/{entry.name}, which this program wrote, since "
+                f"the cache holds that kind only in {', '.join(sorted(informer.scope.namespaces))}: give the list a "
+                "namespace, widen the cache with --namespace or cache.configure, or list through api_reader"
+            )
+
+    def _surely_selects(self, form: Form, body: dict[str, Any], stored: bytes | None) -> bool:
+        scope = self._informers.scope_of(form)
+        if not scope.selective:
+            return True
+        # The server fills in fields that the body lacks, and a default can put the object on either side.
+        return (
+            scope.fields.empty and scope.selects(body) and (stored is None or scope.labels.matches(labels_of(stored)))
+        )
+
+    def _check_selected(self, form: Form, raw: bytes) -> None:
+        scope = self._informers.scope_of(form)
+        if not scope.selective or scope.selects(document := msgspec.json.decode(raw)):
+            return
+        if scope.labels.matches(labels_of(raw)):
+            advice = f"set its fields to match {scope.fields}"
+        else:
+            advice = f"give it metadata.labels that match {scope.labels}"
+        raise WiringError(
+            f"{form.gvk.kind} {document['metadata']['name']} was not written, since it would be outside the cache's "
+            f"selector and every read would miss it: {advice}, or write and read it with a model of your own, "
+            f"such as a subclass of {form.model.__name__}"
+        )
 
     def _deleted(self, target: Target, uid: str) -> None:
         self._informers.deleted(target, uid)

@@ -4,9 +4,11 @@ import copy
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 import anyio
+import msgspec
 
 from ctrlrt.client.config import Config, as_config
 from ctrlrt.client.deleting import Deleter
@@ -81,6 +83,7 @@ class Client(Deleter, Subresources):
         `owner` becomes its controller, and gives it its namespace. Raises `AlreadyOwned` if it has another.
         `replaces` names earlier field managers: all their fields become ours, so those that `obj` does not name go.
         Raises `ValueError` if this reconcile has ensured the object with another body, which this one would undo.
+        Through `manager.client`, raises `WiringError` and writes nothing if the cache's selector would miss the object.
         """
         resource, work, dry_run = await self._resource(obj.gvk), current_work.get(), self._dry(checked(options))
         wanted = Wanted(obj, owner, resource.namespaced, self._field_manager(options))
@@ -99,9 +102,14 @@ class Client(Deleter, Subresources):
         former, key = self._former_field_manager(options), work.key if work else None
         steps = Ensuring(wanted, replaces, former, key, dry_run, self._ensured, fetch, patch)
         stored = await self._with_ownership(form, target)
+        if not self._surely_selects(form, wanted.body, stored.raw if stored else None):
+            self._check_selected(form, await replace(steps, dry_run=True).run(stored))
         subject = self._rest, obj.gvk.group, obj.kind, target.namespace, target.name, wanted.field_manager
         with one_body(None if dry_run or work is None else work.ensured, subject, wanted, exists=stored is not None):
-            return reply_for(obj, await steps.run(stored))
+            raw = await steps.run(stored)
+        if not dry_run:
+            self._rely_on(target, raw)
+        return reply_for(obj, raw)
 
     async def create_or_update(
         self, obj: R, mutate: Callable[[R], object], **options: Unpack[WriteOptions]
@@ -109,6 +117,7 @@ class Client(Deleter, Subresources):
         """Read the object that `obj` names (or start from `obj`), let `mutate` edit it, and save any difference.
 
         Raises `ValueError` if `obj` has no name, as with only `generate_name`.
+        Through `manager.client`, raises `WiringError` and writes nothing if the cache's selector would miss the object.
         """
         target = await self._target(obj)
         if not target.name:
@@ -116,16 +125,27 @@ class Client(Deleter, Subresources):
                 f"create_or_update needs the {obj.kind}'s name to look it up; "
                 "with only generate_name, each call would make another one, so use create for that"
             )
-        raw = await self._current(Form(obj.gvk, type(obj)), target)
+        form = Form(obj.gvk, type(obj))
+        raw = await self._current(form, target)
         current = obj.model_copy(deep=True) if raw is None else reply_for(obj, raw)
         if inspect.isawaitable(outcome := mutate(current)):
             await outcome
         if await self._target(current) != target:
             raise ValueError("mutate must not change the object's name or namespace")
         if raw is not None and same(*Edits(current).to_patch("all")):
+            self._check_selected(form, raw)
+            self._rely_on(target, raw)
             return reply_for(obj, raw), "unchanged"
         version = current.metadata.resource_version
-        saved = await (self.create(current, **options) if raw is None else self.patch(current, **options))
+        save = self.create if raw is None else self.patch
+        if not self._surely_selects(form, current.to_dict(), None):
+            trial: WriteOptions = {**options, "dry_run": True}
+            preview = (await save(current, **trial)).to_dict()
+            # The status is saved by a write of its own, below.
+            if (status := current.to_dict().get("status")) is not None:
+                preview["status"] = status
+            self._check_selected(form, msgspec.json.encode(preview))
+        saved = await save(current, **options)
         if "status" in target.resource.subresources and not self._dry(options):
             saved = await self.patch_status(current, **options)
         if raw is None:
@@ -161,3 +181,13 @@ class Client(Deleter, Subresources):
         """The whole object and its `managedFields`."""
         raw = await self._fetch(form, target.namespace, target.name)
         return None if raw is None else Stored(raw)
+
+    def _surely_selects(self, form: Form, body: dict[str, Any], stored: bytes | None) -> bool:
+        """Whether reads will find the object once `body` is merged into it. If not, only a dry run can tell."""
+        return True
+
+    def _check_selected(self, form: Form, raw: bytes) -> None:
+        """Raise if reads would not find this object."""
+
+    def _rely_on(self, target: Target, raw: bytes) -> None:
+        """The caller counts on this object being there, whether or not it had to be written."""

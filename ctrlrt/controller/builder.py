@@ -8,12 +8,14 @@ from typing import Any, Generic, Self, TypeVar, overload
 from ctrlrt.cache.cluster import Cluster
 from ctrlrt.controller.channel import Channel
 from ctrlrt.controller.controller import Controller, Source, specify
+from ctrlrt.controller.departures import Departures
 from ctrlrt.controller.event import Handler, Predicate
 from ctrlrt.controller.failure_events import record_failure
 from ctrlrt.controller.feeds import Function
 from ctrlrt.controller.finalizer import Finalizer, with_object
 from ctrlrt.controller.hot_loops import HotLoops
-from ctrlrt.controller.owners import for_owner
+from ctrlrt.controller.owners import for_object, for_owner
+from ctrlrt.controller.pipeline import Pipeline
 from ctrlrt.controller.result import Result
 from ctrlrt.controller.scheduler import Scheduler
 from ctrlrt.controller.wiring import Host, Permission, WatchSpec, check_async
@@ -211,8 +213,15 @@ class Builder(Generic[T, K]):
             # Whatever a predicate thinks of it, an object that is being deleted must get its clean-up.
             if filters := self._specs[0].predicates:
                 self._specs[0] = replace(self._specs[0], predicates=[_or_terminating(p, finalizer) for p in filters])
-        by_key: Any = with_object(plan.cluster, form_of(plan.kind, plan.metadata_only), reconcile, finalizer)
-        return self.complete(by_key)
+        form = form_of(plan.kind, plan.metadata_only)
+        departures = None if finalizer is None else Departures(plan.cluster, form, finalizer.name)
+        by_key: Any = with_object(plan.cluster, form, reconcile, finalizer, departures)
+        controller = self.complete(by_key)
+        if departures is not None:
+            deliver = partial(controller._deliver, 0)
+            pipeline = Pipeline(plan.name, [departures.wakes], for_object, deliver, self._host)
+            controller._attach(departures.feed(pipeline))
+        return controller
 
     def _watch(
         self,

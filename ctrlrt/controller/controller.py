@@ -70,7 +70,10 @@ class Controller(Generic[K]):
         )
 
     def _add(self, spec: WatchSpec) -> Watch:
-        watch = Watch(self._feed(spec), self._watches.remove)
+        return self._attach(self._feed(spec))
+
+    def _attach(self, feed: Feed) -> Watch:
+        watch = Watch(feed, self._watches.remove)
         self._watches.append(watch)
         if self._start is not None:
             self._start(watch._run)

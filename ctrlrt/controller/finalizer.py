@@ -8,9 +8,10 @@ from ctrlrt.cache.cluster import Cluster
 from ctrlrt.cache.entry import Entry
 from ctrlrt.cache.informer import Informer
 from ctrlrt.client.client import Client
+from ctrlrt.controller.departures import Departures
 from ctrlrt.controller.result import Result
 from ctrlrt.controller.workers import Reconciler
-from ctrlrt.errors import DecodeError, NoKindMatch, NotFound, WiringError
+from ctrlrt.errors import ApiError, Conflict, DecodeError, NoKindMatch, NotFound, WiringError
 from ctrlrt.objects.envelope import metadata_of
 from ctrlrt.objects.form import Form
 from ctrlrt.objects.partial import noting_reads
@@ -20,6 +21,8 @@ from ctrlrt.objects.selectors import is_label_key
 
 T = TypeVar("T", contravariant=True)
 
+_CLAIM_ATTEMPTS = 6
+
 
 @dataclass(frozen=True)
 class Finalizer(Generic[T]):
@@ -27,6 +30,7 @@ class Finalizer(Generic[T]):
 
     `cleanup` may run more than once. To keep the finalizer for now, it raises or returns a `requeue_after`.
     An object that does not fit its model is cleaned up too, unless `cleanup` reads one of its broken fields.
+    One that leaves the cache's selector keeps the finalizer, and is cleaned up when it is deleted.
     """
 
     name: str
@@ -42,12 +46,19 @@ def with_object(
     form: Form,
     reconcile: Callable[[Any], Awaitable[Result | None]],
     finalizer: Finalizer[Any] | None,
+    departures: Departures | None,
 ) -> Reconciler[Request]:
     client = cluster.client
 
     async def by_key(request: Request) -> Result | None:
         try:
-            informer, entry = await cluster._cached._entry(form, request.namespace, request.name)
+            if departures is not None and departures.possible:
+                found = await _claimed(cluster, form, request, departures)
+                if not isinstance(found, tuple):
+                    return found
+                informer, entry = found
+            else:
+                informer, entry = await cluster._cached._entry(form, request.namespace, request.name)
         except NoKindMatch:
             return None
         if entry is None:
@@ -72,6 +83,35 @@ def with_object(
         return await reconcile(obj)
 
     return by_key
+
+
+async def _claimed(
+    cluster: Cluster, form: Form, request: Request, departures: Departures
+) -> tuple[Informer, Entry | None] | Result | None:
+    """The object to work on, once it carries our claim, or else the reconcile's result."""
+    for _ in range(_CLAIM_ATTEMPTS):
+        informer, entry = await cluster._cached._entry(form, request.namespace, request.name)
+        if entry is None:
+            return await departures.find(request)
+        if not await departures.needs_claim(entry):
+            return informer, entry
+        terminating = metadata_of(entry.raw).deletion_timestamp is not None
+        if not terminating:
+            # An object that does not fit its model raises here: it gets no work, and so no finalizer.
+            informer.decode(form.model, entry)
+        try:
+            await departures.claim(entry)
+        except ApiError as error:
+            # Admission may allow a terminating object no edit but that of its finalizers. The clean-up is still due.
+            if terminating and error.code in (400, 403, 422):
+                return informer, entry
+            raise
+    raise Conflict(
+        f"the finalizer of {form.gvk.kind} {request} could not be saved: the object keeps changing, "
+        "or a webhook drops annotations under finalizer.ctrlrt.dev",
+        code=409,
+        reason="Conflict",
+    )
 
 
 async def _finalize(client: Client, obj: Any, finalizer: Finalizer[Any]) -> Result | None:
