@@ -129,7 +129,7 @@ class HotLoops:
     def _follow(self, key: Hashable, suspect: _Suspect, event: EventSummary, own: bool) -> _Object:
         """Counts a round of a fight when another writer changes what we last changed, or deletes what we wrote."""
         name = event.gvk.kind, event.namespace, event.name
-        subject = suspect.objects[name] = suspect.objects.pop(name, None) or _Object()
+        subject = suspect.objects[name] = suspect.objects.pop(name, _Object())
         if len(suspect.objects) > _MAX_OBJECTS:
             del suspect.objects[next(iter(suspect.objects))]
         if own:
