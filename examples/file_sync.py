@@ -32,7 +32,7 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
 
     manager.cache.configure(ConfigMap, labels="example.com/file-sync")
     manager.permissions(ConfigMap, verbs=["patch"])
-    # A channel reaches only its own process, so every replica polls.
+    # Each replica has its own copy of the file, so each polls.
     manager.add(poll, needs_lease=False)
     manager.controller(ConfigMap, name="file-sync").watches(changed).complete_with_object(reconcile)
 

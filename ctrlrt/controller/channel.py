@@ -16,7 +16,10 @@ BUFFER = 1024
 
 
 class Channel(Generic[T]):
-    """Carries objects, as generic events, to each controller of this process that `.watches` it."""
+    """Carries objects, as generic events, to each controller of this process that `.watches` it.
+
+    With shards, a key that the controller makes of an event is passed to the replica that holds its shard.
+    """
 
     def __init__(self) -> None:
         self._pipelines: list[Pipeline] = []

@@ -26,7 +26,7 @@ K = TypeVar("K")
 class Function(Generic[K]):
     """A source of keys: `produce(enqueue)` runs in every replica, and afresh whenever one gains a Lease.
 
-    If it raises, the manager stops.
+    With shards, each key is passed to its shard's holder. If it raises, the manager stops.
     """
 
     produce: Callable[[Callable[[K], None]], Awaitable[None]]

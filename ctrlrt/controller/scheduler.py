@@ -6,6 +6,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
+from ctrlrt.controller.generic_keys import GenericKeys
 from ctrlrt.controller.hot_loops import HotLoops
 from ctrlrt.controller.shards import Shards, shard_of
 from ctrlrt.controller.triggers import MAX_CAUSES, Cause, change_in
@@ -16,8 +17,6 @@ from ctrlrt.workqueue.delayed import DelayedKeys
 
 K = TypeVar("K", bound=Hashable)
 
-# Of keys that no replay would bring back, how many wait for this replica to gain their shard.
-_MAX_PARKED = 10_000
 # Of a failing key's own writes, how many echoes are waited for.
 _MAX_ECHOES = 64
 # The echoes of a reconcile's writes tell it nothing new. Behind a backlog they are gathered for this long, and cost one
@@ -41,7 +40,7 @@ class Scheduler(Generic[K]):
         # What wakes a running key is judged when the run ends: only then is it known which events were its echoes.
         self._running: dict[K, list[_Wake]] = {}
         self._echoes: dict[K, deque[Change]] = {}
-        self._parked: dict[K, None] = {}
+        self.generic = GenericKeys[K](hot_loops.controller, shards)
         # The key behind each of the latest resourceVersions that reconciles wrote, and the keys that their echoes woke.
         self._written: OrderedDict[str, K] = OrderedDict()
         self._gathered: set[K] = set()
@@ -55,9 +54,9 @@ class Scheduler(Generic[K]):
         return shard_of(self._shard_key(key), self.shards.count)
 
     def wake(self, key: K, cause: Cause, priority: int = 0, delay: float = 0) -> None:
-        if self.shards is not None and self.shard(key) not in self.shards.guards:
-            self._park(key, cause)
-        elif self._running and (wakes := self._running.get(key)) is not None:
+        if self.shards is not None and self._park(key, cause, delay):
+            return
+        if self._running and (wakes := self._running.get(key)) is not None:
             if cause == "enqueue" and (work := current_work.get()) and self._is_running(work, key):
                 self._repeat(work, key, cause, priority, delay)
             else:
@@ -77,6 +76,7 @@ class Scheduler(Generic[K]):
 
     def succeeded(self, key: K, work: Work, requeue_after: float | None, priority: int) -> None:
         self.queue.forget(key)
+        self._note_done(key)
         if self._echoes:
             self._echoes.pop(key, None)
         if requeue_after is not None:
@@ -87,12 +87,15 @@ class Scheduler(Generic[K]):
         if made := [change for change in changes if change.old_version != change.new_version]:
             self._echoes.setdefault(key, deque(maxlen=_MAX_ECHOES)).extend(made)
         if not retry:
+            self._note_done(key)
             return None
         self.causes[key] = ["retry"]
         return self.queue.add_rate_limited(key, priority=priority)
 
     def abandon(self, key: K) -> None:
         """The key belongs to another replica now."""
+        if key in self.generic.unfinished:
+            self.generic.park(key, self.shard(key))
         self.queue.forget(key)
         self._echoes.pop(key, None)
 
@@ -107,9 +110,13 @@ class Scheduler(Generic[K]):
         self.queue.done(key)
 
     def unpark(self) -> None:
-        parked, self._parked = self._parked, {}
-        for key in parked:
+        for key in self.generic.unpark():
             self.wake(key, "enqueue")
+
+    def _note_done(self, key: K) -> None:
+        """A key that its own run has queued again stays unfinished."""
+        if self.generic.unfinished and key not in self.causes:
+            self.generic.unfinished.pop(key, None)
 
     def _is_running(self, work: Work, key: K) -> bool:
         return work.key == key and work.controller == self._hot_loops.controller and work.ensured is not None
@@ -159,9 +166,16 @@ class Scheduler(Generic[K]):
         # A match stays, as several watches or a mapper's old and new keys may bring the same echo.
         return change_in(cause) in self._echoes.get(key, ())
 
-    def _park(self, key: K, cause: Cause) -> None:
-        if cause == "enqueue" or (not isinstance(cause, str) and cause.type == "generic"):
-            self._parked.pop(key, None)
-            self._parked[key] = None
-            if len(self._parked) > _MAX_PARKED:
-                del self._parked[next(iter(self._parked))]
+    def _park(self, key: K, cause: Cause, delay: float) -> bool:
+        """Returns whether the key is not this replica's to queue."""
+        assert self.shards is not None
+        shard = self.shard(key)
+        held = shard in self.shards.guards
+        if not (cause == "enqueue" or (not isinstance(cause, str) and cause.type == "generic")):
+            return not held
+        # A delay is waited out here. If the shard is not ours by then, `abandon` parks the key.
+        if held or delay > 0:
+            self.generic.unfinished[key] = shard
+            return False
+        self.generic.park(key, shard)
+        return True

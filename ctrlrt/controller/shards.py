@@ -14,3 +14,5 @@ class Shards:
         self.count = count
         #: For each shard that is open for work, the check that raises `LeaseLost` once it no longer is.
         self.guards: dict[int, Callable[[], None]] = {}
+        #: Tells whoever passes keys to other replicas that one is waiting. None under plain leader election.
+        self.on_parked: Callable[[], None] | None = None

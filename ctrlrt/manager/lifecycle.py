@@ -61,6 +61,8 @@ class Lifecycle:
         self.coordinator = (
             coordinator_for(election, host.cluster._rest, host.clock, host.metrics, self._duties) if election else None
         )
+        if self.coordinator and host.shards and election and election.shards:
+            self.coordinator.forward_keys(host.shards, self.controllers)
         self._names: dict[str, bool] = {}
         self._barriers: dict[str, list[Watch]] = {}
         self._runnables: list[Runnable] = []
@@ -213,6 +215,8 @@ class Lifecycle:
             self._fail(Error(f"reconciles were still running after the grace period of {self._grace:g} s"))
         elif self.coordinator is not None:
             await self.coordinator.release()
+        if self.coordinator is not None and self.coordinator.forwarder is not None:
+            await self.coordinator.forwarder.flush()
 
     async def _campaign(self) -> None:
         """A replica that cannot sync must not take a Lease from one that can."""

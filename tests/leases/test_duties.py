@@ -25,18 +25,6 @@ class Recorder:
 
 
 @pytest.fixture
-def replica(start, namespace):
-    """No Lease expires during a test, so each hand-over is a release."""
-
-    def replica(setup, shards=2, **options):
-        timings = {"lease_duration": 120, "renew_deadline": 100, "retry_period": 0.5}
-        election = ctrlrt.LeaderElection(id="demo", namespace=namespace, shards=shards, **timings)
-        return start(setup, leader_election=election, **options)
-
-    return replica
-
-
-@pytest.fixture
 async def names(client, namespace):
     """Of two ConfigMaps: one in shard 0 of 2, and one in shard 1."""
     by_shard = {shard_of(f"{namespace}/item-{number}", 2): f"item-{number}" for number in range(64)}
@@ -136,22 +124,6 @@ async def test_a_runnable_starts_again_only_once_its_cancelled_run_has_ended(rep
 
     await eventually(lambda: history.count("start") == 2)
     assert history == ["start", "cancelled", "end", "start"]
-
-
-async def test_a_generic_event_stays_in_its_process_until_that_gains_the_shard(replica, names, namespace):
-    channel, first, second = ctrlrt.Channel(), Recorder(), Recorder()
-
-    def watching(channel, recorder):
-        return lambda manager: manager.controller(None, name="generic").watches(channel).complete(recorder)
-
-    _, other = await two_replicas(replica, watching(channel, first), watching(ctrlrt.Channel(), second))
-    for name in reversed(names):
-        await channel.send(ConfigMap(metadata=ObjectMeta(namespace=namespace, name=name)))
-    await eventually(lambda: first.keys == [names[0]])
-
-    other.stop()
-    await eventually(lambda: first.keys == list(names))
-    assert second.keys == []
 
 
 async def test_a_hung_reconcile_holds_up_a_hand_over_only_for_the_grace_period(replica, names):

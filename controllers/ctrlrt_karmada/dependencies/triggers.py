@@ -41,7 +41,7 @@ def specification(obj: Resource) -> dict[str, Any]:
 class ParentWaker:
     """Sends the parents that need a changed object down a channel.
 
-    It is a handler, not a controller of its own: a channel stays in its process, so every shard must see every change.
+    It is a handler, not a controller of its own: a kind is watched only by replicas whose parents need it.
     """
 
     def __init__(self, manager: Manager, channel: Channel[PartialObjectMetadata]) -> None:

@@ -2,12 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, Protocol
 
+import anyio
 import structlog
 
+from ctrlrt.controller.controller import Controller
+from ctrlrt.controller.shards import Shards
+from ctrlrt.errors import ConfigError
+from ctrlrt.manager.leases.agreement import wait_for_agreement
+from ctrlrt.manager.leases.forwarding import Forwarder
+from ctrlrt.manager.leases.lock import Lock
+from ctrlrt.manager.leases.observer import Observer
+from ctrlrt.manager.leases.placement import place, stop_when_usable
 from ctrlrt.manager.leases.store import Store
+from ctrlrt.manager.leases.tasks import background
 from ctrlrt.manager.leases.term import Term
+from ctrlrt.manager.leases.twins import Twins
 from ctrlrt.telemetry.metrics import Metrics
 
 log = structlog.get_logger()
@@ -27,9 +39,13 @@ class Duties(Protocol):
 
 
 class Coordinator(ABC):
+    #: With shards, what passes keys between the replicas.
+    forwarder: Forwarder | None = None
+
     def __init__(self, store: Store, metrics: Metrics, duties: Duties, names: Sequence[str]) -> None:
         self._store, self._duties, self._names = store, duties, names
         self._campaigning = True
+        self._twins: Twins | None = None
         self._terms: dict[int, Term] = {}
         status = metrics.gauge("leader_election_master_status", "1 while this replica holds the Lease.", ("name",))
         self._status = [status.labels(name) for name in names]
@@ -37,16 +53,34 @@ class Coordinator(ABC):
             "leader_election_slowpath_total", "Renewals that had to read the Lease after a failed update.", ("name",)
         ).labels(store.options.id)
 
-    @abstractmethod
     async def run(self) -> None:
         """Campaign and renew until cancelled, which also fails every guard.
 
         Raises `LeaseLost` if a leader loses its Lease, and `ConfigError` if replicas disagree on the shards.
         """
+        first, second, left_out = await place(self._store, self._names[0])
+        self._store.namespace = first.namespace
+        try:
+            async with background() as tasks:
+                if second:
+                    self._twins = Twins(second, [self._lock_on(second, n) for n in self._names], self._observe(second))
+                    tasks.start_soon(self._twins.observer.run)
+                if left_out:
+                    tasks.start_soon(stop_when_usable, left_out, self._names[0])
+                await self._run()
+        except ConfigError:
+            await self.release()
+            raise
 
-    @abstractmethod
     async def release(self) -> None:
         """Hand back the Leases, after `run` has ended and only if no work is left running. Never raises."""
+        async with anyio.create_task_group() as tasks:
+            for shard in range(len(self._names)):
+                tasks.start_soon(self._release, shard)
+
+    def forward_keys(self, shards: Shards, controllers: Sequence[Controller[Any]]) -> None:
+        """Have generic events reach the holder of their key's shard. Called before `run`."""
+        self.forwarder = Forwarder(self._store, shards, controllers)
 
     def stop_campaigning(self) -> None:
         """Gain nothing more, but keep renewing."""
@@ -65,6 +99,46 @@ class Coordinator(ABC):
             for shard, term in sorted(self._terms.items())
             if term.holds()
         ]
+
+    @abstractmethod
+    async def _run(self) -> None: ...
+
+    @abstractmethod
+    def _lock_on(self, store: Store, name: str) -> Lock: ...
+
+    @abstractmethod
+    def _observe(self, store: Store) -> Observer: ...
+
+    @cached_property
+    def _locks(self) -> list[Lock]:
+        return [self._lock_on(self._store, name) for name in self._names]
+
+    @cached_property
+    def _observer(self) -> Observer:
+        return self._observe(self._store)
+
+    async def _agree(self) -> None:
+        await wait_for_agreement(self._store)
+        if self._twins:
+            await wait_for_agreement(self._twins.store)
+
+    async def _work_under(self, shard: int, term: Term) -> None:
+        """Start the shard's work. If its Lease has a twin, take that first and keep it: losing it ends the `term`."""
+        if self._twins is None:
+            self._start_work(shard, term)
+            return
+        twin = await self._twins.acquire(shard, term)
+        self._start_work(shard, twin)
+        await self._twins.locks[shard].keep(twin)
+        term.end(f"the Lease {twin.lease} was lost, as {twin.ending}")
+        self._cancel_work(shard)
+
+    async def _release(self, shard: int) -> None:
+        """The twin goes first, so that the next holder finds both free. Together they take no longer than one may."""
+        with self._store.clock.move_on_after(self._store.options.renew_deadline):
+            if self._twins:
+                await self._twins.locks[shard].release()
+            await self._locks[shard].release()
 
     def _start_work(self, shard: int, term: Term) -> None:
         if self._campaigning and term.holds():

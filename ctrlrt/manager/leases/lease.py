@@ -10,6 +10,10 @@ GROUP_LABEL = "ctrlrt.dev/election"
 SHARDS_ANNOTATION = "ctrlrt.dev/shards"
 #: On a replica's own Lease: "true" while it takes its share of the shards.
 ACCEPTING_ANNOTATION = "ctrlrt.dev/accepting"
+#: On a shard's mailbox. Its value is the election's id.
+MAILBOX_LABEL = "ctrlrt.dev/mailbox"
+#: On a shard's mailbox: a JSON list of pairs, each a controller's name and a key.
+KEYS_ANNOTATION = "ctrlrt.dev/keys"
 
 
 class _Wire(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True):
@@ -58,6 +62,15 @@ def shard_name(group: str, shard: int) -> str:
 
 def replica_name(group: str, suffix: str) -> str:
     return f"{group}-replica-{suffix}"
+
+
+def mailbox_name(group: str, shard: int) -> str:
+    return f"{group}-mailbox-{shard}"
+
+
+def mailbox_shard(group: str, name: str) -> int | None:
+    prefix, _, number = name.rpartition("-mailbox-")
+    return int(number) if prefix == group and number.isdigit() else None
 
 
 def is_shard(group: str, name: str) -> bool:

@@ -20,7 +20,7 @@ class LeaderElection:
     id: str
     """The name of the Lease, or the start of the Leases' names. Replicas with the same id and namespace cooperate."""
     namespace: str = ""
-    """Where the Leases are. By default the pod's namespace, or that of the kubeconfig's context."""
+    """Where the Leases are. By default in the pod's namespace and in the kubeconfig context's, if there are both."""
     lease_duration: float = 15
     """How long others wait after the last renewal that they saw. Rounded up to whole seconds."""
     renew_deadline: float = 10

@@ -5,14 +5,12 @@ so replicas that briefly see different things may balance badly, but never overl
 """
 
 from contextlib import suppress
-from functools import cached_property
 
 import anyio
 import structlog
 from anyio.abc import TaskGroup
 
-from ctrlrt.errors import ConfigError, Conflict, Error, NotFound
-from ctrlrt.manager.leases.agreement import wait_for_agreement
+from ctrlrt.errors import Conflict, Error, NotFound
 from ctrlrt.manager.leases.balance import assign
 from ctrlrt.manager.leases.coordinator import Coordinator, Duties
 from ctrlrt.manager.leases.lease import (
@@ -41,27 +39,13 @@ class Sharding(Coordinator):
     def __init__(self, store: Store, metrics: Metrics, duties: Duties) -> None:
         self._group, count = store.options.id, store.options.shards or 1
         super().__init__(store, metrics, duties, [shard_name(self._group, shard) for shard in range(count)])
-        marks = {GROUP_LABEL: self._group}, {SHARDS_ANNOTATION: str(count)}
-        self._locks = [Lock(store, name, self._slow_path, *marks) for name in self._names]
-        self._membership = Lock(store, replica_name(self._group, store.uuid), self._slow_path, *marks)
+        self._membership = self._lock_on(store, replica_name(self._group, store.uuid))
         #: The shards being taken, held or released, each with the event that asks for it to be handed over.
         self._tended: dict[int, anyio.Event] = {}
         self._taking: set[int] = set()
 
-    @cached_property
-    def _observer(self) -> Observer:
-        return Observer(self._store, self._store.group, self._store.list_group)
-
-    async def run(self) -> None:
-        try:
-            async with background() as tasks:
-                tasks.start_soon(self._observer.run)
-                tasks.start_soon(self._sweep)
-                while True:
-                    await self._serve(await self._join())
-        except ConfigError:
-            await self.release()
-            raise
+    def _held_elsewhere(self, shard: int) -> bool:
+        return self._observer.holder(self._names[shard]) not in ("", self._store.identity)
 
     def stop_campaigning(self) -> None:
         super().stop_campaigning()
@@ -69,9 +53,24 @@ class Sharding(Coordinator):
 
     async def release(self) -> None:
         async with anyio.create_task_group() as tasks:
-            for lock in self._locks:
-                tasks.start_soon(lock.release)
+            tasks.start_soon(super().release)
             await self._membership.release(delete=True)
+
+    def _lock_on(self, store: Store, name: str) -> Lock:
+        marks = {GROUP_LABEL: self._group}, {SHARDS_ANNOTATION: str(len(self._names))}
+        return Lock(store, name, self._slow_path, *marks)
+
+    def _observe(self, store: Store) -> Observer:
+        return Observer(store, store.group, store.list_group)
+
+    async def _run(self) -> None:
+        async with background() as tasks:
+            tasks.start_soon(self._observer.run)
+            tasks.start_soon(self._sweep)
+            if self.forwarder:
+                tasks.start_soon(self.forwarder.run, self._held_elsewhere)
+            while True:
+                await self._serve(await self._join())
 
     async def _join(self) -> Term:
         self._announce(accepting=False)
@@ -93,7 +92,7 @@ class Sharding(Coordinator):
                 self._cancel_work(shard)
 
     async def _balance(self, membership: Term, tasks: TaskGroup) -> None:
-        await wait_for_agreement(self._store)
+        await self._agree()
         log.info("Joined the replicas", lease=membership.lease, shards=len(self._locks))
         while True:
             # A replica that cannot see which shards are free must not be left any.
@@ -101,7 +100,7 @@ class Sharding(Coordinator):
             self._announce(accepting=accepting)
             for shard, replica in enumerate(self._plan() if accepting else ()):
                 if replica != self._store.identity:
-                    if shard in self._terms:
+                    if shard in self._tended and shard not in self._taking:
                         self._tended[shard].set()
                 elif self._can_take(shard):
                     self._taking.add(shard)
@@ -151,18 +150,20 @@ class Sharding(Coordinator):
             self._observer.changed.set()
 
     async def _hold(self, shard: int, term: Term) -> None:
-        self._start_work(shard, term)
-        if shard in self._terms:
+        if self._campaigning and term.holds():
             async with background() as tasks:
+                tasks.start_soon(self._work_under, shard, term)
                 tasks.start_soon(self._drain_when_asked, shard, term, tasks.cancel_scope)
                 await self._locks[shard].keep(term)
                 self._cancel_work(shard)
                 return
-        await self._locks[shard].release()
+        await self._release(shard)
 
     async def _drain_when_asked(self, shard: int, term: Term, renewals: anyio.CancelScope) -> None:
         await self._tended[shard].wait()
-        if term.holds():
+        if shard not in self._terms:
+            renewals.cancel()
+        elif term.holds():
             log.info("Handing over a shard", lease=term.lease)
             await self._duties.drain(shard)
             self._forget(shard)

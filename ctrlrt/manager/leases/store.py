@@ -1,5 +1,6 @@
 """Requests about Leases, on connections of their own and with a short time limit."""
 
+import copy
 import math
 import socket
 import uuid
@@ -15,7 +16,7 @@ from ctrlrt.client.listing import Collection
 from ctrlrt.client.paths import path_to
 from ctrlrt.client.rest import Rest
 from ctrlrt.errors import Error, NotFound, TransportError
-from ctrlrt.manager.leases.lease import GROUP_LABEL, Lease, Metadata, Spec
+from ctrlrt.manager.leases.lease import GROUP_LABEL, MAILBOX_LABEL, Lease, Metadata, Spec
 from ctrlrt.manager.leases.options import LeaderElection
 from ctrlrt.objects.gvk import GroupVersionKind
 from ctrlrt.objects.times import format_micro_time
@@ -57,6 +58,12 @@ class Store:
         """Found on first use, as wiring must not need a kubeconfig."""
         return self.options.namespace or self._rest.config.namespace
 
+    def in_namespace(self, namespace: str) -> "Store":
+        """The same replica's access to another namespace."""
+        other = copy.copy(self)
+        other.namespace = namespace
+        return other
+
     @property
     def leader(self) -> Collection:
         return Collection(self._rest, LEASES).only(self.namespace, self.options.id)
@@ -64,6 +71,10 @@ class Store:
     @property
     def group(self) -> Collection:
         return Collection(self._rest, LEASES, self.namespace, labels=f"{GROUP_LABEL}={self.options.id}")
+
+    @property
+    def mailboxes(self) -> Collection:
+        return Collection(self._rest, LEASES, self.namespace, labels=f"{MAILBOX_LABEL}={self.options.id}")
 
     async def find(self, name: str) -> Lease | None:
         try:
@@ -73,14 +84,22 @@ class Store:
 
     async def list_group(self) -> tuple[list[Lease], str]:
         """A consistent list of the shards' and the replicas' Leases, and its resourceVersion."""
-        page = decode(await self._request("GET", self.group.path()), _List)
-        return page.items, page.metadata.resource_version
+        return await self._list(self.group)
 
-    async def write(self, metadata: Metadata, spec: Spec) -> Lease:
+    async def list_mailboxes(self) -> tuple[list[Lease], str]:
+        return await self._list(self.mailboxes)
+
+    async def list_leader(self) -> tuple[list[Lease], str]:
+        """The leader's Lease, read with a get, as a role written for client-go may not allow lists."""
+        lease = await self.find(self.options.id)
+        return ([lease], lease.metadata.resource_version) if lease else ([], "")
+
+    async def write(self, metadata: Metadata, spec: Spec, *, dry_run: bool = False) -> Lease:
         """Create the Lease or, given a resourceVersion, replace that very version."""
         method, name = ("PUT", metadata.name) if metadata.resource_version else ("POST", None)
         body = {"apiVersion": LEASES.gvk.api_version, "kind": "Lease", "metadata": metadata, "spec": spec}
-        written = decode(await self._request(method, self._path(name), body), Lease)
+        path = self._path(name) + ("?dryRun=All" if dry_run else "")
+        written = decode(await self._request(method, path, body), Lease)
         if written.holder != (spec.holder_identity or ""):
             raise TransportError(f"the answer to a write of the Lease {metadata.name} names another holder")
         return written
@@ -109,6 +128,10 @@ class Store:
         if now - self._warned.get(kind, -math.inf) >= _REPEAT_WARNING_AFTER:
             self._warned[kind] = now
             log.warning(message, election=f"{self.namespace}/{self.options.id}", error=str(error))
+
+    async def _list(self, collection: Collection) -> tuple[list[Lease], str]:
+        page = decode(await self._request("GET", collection.path()), _List)
+        return page.items, page.metadata.resource_version
 
     def _path(self, name: str | None) -> str:
         return path_to(LEASES, self.namespace, name)

@@ -14,7 +14,7 @@ MIN_WAIT = 0.001
 
 
 class Signal:
-    """Wakes the one task that waits for it. Set while that task is busy, it ends its next wait at once."""
+    """Wakes the tasks that wait for it. Set while none does, it ends the next wait at once."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock, self._event = clock, anyio.Event()

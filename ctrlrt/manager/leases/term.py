@@ -20,7 +20,7 @@ class Term:
         if self._now() >= self._deadline:
             self.end("it was not renewed within the renew deadline")
         elif self._within and not self._within.holds():
-            self.end("the replica's own Lease was lost")
+            self.end(f"the Lease {self._within.lease} was lost, as {self._within.ending}")
         return not self.ending
 
     def guard(self) -> None:
