@@ -10,10 +10,11 @@ import anyio
 import anyio.lowlevel
 import structlog
 
+from ctrlrt.cache.backoff import Backoff
 from ctrlrt.cache.entry import Entry, Key
 from ctrlrt.cache.index import Index, Indexer
 from ctrlrt.cache.partition import Partition
-from ctrlrt.cache.reflector import Backoff, Reflector
+from ctrlrt.cache.reflector import Reflector
 from ctrlrt.cache.scope import NamespaceNotCached, Scope
 from ctrlrt.client.discovery import APIResource, Discovery
 from ctrlrt.client.listing import BATCH, Collection

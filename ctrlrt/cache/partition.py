@@ -103,6 +103,22 @@ class Partition:
         for entry in unheard:
             self._note_if_vanished(entry)
 
+    async def forget_history(self) -> None:
+        """After a rewind. Entries stay for `replace` to compare with, but lose their versions, which will be reused."""
+        self.store.forget_history()
+        self.doubts, self._listed_at = {}, 0
+        for number, entry in enumerate(self.store.all_watched(), 1):
+            self.store.follow((entry.namespace, entry.name), msgspec.structs.replace(entry, version=""))
+            if number % BATCH == 0:
+                await anyio.lowlevel.checkpoint()
+
+    async def announce_all(self) -> None:
+        """Tell of every object as a first list does, so that no filter of updates hides work that a rewind undid."""
+        for number, entry in enumerate(self.store.all_watched(), 1):
+            self._listener(None, entry, True)
+            if number % BATCH == 0:
+                await anyio.lowlevel.checkpoint()
+
     def wrote(self, parts: Parts, identity: Identity, *, fits: bool) -> None:
         """Take in the reply to a write. It `fits` if it is in this informer's API version."""
         key, version = (identity.namespace, identity.name), as_number(identity.resource_version)

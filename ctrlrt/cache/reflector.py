@@ -1,14 +1,26 @@
-"""Lists a collection and then watches it, for ever, whatever goes wrong."""
+"""Lists a collection and then watches it, for ever, whatever goes wrong.
 
-import random
+    Listing ──▶ Resuming ──▶ Following ──▶ Resuming, when the watch ends or breaks
+       └─ a streaming list ─────▲
+
+A failure in any state leads to Waiting, and from there to Resuming or, if the version is of no more use, to Listing.
+A rewound history leads straight to Listing, and the store cannot be read until that list is in.
+"""
+
+import math
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 
+import anyio
 import msgspec
 import structlog
 
+from ctrlrt.cache.backoff import Backoff
 from ctrlrt.cache.entry import Entry, Key
+from ctrlrt.cache.follower import SHORT, Follower, open_watch
+from ctrlrt.cache.history import Checkpoint, Rewound
 from ctrlrt.cache.partition import Known, Partition
 from ctrlrt.client.discovery import Discovery
 from ctrlrt.client.listing import UnreadableEvent, WatchEvent
@@ -16,28 +28,46 @@ from ctrlrt.errors import ApiError, Error, Gone, NoKindMatch, NotFound, TooManyR
 from ctrlrt.objects.envelope import identity_of
 from ctrlrt.telemetry.clock import Clock
 
-#: HTTP/1.1 has no pings, so watches are short, and a clean end is a sign of life.
-WATCH_SECONDS = (20, 25)
-# After a silence the watch is shorter still, so that its end soon shows whether anything gets through.
-_TRIAL_SECONDS = 2
-# A watch that ends sooner than this, with no progress, has not worked.
-_SHORT = 1.0
-# One that lasts this long shows that the trouble is over.
+# A watch that lasts this long shows that the trouble is over.
 _RECOVERED = 10.0
+# A streaming list that pauses for this long is dead, or comes from a server that took it for a plain watch.
+_PAUSE_SECONDS = 25.0
 
 log = structlog.get_logger()
 
 
-class Backoff:
-    """client-go's: 0.8 s doubling to 30 s, each wait stretched by up to as much again."""
+@dataclass
+class Listing:
+    """There is no version to watch from."""
 
-    def __init__(self) -> None:
-        self._step = 0.0
 
-    def next(self, error: Exception) -> float:
-        self._step = min(max(self._step * 2, 0.8), 30)
-        asked = error.retry_after if isinstance(error, ApiError) else None
-        return max(self._step * random.uniform(1, 2), min(asked or 0, 60))
+@dataclass
+class Resuming:
+    """A watch is being opened. Unless a list has just given `version`, history may have been rewound since."""
+
+    version: str
+    just_listed: bool = False
+
+
+@dataclass
+class Following:
+    """A watch is open. `first` are the events that came with the end of a streaming list."""
+
+    follower: Follower
+    first: list[WatchEvent]
+    unverified: Checkpoint | None
+    asked_at: float
+
+
+@dataclass
+class Waiting:
+    """Backing off from a failure."""
+
+    seconds: float
+    then: Listing | Resuming
+
+
+State = Listing | Resuming | Following | Waiting
 
 
 class _Annotated(msgspec.Struct):
@@ -56,78 +86,79 @@ class Reflector:
         self.synced = self.readable = False
         self.failure: Error | None = None
         self._discovery, self._clock, self._changed = discovery, clock, changed
+        self._state: State = Listing()
         # One for each sort of trouble: a restart brings refusals, then 429, then 410, and the waits must not pile up.
         self._backoffs: defaultdict[tuple[bool, bool], Backoff] = defaultdict(Backoff)
-        self._streaming = True
-        self._version: str | None = None
-        self._opened_at: float | None = None
-        self._heard_at = self._good_at = clock.monotonic()
-        self._advanced = False
-        # Once a watch has timed out, one that merely opens proves nothing.
-        self._silent = False
+        self._server_streams = True
+        self._good_at = clock.monotonic()
+        self._rewound: Rewound | None = None
 
     def staleness(self) -> float:
-        """Seconds since the store was last known to be following the server."""
-        return self._clock.monotonic() - (self._heard_at if self._working() else self._good_at)
+        """Seconds since the store was last known to be following the server. Infinite after a rewind."""
+        if follower := self._working():
+            return follower.staleness()
+        return math.inf if self._rewound else self._clock.monotonic() - self._good_at
 
     def problem(self) -> Error | None:
-        return None if self._working() else self.failure
+        return follower.trouble if (follower := self._working()) else self.failure or self._rewound
 
     async def run(self) -> None:
         """Ends only by raising `NoKindMatch`, once discovery confirms that the kind is no longer served."""
         while True:
-            self._opened_at, self._advanced = None, False
             try:
-                await self._attempt()
+                self._state = await self._step(self._state)
+            except Rewound as error:
+                await self._start_afresh(error)
             except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
                 await self._recover(UnreadableEvent("the server sent an object without readable metadata"))
             except Error as error:
                 await self._recover(error)
-            else:
-                self._note_working(self._clock.monotonic())
 
-    async def _attempt(self) -> None:
-        if self._version is None:
-            if self._streaming and await self._stream():
-                return
-            known = self.partition.known_so_far()
-            await self._replace(*await self.partition.collection.fetch(self.partition.entry_for), known)
-        seconds = _TRIAL_SECONDS if self._silent else random.randint(*WATCH_SECONDS)
-        due, really_due = self._clock.monotonic() + seconds, time.monotonic() + seconds
-        async with self.partition.collection.watch(self._version or "", seconds) as batches:
-            await self._follow([], batches)
-        # After a stall of the event loop, a watch that ran its whole time seems to open and end in one moment.
-        # So it does by a test's manual clock, while the server counts real seconds.
-        if not self._working() and self._clock.monotonic() < due and time.monotonic() < really_due:
-            raise _EndedEarly("the server ended the watch at once")
+    async def _step(self, state: State) -> State:
+        match state:
+            case Listing():
+                return (self._server_streams and await self._stream()) or await self._list()
+            case Resuming():
+                return await self._resume(state)
+            case Following():
+                return await self._follow(state)
+            case Waiting():
+                await self._clock.sleep(state.seconds)
+                return state.then
 
-    async def _stream(self) -> bool:
-        """A streaming list and the watch that it turns into. False if a plain list is needed instead."""
-        known, opened = self.partition.known_so_far(), False
+    async def _list(self) -> Resuming:
+        known, checkpoint = self.partition.known_so_far(), Checkpoint(self.partition)
+        entries, version = await self.partition.collection.fetch(self.partition.entry_for)
+        await self._replace(entries, version, known, checkpoint)
+        return Resuming(version, just_listed=True)
+
+    async def _stream(self) -> Following | None:
+        """A streaming list, which turns into the watch. None if a plain list is needed instead."""
+        known, checkpoint, watch = self.partition.known_so_far(), Checkpoint(self.partition), None
         query = {"sendInitialEvents": "true", "resourceVersionMatch": "NotOlderThan"}
         try:
-            async with self.partition.collection.watch("", random.randint(*WATCH_SECONDS), **query) as batches:
-                opened = True
-                if gathered := await self._gather(batches):
-                    entries, version, following = gathered
-                    await self._replace(entries, version, known)
-                    del entries, gathered
-                    await self._follow(following, batches)
-                    return True
+            watch = await open_watch(self.partition.collection, "", **query)
+            if gathered := await self._gather(watch.batches):
+                entries, version, first = gathered
+                await self._replace(entries, version, known, checkpoint)
+                follower, watch = Follower(self.partition, watch, version, self._clock, self._note_working), None
+                return Following(follower, first, None, -math.inf)
         except (ApiError, TransportError) as error:
-            passing = isinstance(error, TooManyRequests) or (isinstance(error, TransportError) and not opened)
-            if passing or self._version is not None:
+            if isinstance(error, TooManyRequests) or (isinstance(error, TransportError) and not watch):
                 raise
-            if not opened and not (isinstance(error, ApiError) and error.code in (400, 422)):
-                return False
-        self._streaming = False
-        return False
+            if not watch and not (isinstance(error, ApiError) and error.code in (400, 422)):
+                return None
+        finally:
+            if watch:
+                await watch.aclose()
+        self._server_streams = False
+        return None
 
     async def _gather(
         self, batches: AsyncIterator[list[WatchEvent]]
     ) -> tuple[list[Entry], str, list[WatchEvent]] | None:
         entries: dict[Key, Entry] = {}
-        async for batch in batches:
+        while batch := await _next_batch(batches):
             for position, event in enumerate(batch):
                 identity = identity_of(event.object)
                 if event.type == "BOOKMARK":
@@ -142,68 +173,77 @@ class Reflector:
             self.partition.collection.progress.note("objects", len(entries), self._clock.monotonic())
         return None
 
-    async def _replace(self, entries: list[Entry], version: str, known: Known) -> None:
+    async def _replace(self, entries: list[Entry], version: str, known: Known, checkpoint: Checkpoint) -> None:
+        checkpoint.compare(entries, version)
         self.readable = False
         await self.partition.replace(entries, version, known)
+        if self._rewound:
+            await self.partition.announce_all()
         if not self.synced:
-            self._good_at, self.failure = self._clock.monotonic(), None
-        self._version, self.synced, self.readable = version, True, True
+            self._good_at, self.failure, self._rewound = self._clock.monotonic(), None, None
+        self.synced = self.readable = True
         self._changed()
 
-    async def _follow(self, first: list[WatchEvent], batches: AsyncIterator[list[WatchEvent]]) -> None:
-        self._opened_at = self._heard_at = self._clock.monotonic()
-        self._apply(first)
-        async for batch in batches:
-            self._silent = False
-            self._apply(batch)
-            if self.failure is not None and self._advanced:
-                self._note_working(self._heard_at)
-        self._silent = False
+    async def _resume(self, state: Resuming) -> Following:
+        unverified, asked_at = None if state.just_listed else Checkpoint(self.partition), self._clock.monotonic()
+        watch = await open_watch(self.partition.collection, state.version)
+        follower = Follower(self.partition, watch, state.version, self._clock, self._note_working)
+        return Following(follower, [], unverified, asked_at)
 
-    def _apply(self, batch: list[WatchEvent]) -> None:
-        for event in batch:
-            identity = identity_of(event.object)
-            if event.type not in _EVENT_TYPES or not (identity.name or event.type == "BOOKMARK"):
-                raise UnreadableEvent("the watch sent an event of an unknown type, or without a name")
-            self.partition.apply(event.type, event.object, identity)
-            if identity.resource_version not in ("", self._version):
-                self._version, self._advanced = identity.resource_version, True
-        self._heard_at = self._clock.monotonic()
+    async def _follow(self, state: Following) -> Resuming:
+        follower, began = state.follower, time.monotonic()
+        await follower.run(state.first, state.unverified)
+        # After a stall of the event loop, a watch that lasted seems to open and end in one moment.
+        # So it does by a test's manual clock, while the server counts real seconds.
+        lasted = self._clock.monotonic() - state.asked_at >= _RECOVERED or time.monotonic() - began >= SHORT
+        if not (follower.working or lasted):
+            raise _EndedEarly("the server ended the watch at once")
+        self._note_working()
+        self._good_at = self._clock.monotonic()
+        return Resuming(follower.version)
 
-    def _working(self) -> bool:
-        if self._opened_at is None:
-            return False
-        return self._advanced or (not self._silent and self._clock.monotonic() - self._opened_at >= _SHORT)
+    def _working(self) -> Follower | None:
+        state = self._state
+        return state.follower if isinstance(state, Following) and state.follower.working else None
 
-    def _note_working(self, until: float) -> None:
+    def _note_working(self) -> None:
         if self.failure is not None:
             log.info("A watch has recovered", **self._subject())
-        self.failure, self._good_at = None, until
-        if self._opened_at is not None and self._clock.monotonic() - self._opened_at >= _RECOVERED:
+            self.failure = None
+        if (
+            self._backoffs
+            and (follower := self._working())
+            and self._clock.monotonic() - follower.began_at >= _RECOVERED
+        ):
             self._backoffs.clear()
 
+    async def _start_afresh(self, error: Rewound) -> None:
+        log.warning("A cache is being rebuilt", **self._subject(), error=str(error))
+        self._state, self._rewound, self.failure = Listing(), error, None
+        self.synced = self.readable = False
+        self._changed()
+        await self.partition.forget_history()
+
     async def _recover(self, error: Error) -> None:
-        now = self._clock.monotonic()
-        silent = self._opened_at is not None and now - self._heard_at > WATCH_SECONDS[1]
-        if was_working := self._working():
-            self._note_working(self._heard_at if silent else now)
-        self._silent |= silent
-        if _needs_list(error, in_stream=self._opened_at is not None):
-            self._version = None
-        self._opened_at = None
+        if follower := self._working():
+            self._note_working()
+            # A watch that is cut while it is only quiet was current until now.
+            silence = follower.staleness()
+            self._good_at = self._clock.monotonic() - (silence if silence > _PAUSE_SECONDS else 0)
+        self._state = then = _after(self._state, error)
         if isinstance(error, NotFound):
             await self._check_served()
-        if was_working and self._version is not None and isinstance(error, TransportError):
+        if follower and isinstance(then, Resuming) and isinstance(error, TransportError):
             log.info("A watch broke, and is resumed", **self._subject(), error=str(error))
             return
         backoff = self._backoffs[isinstance(error, ApiError), isinstance(error, Gone)]
         self.failure, delay = error, backoff.next(error)
+        self._state = Waiting(delay, then)
         self._changed()
         # A server answers 429 for a moment while it sets up its own cache of a new CRD.
-        routine = isinstance(error, Gone) or (isinstance(error, TooManyRequests) and self.staleness() < _SHORT)
+        routine = isinstance(error, Gone) or (isinstance(error, TooManyRequests) and self.staleness() < SHORT)
         report = log.info if routine else log.warning
         report("A watch failed", **self._subject(), error=str(error), retry_in=round(delay, 1))
-        await self._clock.sleep(delay)
 
     async def _check_served(self) -> None:
         """A 404 may come from a proxy, or from an API server that is still starting."""
@@ -223,7 +263,18 @@ class Reflector:
         return {"watch": str(collection.resource.gvk), **({"namespace": ns} if (ns := collection.namespace) else {})}
 
 
-_EVENT_TYPES = frozenset({"ADDED", "MODIFIED", "DELETED", "BOOKMARK"})
+async def _next_batch(batches: AsyncIterator[list[WatchEvent]]) -> list[WatchEvent] | None:
+    with anyio.move_on_after(_PAUSE_SECONDS):
+        return await anext(batches, None)
+    return None
+
+
+def _after(state: State, error: Error) -> Listing | Resuming:
+    if isinstance(state, Following) and not _needs_list(error, in_stream=True):
+        return Resuming(state.follower.version)
+    if isinstance(state, Resuming) and not _needs_list(error, in_stream=False):
+        return Resuming(state.version)
+    return Listing()
 
 
 def _needs_list(error: Error, *, in_stream: bool) -> bool:

@@ -138,6 +138,23 @@ class Store:
     def lift_floors(self) -> None:
         self._floors.clear()
 
+    def newest_version(self) -> int:
+        """The highest that the server is known to have reached."""
+        masked = (int(mask.version) for mask in self.masks.values() if mask.version < math.inf)
+        return max([self.position, *self._floors.values(), *masked])
+
+    def deleted(self) -> frozenset[str]:
+        """UIDs that we have lately deleted."""
+        return frozenset(self._deleted)
+
+    def forget_history(self) -> None:
+        """Drop all that rests on versions, or on deleted objects staying away. The watch's entries remain."""
+        for key in list(self.masks):
+            self.lift(key)
+        self.position = 0
+        for record in (self._due, self._floors, self._dropped, self._deleted):
+            record.clear()
+
     def _floor(self, namespace: str) -> int:
         return max(self._floors.get(namespace, 0), self._floors.get("", 0)) if self._floors else 0
 

@@ -1,8 +1,9 @@
 """Lists and watches of one collection, as bytes: what both live reads and informers are made of."""
 
+import asyncio
 import math
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeVar
 
@@ -173,13 +174,27 @@ class Collection:
         return TransportError(f"the answer to a list of {self.resource.plural} is not a list")
 
     @asynccontextmanager
-    async def watch(self, version: str, seconds: int, **query: str) -> AsyncIterator[AsyncIterator[list[WatchEvent]]]:
-        """One watch request, as batches of events. An ERROR event is raised, after the events before it."""
+    async def watch(
+        self, version: str, seconds: int, *, open_within: float | None = None, **query: str
+    ) -> AsyncIterator[AsyncIterator[list[WatchEvent]]]:
+        """One watch request, as batches of events. An ERROR event is raised, after the events before it.
+
+        The answer must begin within `open_within` seconds, however long or short the watch is.
+        """
         path = self.path(
             watch="true", resourceVersion=version, allowWatchBookmarks="true", timeoutSeconds=str(seconds), **query
         )
-        stream = self.rest.stream(path, accept=accept(self.metadata_only), read_timeout=seconds + WATCH_GRACE)
-        async with stream as chunks:
+        silence = max(seconds + WATCH_GRACE, open_within or 0)
+        stream = self.rest.stream(path, accept=accept(self.metadata_only), read_timeout=silence)
+        # An exec plug-in may take its time to log in.
+        if not self.rest.credentials.fresh():
+            await self.rest.credentials.load()
+        async with AsyncExitStack() as stack:
+            try:
+                async with asyncio.timeout(open_within):
+                    chunks = await stack.enter_async_context(stream)
+            except TimeoutError:
+                raise TransportError(f"the server did not open a watch within {open_within} s") from None
             yield EventStream(chunks)
 
 

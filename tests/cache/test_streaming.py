@@ -1,4 +1,4 @@
-"""Streaming lists, against a scripted server: the local control plane's etcd is too old for them."""
+"""Streaming lists, against a script of what a real server cannot be made to send."""
 
 import asyncio
 import json
@@ -54,6 +54,7 @@ class Script:
             if "watch" in query
             else "list"
             for query in self.queries
+            if "fieldSelector" not in query
         ]
 
 

@@ -9,7 +9,7 @@ from structlog.testing import capture_logs
 import ctrlrt
 from ctrlrt import predicates
 from ctrlrt.api.core.v1 import ConfigMap
-from ctrlrt.cache import reflector
+from ctrlrt.cache import follower, reflector
 from ctrlrt.client import listing, rest
 from ctrlrt.testing import ManualClock, eventually, settled
 from tests.kinds import Gadget, Spy, StrictGadget, config_map, gadget, names
@@ -20,14 +20,17 @@ GADGETS = "*/gadgets"
 
 
 @pytest.fixture
-def short_watches(monkeypatch):
-    monkeypatch.setattr(reflector, "WATCH_SECONDS", (1, 1))
-    monkeypatch.setattr(reflector, "_SHORT", 0.5)
+def early_probes(monkeypatch):
+    monkeypatch.setattr(follower, "QUIET_SECONDS", (0.5, 0.5))
+    monkeypatch.setattr(follower, "PROBE_SECONDS", 1)
+    monkeypatch.setattr(follower, "_OPEN_SECONDS", 2)
+    monkeypatch.setattr(reflector, "_PAUSE_SECONDS", 1)
     monkeypatch.setattr(listing, "WATCH_GRACE", 0.7)
 
 
 def lists(proxy):
-    return [each for each in proxy.seen("GET", GADGETS) if not each.watch or "sendInitialEvents" in each.query]
+    whole = [each for each in proxy.seen("GET", GADGETS) if "fieldSelector" not in each.query]
+    return [each for each in whole if not each.watch or "sendInitialEvents" in each.query]
 
 
 @pytest.fixture
@@ -57,7 +60,7 @@ async def test_after_a_reset_a_watch_resumes_with_no_wait_and_no_list(observed, 
 
 
 async def test_when_connections_go_silent_pooled_ones_too_a_change_is_reconciled_with_no_list(
-    observed, proxy, client, namespace, short_watches
+    observed, proxy, client, namespace, early_probes
 ):
     manager = observed()
 
@@ -82,7 +85,7 @@ async def test_when_connections_go_silent_pooled_ones_too_a_change_is_reconciled
 
 
 async def test_watches_that_open_but_never_deliver_do_not_pass_for_working(
-    observed, proxy, client, namespace, heard, short_watches
+    observed, proxy, client, namespace, heard, early_probes
 ):
     manager, spy = observed(clock=FastClock(10)), Spy()
     spy.watch(manager, Gadget)
@@ -96,22 +99,6 @@ async def test_watches_that_open_but_never_deliver_do_not_pass_for_working(
             await client.create(gadget(namespace, "held"))
             await eventually(names_the_kind)
         await eventually(lambda: "held" in spy.names)
-        await eventually(lambda: is_ready(manager))
-
-
-async def test_after_a_silence_only_a_short_watch_that_ends_cleanly_restores_readiness(
-    observed, proxy, client, namespace, heard, short_watches, monkeypatch
-):
-    manager, spy = observed(clock=(clock := FastClock())), Spy()
-    spy.watch(manager, Gadget)
-    async with manager:
-        await heard(spy, "before")
-        monkeypatch.setattr(reflector, "_TRIAL_SECONDS", 3)
-        with proxy.when(watch=True).hold():
-            await client.create(gadget(namespace, "held"))
-            await eventually(lambda: proxy.seen(path=GADGETS)[-1].query["timeoutSeconds"] == "3")
-            clock.skip(31)
-            assert f"{Gadget.gvk} is silent" in (await probe(manager))[1]
         await eventually(lambda: is_ready(manager))
 
 
@@ -140,8 +127,8 @@ async def test_an_own_object_that_came_and_went_in_a_gap_of_the_watch_is_heard_o
 
 
 @pytest.mark.parametrize("clock", [FastClock, ManualClock], ids=["real time", "standing clock"])
-async def test_an_idle_watch_is_renewed_with_no_error_and_no_list(
-    observed, proxy, heard, short_watches, monkeypatch, clock
+async def test_an_idle_watch_is_probed_with_no_error_and_no_list(
+    observed, proxy, heard, early_probes, monkeypatch, clock
 ):
     monkeypatch.setattr(listing, "WATCH_GRACE", 30)
     manager, spy = observed(clock=clock()), Spy()
@@ -315,16 +302,16 @@ async def test_a_stream_cut_mid_line_resumes_from_the_last_whole_event(observed,
         proxy.requests.clear()
         proxy.when(watch=True, times=1).cut(cleanly=cleanly)
         await heard(spy, "cut")
-    assert [each.query["resourceVersion"] for each in proxy.requests] == [whole.metadata.resource_version]
+    assert [each.query["resourceVersion"] for each in proxy.seen(watch=True)] == [whole.metadata.resource_version]
     assert spy.history == [("create", "first"), ("create", "whole"), ("create", "cut")]
 
 
-async def test_a_server_that_ignores_send_initial_events_is_listed_when_the_first_watch_ends(
-    observed, proxy, client, namespace, heard, short_watches, monkeypatch
+async def test_a_server_that_ignores_send_initial_events_is_listed_when_it_falls_quiet(
+    observed, proxy, client, namespace, heard, early_probes, monkeypatch
 ):
     watch, ignored = listing.Collection.watch, []
 
-    def without_options(self, version, seconds, **options):
+    def without_options(self, version, seconds, open_within, **options):
         ignored.extend(options)
         return watch(self, version, seconds)
 
