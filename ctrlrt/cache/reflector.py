@@ -32,6 +32,8 @@ from ctrlrt.telemetry.clock import Clock
 _RECOVERED = 10.0
 # A streaming list that pauses for this long is dead, or comes from a server that took it for a plain watch.
 _PAUSE_SECONDS = 25.0
+# How far back a restore went is unknown. Counting it as an hour fails readiness and sets off alerts at once.
+_REWOUND_AGE = 3600.0
 
 log = structlog.get_logger()
 
@@ -94,10 +96,10 @@ class Reflector:
         self._rewound: Rewound | None = None
 
     def staleness(self) -> float:
-        """Seconds since the store was last known to be following the server. Infinite after a rewind."""
+        """Seconds since the store was last known to be following the server."""
         if follower := self._working():
             return follower.staleness()
-        return math.inf if self._rewound else self._clock.monotonic() - self._good_at
+        return self._clock.monotonic() - self._good_at
 
     def problem(self) -> Error | None:
         return follower.trouble if (follower := self._working()) else self.failure or self._rewound
@@ -221,6 +223,7 @@ class Reflector:
         log.warning("A cache is being rebuilt", **self._subject(), error=str(error))
         self._state, self._rewound, self.failure = Listing(), error, None
         self.synced = self.readable = False
+        self._good_at = self._clock.monotonic() - _REWOUND_AGE
         self._changed()
         await self.partition.forget_history()
 

@@ -133,7 +133,7 @@ class Rest:
                 stream = await self._open(stack, request(renewed.headers + headers, tls=renewed.tls))
             if stream.status >= 300:
                 raise self._refusal(stream.status, await _error_body(stream), stream.headers, secret=False)
-            # A watch is renewed every few seconds, and would repeat its warnings for ever.
+            # A quiet watch is probed again and again, and would repeat its warnings for ever.
             for warning in set(_warnings(stream.headers)) - self._stream_warnings:
                 self._stream_warnings.add(warning)
                 _log_warning(warning, "GET", path)

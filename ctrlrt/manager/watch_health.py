@@ -34,7 +34,7 @@ class InformerCollector(Collector):
         for name, description, values in (
             ("objects", "Objects in the cache.", sizes),
             ("undecodable_objects", "Cached objects that a reader found not to fit its model.", invalid),
-            ("staleness_seconds", "Time since the watch's last sign of life; up to 25 s is normal.", ages),
+            ("staleness_seconds", "Time since the watch's last sign of life; up to 26 s is normal.", ages),
         ):
             family = GaugeMetricFamily(
                 f"ctrlrt_informer_{name}", description, labels=("host", "group", "version", "kind")
