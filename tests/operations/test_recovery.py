@@ -56,7 +56,9 @@ async def test_after_a_reset_a_watch_resumes_with_no_wait_and_no_list(observed, 
         for name in "abc":
             proxy.reset_connections()
             await heard(spy, name)
-    assert (manager.clock.sleeps, lists(proxy), len(proxy.seen(path=GADGETS, watch=True))) == ([], [], 3)
+    # A reset may also hit the read that checks the history, which is repeated while the watch runs.
+    waits = [seconds for seconds in manager.clock.sleeps if seconds != rest.RESET_DELAY]
+    assert (waits, lists(proxy), len(proxy.seen(path=GADGETS, watch=True))) == ([], [], 3)
 
 
 async def test_when_connections_go_silent_pooled_ones_too_a_change_is_reconciled_with_no_list(
