@@ -55,7 +55,7 @@ class Watch:
     renew_at: float
 
 
-async def open_watch(collection: Collection, version: str, seconds: int = 0, **query: str) -> Watch:
+async def open_watch(collection: Collection, version: str, seconds: int | None = None, **query: str) -> Watch:
     """A long one, unless `seconds` are given."""
     stack, seconds = AsyncExitStack(), seconds or random.randint(*WATCH_SECONDS)
     batches = await stack.enter_async_context(collection.watch(version, seconds, open_within=_OPEN_SECONDS, **query))

@@ -139,7 +139,7 @@ class Reflector:
         known, checkpoint, watch = self.partition.known_so_far(), Checkpoint(self.partition), None
         query = {"sendInitialEvents": "true", "resourceVersionMatch": "NotOlderThan"}
         try:
-            watch = await open_watch(self.partition.collection, "", **query)
+            watch = await open_watch(self.partition.collection, "", None, **query)
             if gathered := await self._gather(watch.batches):
                 entries, version, first = gathered
                 await self._replace(entries, version, known, checkpoint)

@@ -7,6 +7,7 @@ from structlog.testing import capture_logs
 import ctrlrt
 from ctrlrt import predicates
 from ctrlrt.api.core.v1 import ConfigMap, Secret
+from ctrlrt.api.meta.v1 import ObjectMeta
 from ctrlrt.testing import ControlPlane, eventually, settled
 from tests.kinds import Gadget, Spy, config_map, gadget, names
 from tests.operations.calling import is_ready, probe
@@ -28,7 +29,7 @@ def gadgets(control_plane):
 
 async def write(client, namespace, times):
     """Uses up resourceVersions."""
-    obj = await client.create(Secret(metadata=ctrlrt.ObjectMeta(generate_name="s", namespace=namespace)))
+    obj = await client.create(Secret(metadata=ObjectMeta(generate_name="s", namespace=namespace)))
     for number in range(times):
         obj = await client.patch(obj, {"metadata": {"labels": {"n": str(number)}}})
 
