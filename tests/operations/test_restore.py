@@ -2,12 +2,12 @@
 
 import anyio.to_thread
 import pytest
-from structlog.testing import capture_logs
 
 import ctrlrt
 from ctrlrt import predicates
 from ctrlrt.api.core.v1 import ConfigMap, Secret
 from ctrlrt.api.meta.v1 import ObjectMeta
+from ctrlrt.cache.partition import Partition
 from ctrlrt.testing import ControlPlane, eventually, settled
 from tests.kinds import Gadget, Spy, config_map, gadget, names
 from tests.operations.calling import is_ready, probe
@@ -72,9 +72,16 @@ async def holds(manager, expected):
 
 
 async def test_until_the_rebuild_is_done_nothing_is_read_and_then_all_is_reconciled(
-    observed, proxy, control_plane, client, namespace
+    observed, proxy, control_plane, client, namespace, monkeypatch
 ):
-    manager, reconciled = observed(clock=FastClock(20)), []
+    manager, reconciled, delays = observed(clock=FastClock(20)), [], []
+    forget_history = Partition.forget_history
+
+    async def forget_and_delay_the_list(partition):
+        delays.append(proxy.when(path="*/gadgets").delay())
+        await forget_history(partition)
+
+    monkeypatch.setattr(Partition, "forget_history", forget_and_delay_the_list)
 
     async def reconcile(obj):
         reconciled.append(obj.metadata.name)
@@ -87,16 +94,13 @@ async def test_until_the_rebuild_is_done_nothing_is_read_and_then_all_is_reconci
         await client.patch(obj, {"metadata": {"labels": {"a": "b"}}})
         await settled(manager)
         reconciled.clear()
-        with capture_logs() as lines, proxy.when(path="*/gadgets", watch=False).delay() as check:
-            await anyio.to_thread.run_sync(control_plane.restore, snapshot)
-            await eventually(lambda: check.hits, timeout=60)
-            with proxy.when(watch=True).delay():
-                check.end()
-                await eventually(lambda: any("rewound" in line.get("error", "") for line in lines))
-                assert f"{Gadget.gvk} is failing" in (await probe(manager))[1]
-                with anyio.move_on_after(0.2) as waiting:
-                    await manager.client.list(Gadget)
-                assert waiting.cancelled_caught
+        await anyio.to_thread.run_sync(control_plane.restore, snapshot)
+        await eventually(lambda: delays, timeout=60)
+        with delays[0]:
+            assert f"{Gadget.gvk} is failing" in (await probe(manager))[1]
+            with anyio.move_on_after(0.2) as waiting:
+                await manager.client.list(Gadget)
+            assert waiting.cancelled_caught
         await eventually(lambda: reconciled)
         assert not (await manager.client.get(Gadget, "g", namespace=namespace)).metadata.labels
 
