@@ -6,6 +6,7 @@ from typing import NamedTuple
 import structlog
 
 from ctrlrt.objects.resource import Resource
+from ctrlrt.telemetry.work import current_work
 
 
 class Reference(NamedTuple):
@@ -78,5 +79,7 @@ class Recorder:
         try:
             other = None if related is None else Reference.of(related)
             self._record(Occurrence(self._component, type, Reference.of(obj), reason, message, action, other))
+            if type == "Warning" and (work := current_work.get()) is not None:
+                work.note_warning(obj.metadata.uid)
         except Exception:
             structlog.get_logger().exception("could not record an event", component=self._component)

@@ -91,3 +91,30 @@ async def test_a_failure_on_an_event_makes_no_event(manager, client, namespace, 
         manager.recorder("test").normal(await client.create(gadget(namespace)), "Made", "made")
         await eventually(lambda: seen)
     assert [event.reason for event in await client.list(Event, namespace=namespace)] == ["Made"]
+
+
+@pytest.mark.parametrize(
+    ("about", "handling", "reasons"),
+    [("g", False, ["Own"]), ("other", True, ["Own"]), ("other", False, ["Own", "ReconcileFailed"])],
+)
+async def test_a_failure_that_the_reconciler_reports_is_not_doubled(
+    manager, client, namespace, gadgets, about, handling, reasons
+):
+    recorder = manager.recorder("test")
+
+    async def reconcile(obj):
+        subject = obj if about == "g" else gadget(namespace, about)
+        if not handling:
+            recorder.warning(subject, "Own", "down")
+        try:
+            raise ctrlrt.TerminalError
+        except ctrlrt.Error:
+            if handling:
+                recorder.warning(subject, "Own", "down")
+            raise
+
+    manager.controller(Gadget).complete_with_object(reconcile)
+    async with manager:
+        await client.create(gadget(namespace))
+        await settled(manager)
+    assert sorted(event.reason for event in await client.list(Event, namespace=namespace)) == reasons

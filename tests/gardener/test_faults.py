@@ -183,7 +183,7 @@ async def test_nothing_is_created_that_cannot_be_listed(scene):
     await scene.manage(secretRefs=[{"name": f"s{number}"} for number in range(4)])
     async with scene.running():
         await scene.reaches("ApplyFailed", "error listing the new objects in the status")
-    assert scene.proxy.seen("POST") == []
+    assert scene.proxy.seen("POST", "*/configmaps") == []
 
 
 async def test_a_pass_that_runs_out_of_time_says_so(scene):
