@@ -5,30 +5,22 @@ import pytest
 
 from e2e.chaos.__main__ import Usage, judge
 from e2e.chaos.faults import NETWORK, SIGNALS, SLOW
-from e2e.chaos.run import SUITES, install_crds, open_run
-from e2e.cluster import open_cluster
+from e2e.chaos.run import SUITES, open_run
+from e2e.chaos.upsets import UPSETS
 
 
-@pytest.fixture(scope="module")
-def local_cluster():
-    """Its own, since the fault proxy cannot stand in front of a cluster that was given."""
-    with open_cluster() as cluster:
-        install_crds(cluster)
-        yield cluster
-
-
-async def play(suite, cluster):
-    async with open_run(suite, 1, cluster) as run, run.running(2, lasting_lease=True):
-        await run.round([name for name in (*NETWORK, *SIGNALS) if name not in SLOW])
+async def play(suite):
+    async with open_run(suite, 1) as run, run.running(2, lasting_lease=True):
+        await run.round([name for name in (*NETWORK, *SIGNALS, *UPSETS) if name not in SLOW])
         await run.clear()
     assert run.counts["facts"] > 0 and run.counts["writes"] > 0 and run.counts["processes"] >= 4
 
 
-async def test_after_faults_kills_and_hand_overs_the_state_is_as_wanted_and_nothing_leaks(local_cluster):
+async def test_after_faults_kills_and_hand_overs_the_state_is_as_wanted_and_nothing_leaks():
     """Side by side, since they mostly wait."""
     async with anyio.create_task_group() as tasks:
         for suite in SUITES:
-            tasks.start_soon(play, suite, local_cluster)
+            tasks.start_soon(play, suite)
 
 
 @pytest.mark.parametrize("leaking", Usage._fields)

@@ -1,7 +1,7 @@
 """The soak test: `make soak`, or `python -m e2e.chaos [--minutes 20] [--seed N] [SUITE ...]`.
 
-The suites run side by side. For a third of the time, two replicas suffer every fault, signals included. For the rest,
-one process suffers the network's faults, and its memory, tasks and sockets must stay flat.
+The suites run side by side. For a third of the time, two replicas suffer every fault, signals and restores included.
+For the rest, one process suffers the network's faults, and its memory, tasks and sockets must stay flat.
 """
 
 import argparse
@@ -19,8 +19,8 @@ from anyio.to_thread import run_sync
 from ctrlrt.errors import Error
 from e2e.chaos.faults import NETWORK, SIGNALS
 from e2e.chaos.replica import Replica
-from e2e.chaos.run import SUITES, Run, install_crds, open_run
-from e2e.cluster import Cluster, open_cluster
+from e2e.chaos.run import SUITES, Run, open_run
+from e2e.chaos.upsets import UPSETS
 
 # Long enough for watches to count as recovered, so that backoffs do not grow from round to round.
 _CALM = 12
@@ -68,13 +68,13 @@ async def play_round(run: Run, faults: list[str]) -> None:
     print(f"{run.suite}: settled after {time.monotonic() - began:.0f} s; so far {counts}", flush=True)
 
 
-async def soak(suite: str, seed: int, seconds: float, cluster: Cluster, failed: list[str]) -> None:
+async def soak(suite: str, seed: int, seconds: float, failed: list[str]) -> None:
     samples: list[Usage] = []
     began = time.monotonic()
-    async with open_run(suite, seed, cluster) as run:
+    async with open_run(suite, seed) as run:
         async with run.running(2, lasting_lease=False):
             while not run.counts["rounds"] or time.monotonic() < began + seconds / 3:
-                await play_round(run, [*NETWORK, *SIGNALS])
+                await play_round(run, [*NETWORK, *SIGNALS, *UPSETS])
         async with run.running(1, lasting_lease=True):
             (measured,) = run.replicas
             while len(samples) < 4 or time.monotonic() < began + seconds:
@@ -88,11 +88,11 @@ async def soak(suite: str, seed: int, seconds: float, cluster: Cluster, failed: 
         failed.append(suite)
 
 
-async def soak_all(suites: list[str], seed: int, seconds: float, cluster: Cluster) -> list[str]:
+async def soak_all(suites: list[str], seed: int, seconds: float) -> list[str]:
     failed: list[str] = []
     async with anyio.create_task_group() as tasks:
         for suite in suites:
-            tasks.start_soon(soak, suite, seed, seconds, cluster, failed)
+            tasks.start_soon(soak, suite, seed, seconds, failed)
     return failed
 
 
@@ -105,10 +105,8 @@ def main() -> int:
     if unknown := set(options.suites) - SUITES.keys():
         parser.error(f"no suite is named {unknown.pop()}")
     print(f"--seed={options.seed}", flush=True)
-    with open_cluster() as cluster:
-        install_crds(cluster)
-        suites = list(dict.fromkeys(options.suites or SUITES))
-        return bool(anyio.run(partial(soak_all, suites, options.seed, options.minutes * 60, cluster)))
+    suites = list(dict.fromkeys(options.suites or SUITES))
+    return bool(anyio.run(partial(soak_all, suites, options.seed, options.minutes * 60)))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
 from random import Random
 
+import anyio
+
 from ctrlrt.testing import Fault, FaultProxy
 
 #: It is in force for the length of the block.
@@ -64,6 +66,15 @@ async def _gap(proxy: FaultProxy, random: Random) -> AsyncIterator[None]:
 
 
 @asynccontextmanager
+async def _slow_link(proxy: FaultProxy, random: Random) -> AsyncIterator[None]:
+    """Every watch expires at the start, so the new lists must cross the link too."""
+    with proxy.when().throttle(random.uniform(20_000, 100_000)):
+        proxy.when(watch=True).expire().end()
+        yield
+        await anyio.sleep(3)  # The lists come after a backoff.
+
+
+@asynccontextmanager
 async def _brief_silence(proxy: FaultProxy, random: Random) -> AsyncIterator[None]:
     proxy.silence_connections()
     yield
@@ -84,6 +95,7 @@ NETWORK: dict[str, NetworkFault] = {
     "cut replies": _cuts,
     "lagging watches": _lag,
     "slow requests": _slow_requests,
+    "slow link": _slow_link,
     "expired watches": _gap,
     "brief silence": _brief_silence,
     "lasting silence": _lasting_silence,

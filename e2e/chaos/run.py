@@ -4,7 +4,7 @@ import secrets
 import signal
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from importlib.metadata import entry_points
 from pathlib import Path
 from random import Random
@@ -19,8 +19,9 @@ from ctrlrt.testing.processes import ProcessGroup, tail
 from e2e.chaos import workloads
 from e2e.chaos.faults import NETWORK, SIGNALS
 from e2e.chaos.replica import Replica
+from e2e.chaos.upsets import RESTORE, UNSERVED, collection_path, inventory, is_custom, unserved
 from e2e.chaos.workload import Unsettled, Workload
-from e2e.cluster import Cluster
+from e2e.cluster import Cluster, open_cluster
 from e2e.manager import ManagerProcess
 
 PATIENCE = 180
@@ -43,7 +44,7 @@ SUITES = {
 }
 
 
-def install_crds(cluster: Cluster) -> None:
+def _install_crds(cluster: Cluster) -> None:
     chosen = f"--controllers={','.join([MIRROR, *entry_points(group='ctrlrt.controllers').names])}"
     with cluster.installing_crds(), ManagerProcess(cluster.kubeconfig, chosen, "--install-crds"):
         pass
@@ -60,6 +61,8 @@ class Run:
         self._proxy, self._group, self._everyone = proxy, group, list[Replica]()
         self._cluster, self._lasting = cluster, False
         self._edits, self._faults = Random(f"{seed} edits"), Random(f"{seed} faults")
+        # Held for each edit, which may be several writes, and to keep edits off.
+        self._editing = anyio.Lock()
         cluster.create_namespace(self.namespace)
         self._workloads = [make(cluster, self.namespace) for make in SUITES[suite].workloads]
 
@@ -108,6 +111,10 @@ class Run:
             for name in self._faults.sample(faults, len(faults)):
                 if name in SIGNALS:
                     await self._strike_leader(SIGNALS[name])
+                elif name == RESTORE:
+                    await self._restore()
+                elif name == UNSERVED:
+                    await self._unserve()
                 else:
                     async with NETWORK[name](self._proxy, self._faults):
                         await anyio.sleep(self._faults.uniform(0.2, 0.8))
@@ -139,9 +146,43 @@ class Run:
         leader.process.send_signal(signal.SIGCONT)
         await eventually(lambda: not leader.alive, timeout=PATIENCE)
 
+    async def _restore(self) -> None:
+        """Undo some seconds of edits and of the controllers' work, under the running replicas."""
+        plane = self._cluster.plane
+        assert plane is not None
+        async with self._editing:
+            snapshot = await run_sync(plane.snapshot)
+        await anyio.sleep(self._faults.uniform(2, 4))
+        async with self._editing:
+            await run_sync(plane.restore, snapshot)
+            snapshot.unlink()
+            await self._settle()
+
+    async def _unserve(self) -> None:
+        """Nothing is edited meanwhile, so every object must survive: one that is deleted and made again is lost."""
+        async with self._editing:
+            await self._settle()
+            before = await run_sync(inventory, self._cluster)
+            in_use = sorted({kind for kind, _ in before.values() if is_custom(kind)})
+            kind = self._faults.choice(in_use or [workloads.WIDGET])
+            pattern, earlier = f"*/{collection_path(self._cluster, kind).rpartition('/')[2]}", len(self._proxy.requests)
+
+            def noticed() -> bool:
+                since = self._proxy.requests[earlier:]
+                return any(each.status == 404 and each.matches("GET", pattern, None) for each in since)
+
+            async with unserved(self._cluster, kind):
+                await eventually(lambda: not in_use or noticed(), timeout=PATIENCE)
+                await anyio.sleep(self._faults.uniform(1, 2))
+            await self._settle()
+            after = await run_sync(inventory, self._cluster)
+            if lost := sorted(before[uid] for uid in before.keys() - after.keys()):
+                raise Error(f"these were deleted because {kind} was not served: {lost}")
+
     async def _keep_editing(self) -> None:
         while True:
-            await run_sync(self._edits.choice(self._workloads).edit, self._edits)
+            async with self._editing:
+                await run_sync(self._edits.choice(self._workloads).edit, self._edits)
             self.counts["edits"] += 1
             await anyio.sleep(0.04)
 
@@ -168,8 +209,12 @@ class Run:
 
 
 @asynccontextmanager
-async def open_run(suite: str, seed: int, cluster: Cluster) -> AsyncIterator[Run]:
-    assert cluster.plane is not None, "the fault proxy needs a local control plane"
-    async with FaultProxy(cluster.plane) as proxy:
-        with ProcessGroup() as group:
-            yield await run_sync(Run, suite, seed, cluster, proxy, group)
+async def open_run(suite: str, seed: int) -> AsyncIterator[Run]:
+    """Each run has its own control plane, since a restore strikes all who share one."""
+    with ExitStack() as stack:
+        cluster = await run_sync(stack.enter_context, open_cluster())
+        assert cluster.plane is not None
+        await run_sync(_install_crds, cluster)
+        async with FaultProxy(cluster.plane) as proxy:
+            with ProcessGroup() as group:
+                yield await run_sync(Run, suite, seed, cluster, proxy, group)

@@ -16,6 +16,10 @@ POLICY = "policy.karmada.io/v1alpha1 PropagationPolicy"
 BUNDLE, CLUSTER, BUNDLE_DEPLOYMENT = (
     f"fleet.cattle.io/v1alpha1 {k}" for k in ("Bundle", "Cluster", "BundleDeployment")
 )
+KINDS = (
+    *(CONFIG_MAP, SECRET, ACCOUNT, DEPLOYMENT),
+    *(WIDGET, MANAGED, BINDING, WORK, POLICY, BUNDLE, CLUSTER, BUNDLE_DEPLOYMENT),
+)
 
 _BINDING_ID = "resourcebinding.karmada.io/permanent-id"
 
