@@ -16,6 +16,7 @@ from ctrlrt.cache.replay import replay
 from ctrlrt.cache.scope import Scope
 from ctrlrt.cache.store import Mask, Store
 from ctrlrt.client.listing import BATCH, Collection
+from ctrlrt.errors import Error
 from ctrlrt.objects.envelope import Identity, Parts, identity_of
 
 #: Hears the old entry (None for a new object), the new one (None for a deletion), and whether a list revealed it.
@@ -203,10 +204,15 @@ class Partition:
         server cannot vouch for that watch, a list of metadata tells which objects differ.
         """
         collection = self.collection.only(namespace, "")
-        metadata = collection.as_metadata()
+        metadata, position = collection.as_metadata(), self.store.position
         listed, listed_at, more = await metadata.first(identity_of)
-        if (version := as_number(listed_at)) is None:
+        if not (version := as_number(listed_at)):
             return await self._read(namespace)
+        if version < position:
+            raise Error(
+                f"the cache of {collection.resource.gvk} is at resourceVersion {position} and the server at {version}, "
+                "as after an etcd restore: it cannot be read until it has been rebuilt"
+            )
         if version <= self.store.position:
             return True
         if more:

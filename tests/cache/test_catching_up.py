@@ -104,3 +104,13 @@ async def test_a_refused_delete_all_may_have_deleted_some_so_reads_catch_up(prox
             await proxied.client.delete_all(ConfigMap, namespace=namespace, everything=True)
         assert names(await proxied.client.list(ConfigMap)) == ["b", "c"]
         assert not downloads(proxy)
+
+
+async def test_a_new_leader_does_not_take_a_cache_from_an_undone_history_for_current(proxied, proxy, client, namespace):
+    async with lagging(proxied, proxy, client, namespace):
+        with proxy.when("GET", "*/configmaps", watch=False).answer(
+            200, {"metadata": {"resourceVersion": "1"}, "items": []}
+        ):
+            await proxied.cluster._informers.catch_up()
+            with pytest.raises(ctrlrt.Error, match="etcd restore"):
+                await proxied.client.list(ConfigMap)
