@@ -70,7 +70,7 @@ def grants_of(manager: Manager, election: LeaderElection | None, home: str) -> s
             raise WiringError(f"permissions: {bad[0]!r} is neither a verb nor a subresource, which are in lower case")
         resource = f"{plural}/{subresource}" if subresource else plural
         grants |= {Grant(where, group, resource, verb) for where in namespaces or [CLUSTER_WIDE] for verb in verbs}
-    return grants | _event_grants(grants, events) | _lease_grants(election, home)
+    return grants | _event_grants(grants, events) | _lease_grants(election, home) | _crd_grants(informers.optional)
 
 
 def guessed_resources(manager: Manager) -> list[str]:
@@ -119,6 +119,13 @@ def _lease_grants(election: LeaderElection | None, home: str) -> set[Grant]:
         return set()
     verbs = (*READ, "create", "update", *(["delete"] if election.shards else []))
     return {Grant(election.namespace or home, "coordination.k8s.io", "leases", verb) for verb in verbs}
+
+
+def _crd_grants(optional: set[Form]) -> set[Grant]:
+    """Only its CRD tells a kind with no served version from one that is not installed, and no Role can grant that."""
+    if not any("." in form.gvk.group and built_in_model(form.gvk) is None for form in optional):
+        return set()
+    return {Grant(CLUSTER_WIDE, "apiextensions.k8s.io", "customresourcedefinitions", verb) for verb in ("get", "list")}
 
 
 def _rules(grants: set[Grant]) -> list[Json]:

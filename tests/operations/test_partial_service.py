@@ -208,3 +208,17 @@ def setup(manager):
 ctrlrt.run(setup, argv=[])
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "512 512\n"
+
+
+async def test_the_generated_role_tells_a_kind_that_is_switched_off_from_a_missing_one(start, things):
+    absent = ctrlrt.GroupVersionKind("absent.example.com", "v1", "Absent")
+
+    def setup(manager):
+        manager.cache.configure(things.kind, optional=True)
+        manager.cache.configure(absent, optional=True)
+
+    await things.serve()
+    manager = await start(setup, under_role=True)
+    assert await manager.client.list(absent) == []
+    with pytest.raises(ctrlrt.ServerError, match="may still exist"):
+        await manager.client.list(things.kind)

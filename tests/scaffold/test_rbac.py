@@ -156,3 +156,12 @@ def test_a_rule_that_could_never_match_is_refused(kind, verb):
 
     with pytest.raises(WiringError, match=r"is no resource|is neither a verb"):
         roles(manager)
+
+
+def test_an_optional_custom_kind_adds_only_the_reading_of_crds_to_namespaced_roles():
+    manager = Manager(namespaces=["a"])
+    manager.cache.configure(Deployment, optional=True)
+    assert roles(manager).keys() == {"a"}
+
+    manager.controller(Stone, optional=True).complete(nothing)
+    assert roles(manager)[""] == {"customresourcedefinitions.apiextensions.k8s.io": "get list"}
