@@ -51,7 +51,15 @@ _PHRASES = (
     "request is too large",
     "the server rejected our request due to an error in our request",
 )
-_HARMLESS = re.compile("|".join([*(f"^{opening}" for opening in _OPENINGS), *map(re.escape, _PHRASES)]))
+# The server ends a message with the paths of the fields that it refuses, after whatever it quotes.
+_PATH = r"[\w./\[\]-]{1,253}"
+_ENDINGS = (
+    rf'strict decoding error: unknown field "{_PATH}"(?:, unknown field "{_PATH}"){{0,100}}',
+    rf"(?<=\): )\.{_PATH}: field not declared in schema",
+)
+_HARMLESS = re.compile(
+    "|".join([*(f"^{each}" for each in _OPENINGS), *(f"{each}$" for each in _ENDINGS), *map(re.escape, _PHRASES)])
+)
 _FIELD = re.compile(
     r"\.?(?:type|immutable|patch|(?:data|stringData|metadata)(?:\.[\w./-]{1,253}|\[[\w./-]{1,253}\]){0,4})"
 )

@@ -4,6 +4,7 @@ import pytest
 
 import ctrlrt
 from ctrlrt.api.apps.v1 import Deployment
+from ctrlrt.api.core.v1 import Secret
 from ctrlrt.testing import eventually
 from tests.client.contract import *  # noqa: F403
 from tests.client.contract import Gadget, GadgetSpec, GadgetStatus
@@ -62,6 +63,20 @@ async def test_all_of_a_request_is_checked(client, new):
     }
     with pytest.raises(ctrlrt.BadRequest, match=r"containers\[0\]\.imag.*version of Kubernetes"):
         await client.create(ctrlrt.Unstructured.from_dict(document))
+
+
+@pytest.mark.parametrize("verb", ["create", "update", "patch", "apply"])
+async def test_a_secrets_error_names_the_field_and_no_value(real, new, verb):
+    document = new(Secret).to_dict() | {"stringData": {"key": "hunter2"}}
+    if verb in ("update", "patch"):
+        await real.create(ctrlrt.Unstructured.from_dict(document))
+    secret = ctrlrt.Unstructured.from_dict(document | {"strngData": {"key": "hunter2"}})
+    with pytest.raises(ctrlrt.ApiError, match=r'unknown field "strngData".*Check the spelling') as raised:
+        await (
+            real.patch(secret, {"strngData": {"key": "hunter2"}}) if verb == "patch" else getattr(real, verb)(secret)
+        )
+    shown = repr((raised.value, raised.value.causes, raised.value.__context__))
+    assert "hunter2" not in shown and "aHVudGVyMg" not in shown
 
 
 class Slot(ctrlrt.Model):
