@@ -26,6 +26,7 @@ from ctrlrt.objects.envelope import Metadata, identity_in, metadata_of, parts_of
 from ctrlrt.objects.form import Form
 from ctrlrt.objects.request import Request
 from ctrlrt.objects.resource import PartialObjectMetadata, Unstructured, decode
+from ctrlrt.objects.selectors import FieldSelector
 
 # Seconds that another instance has to finish a deletion, before an Event says why this one does not.
 _PATIENCE = 300.0
@@ -55,9 +56,12 @@ class Departures:
     @cached_property
     def possible(self) -> bool:
         """Whether an object can leave the selector at all. If so, this also sets up the cache for the second watch."""
-        if not _can_be_left(self._form, self._scope):
+        scope, lasting = self._scope, _lasting(self._form, self._scope.fields)
+        if scope.labels.empty and lasting == scope.fields:
             return False
-        self._informers.scopes[self._unselected] = Scope(self._scope.namespaces, transform=self._trim, resync=0)
+        self._informers.scopes[self._unselected] = Scope(
+            scope.namespaces, fields=lasting, transform=self._trim, resync=0
+        )
         if self._form in self._informers.optional:
             self._informers.optional.add(self._unselected)
         return True
@@ -160,10 +164,15 @@ def _placement(metadata: Metadata) -> object:
     return metadata.labels, metadata.annotations
 
 
-def _can_be_left(form: Form, scope: Scope) -> bool:
-    """Names never change, nor does a Pod's node once it is set. So an agent on each node need not watch every Pod."""
+def _lasting(form: Form, fields: FieldSelector) -> FieldSelector:
+    """The terms that no object can leave, so that an agent on each node need not watch every Pod.
+
+    Names never change, nor does a Pod's node once it is set.
+    """
     is_pod = (form.gvk.group, form.gvk.kind) == ("", "Pod")
-    return not scope.labels.empty or not all(
-        path in ("metadata.name", "metadata.namespace") or (is_pod and path == "spec.nodeName" and equal and value)
-        for path, equal, value in scope.fields.terms
+    return fields._only(
+        lambda path, equal, value: (
+            path in ("metadata.name", "metadata.namespace")
+            or (is_pod and path == "spec.nodeName" and equal and value != "")
+        )
     )

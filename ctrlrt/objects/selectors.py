@@ -2,7 +2,7 @@
 
 import re
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ctrlrt.objects.meta import LabelSelector
@@ -141,6 +141,11 @@ class FieldSelector:
     def matches(self, document: Mapping[str, Any]) -> bool:
         """Test an object's JSON. An absent field counts as the empty string, or as what the server takes it for."""
         return all((_field_text(document, path) == value) == equal for path, equal, value in self._terms)
+
+    def _only(self, keep: Callable[[str, bool, str], bool]) -> "FieldSelector":
+        part = FieldSelector("")
+        part._terms = tuple(term for term in self._terms if keep(*term))
+        return part
 
     def __str__(self) -> str:
         return ",".join(

@@ -212,3 +212,18 @@ async def test_a_refused_claim_does_not_hold_up_a_deletion(operator, client, con
     async with (a := operator(labels="part=a")).manager:
         await until_gone(client, obj)
     assert len(a.cleaned) == 1
+
+
+async def test_an_agent_on_each_node_follows_only_its_own_nodes_pods(operator, client, namespace):
+    pods = {}
+    for node in ("here", "there"):
+        spec = {"nodeName": node, "terminationGracePeriodSeconds": 0, "containers": [{"name": "a", "image": "a"}]}
+        metadata = ObjectMeta(name=node, namespace=namespace, labels={"part": "a"})
+        pods[node] = await client.create(Pod(metadata=metadata, spec=spec))
+    async with (a := operator(kind=Pod, labels="part=a", fields="spec.nodeName=here")).manager:
+        await settled(a.manager)
+        held = [informer.partitions[0].store.entries() for informer in a.manager.cluster._informers]
+        assert [[entry.name for entry in entries] for entries in held] == [["here"], ["here"]]
+        await client.delete(await move(client, pods["here"], None))
+        await until_gone(client, pods["here"])
+    assert [each.metadata.name for each in a.cleaned] == ["here"]
