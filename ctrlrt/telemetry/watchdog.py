@@ -79,7 +79,7 @@ class Watchdog:
         lines, work = list(traceback.walk_stack(frame))[_FRAMES - 1 :: -1], _work_of(task)
         self._blocks.labels(work.controller if work else "").inc()
         log.warning(
-            "The event loop is blocked: move slow calls to a thread, with asyncio.to_thread",
+            "The event loop is blocked: move slow calls to a thread, with anyio.to_thread.run_sync",
             **(work.log_fields() if work else {}),
             stack="".join(traceback.StackSummary.extract(iter(lines)).format()),
         )
