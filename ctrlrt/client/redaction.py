@@ -12,6 +12,7 @@ from ctrlrt.errors import ApiError, Cause
 _NAME = r'"[^"\\]{0,253}"'
 _OPENINGS = (
     rf"[\w.]+ {_NAME} (?:not found|already exists|is invalid)",
+    r"\w+ '[\w.:-]{1,253}' (?:not found(?: in namespace '[\w-]{1,63}')?|is gone)",  # The client's own wording.
     rf"[\w.]+(?: {_NAME})? is forbidden(?:: User {_NAME} cannot \w+ resource {_NAME} in API group {_NAME}"
     rf"(?: in the namespace {_NAME})?|: exceeded quota: [\w.-]+|: ValidatingAdmissionPolicy '[\w.-]+')?",
     rf"Operation cannot be fulfilled on [\w.]+ {_NAME}",

@@ -53,6 +53,10 @@ async def missing(client, obj):
     await client.patch(ConfigMap(metadata=ObjectMeta(name="c", namespace=obj.metadata.namespace)), {}, guarded=False)
 
 
+async def not_in_the_cache(client, obj):
+    await client.get(ConfigMap, "c", namespace=obj.metadata.namespace)
+
+
 async def conflict(client, obj):
     raise ctrlrt.Conflict("stale")
 
@@ -65,6 +69,7 @@ async def conflict(client, obj):
         (quoted_by_python, "ValueError. The controller gadget will try again"),
         (quoted_by_the_server, "Invalid (metadata.labels)."),
         (missing, 'NotFound: configmaps "c" not found.'),
+        (not_in_the_cache, "NotFound: ConfigMap 'c' not found in namespace '"),
     ],
 )
 async def test_an_event_says_what_failed_and_quotes_no_value(events_of, fail, text):
