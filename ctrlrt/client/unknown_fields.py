@@ -49,9 +49,14 @@ def explained(error: ApiError, resource: APIResource) -> ApiError | None:
     )
 
 
+def refuses_unknown_fields(error: BaseException) -> bool:
+    """Whether it is an `explained` error."""
+    return isinstance(error, ApiError) and {cause.message for cause in error.causes} == {_PROBLEM}
+
+
 def only_untouched(error: ApiError, read: Any, edited: Any) -> bool:
     """Whether an `explained` error is only about values that were read from the server and sent back unchanged."""
-    if not error.causes or any(cause.message != _PROBLEM for cause in error.causes):
+    if not refuses_unknown_fields(error):
         return False
     # An edit may have moved a list's items, so their positions do not count.
     for path in {_INDEX.sub("[]", cause.field) for cause in error.causes}:

@@ -3,7 +3,9 @@
 import traceback
 
 from ctrlrt.cache.cluster import Cluster
+from ctrlrt.cache.scope import NamespaceNotCached
 from ctrlrt.client.redaction import redact_text
+from ctrlrt.client.unknown_fields import refuses_unknown_fields
 from ctrlrt.controller.overdue import TimedOut
 from ctrlrt.errors import AlreadyExists, DecodeError, Forbidden, LeaseLost, NotFound
 from ctrlrt.objects.form import Form
@@ -39,6 +41,10 @@ def _describe(error: BaseException) -> str:
     """More people can read Events than logs, so an error's text is left out unless it cannot hold a Secret's value."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    if refuses_unknown_fields(error):
+        return f"{summary_of(error)}: the installed CRD lacks the field, or Kubernetes does if the kind is built in"
+    if isinstance(error, NamespaceNotCached):
+        return f"WiringError: {error}"
     if isinstance(error, TimedOut) or _is_literal(error):
         return f"{type(error).__name__}: {error.args[0]}".rstrip(".")
     if isinstance(error, NotFound | Forbidden | AlreadyExists):

@@ -57,6 +57,28 @@ async def not_in_the_cache(client, obj):
     await client.get(ConfigMap, "c", namespace=obj.metadata.namespace)
 
 
+async def outside_the_cache(client, obj):
+    await client.get(ConfigMap, "c", namespace="elsewhere")
+
+
+def with_unknown_field(obj):
+    document = obj.to_dict() | {"status": {"extra": PASSWORD}}
+    document["metadata"].pop("managedFields", None)
+    return ctrlrt.Unstructured.from_dict(document)
+
+
+async def unknown_in_a_patch(client, obj):
+    await client.patch_status(obj, {"status": {"extra": PASSWORD}})
+
+
+async def unknown_in_an_update(client, obj):
+    await client.update_status(with_unknown_field(obj))
+
+
+async def unknown_in_an_apply(client, obj):
+    await client.apply_status(with_unknown_field(obj))
+
+
 async def conflict(client, obj):
     raise ctrlrt.Conflict("stale")
 
@@ -70,6 +92,10 @@ async def conflict(client, obj):
         (quoted_by_the_server, "Invalid (metadata.labels)."),
         (missing, 'NotFound: configmaps "c" not found.'),
         (not_in_the_cache, "NotFound: ConfigMap 'c' not found in namespace '"),
+        (outside_the_cache, "WiringError: the cache holds ConfigMap only in "),
+        (unknown_in_a_patch, "Invalid (status.extra): the installed CRD lacks the field"),
+        (unknown_in_an_update, "BadRequest (status.extra): the installed CRD lacks the field"),
+        (unknown_in_an_apply, "ServerError (status.extra): the installed CRD lacks the field"),
     ],
 )
 async def test_an_event_says_what_failed_and_quotes_no_value(events_of, fail, text):
