@@ -59,6 +59,7 @@ class Informer:
         discovery: Discovery,
         report: Callable[[GroupVersionKind, Entry, DecodeError], None],
         dropped: Callable[[str], None],
+        rewound: Callable[[], None],
     ) -> None:
         self.gvk, self.metadata_only, self.scope = gvk, metadata_only, scope
         self.subscribers: list[Subscriber] = []
@@ -75,7 +76,7 @@ class Informer:
         # What was held when the kind stopped being served. The next list is compared with it.
         self._kept: dict[str, Partition] = {}
         self._rest, self._discovery, self._clock = rest, discovery, rest.clock
-        self._report, self._dropped = report, dropped
+        self._report, self._dropped, self._rewound = report, dropped, rewound
         self._missing: Error | None = None
         self._missing_since = self._clock.monotonic()
         self._changed, self._look_now = asyncio.Event(), asyncio.Event()
@@ -314,7 +315,9 @@ class Informer:
         selectors = str(self.scope.labels), str(self.scope.fields)
         for namespace in sorted(self.scope.namespaces) if resource.namespaced and self.scope.namespaces else [""]:
             collection = Collection(self._rest, resource, namespace, *selectors, self.metadata_only)
-            partition = self._kept.pop(namespace, None) or Partition(collection, self.scope, self._publish)
+            partition = self._kept.pop(namespace, None) or Partition(
+                collection, self.scope, self._publish, self._rewound
+            )
             self.reflectors[namespace] = Reflector(partition, self._discovery, self._clock, self._note_change)
         try:
             async with anyio.create_task_group() as tasks:

@@ -136,6 +136,12 @@ class Informers:
                     if informer.synced:
                         tasks.start_soon(settle, partition)
 
+    def _rewound(self) -> None:
+        """The first cache that is rebuilt wakes reconciles, which must not read the others' undone history."""
+        for informer in self:
+            for partition in informer.partitions:
+                partition.doubt()
+
     def _partitions(self, target: Target) -> list[Partition]:
         gvk, partitions = target.resource.gvk, []
         for informer in self._by_kind.get((gvk.group, gvk.kind), ()):
@@ -161,7 +167,7 @@ class Informers:
             )
         scope = self.scope_of(form)
         informer = Informer(
-            form.gvk, form.metadata_only, scope, self._rest, self._discovery, self._report, self.dropped
+            form.gvk, form.metadata_only, scope, self._rest, self._discovery, self._report, self.dropped, self._rewound
         )
         informer.optional = lambda: any(each.gvk == form.gvk for each in self.optional)
         of_kind = self._by_kind.setdefault((form.gvk.group, form.gvk.kind), [])

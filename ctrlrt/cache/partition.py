@@ -40,11 +40,13 @@ Known = tuple[dict[Key, Mask], dict[Key, Doubt]]
 
 
 class Partition:
-    def __init__(self, collection: Collection, scope: Scope, listener: Listener) -> None:
+    def __init__(
+        self, collection: Collection, scope: Scope, listener: Listener, rewound: Callable[[], None] = lambda: None
+    ) -> None:
         self.collection, self.store = collection, Store()
         #: Under a key without a name, a whole namespace is in doubt.
         self.doubts: dict[Key, Doubt] = {}
-        self._scope, self._listener = scope, listener
+        self._scope, self._listener, self._rewound = scope, listener, rewound
         self._pack = Packer(collection.resource.gvk, collection.metadata_only, scope)
         self._catching_up = anyio.Lock()
         self._listed_at = 0
@@ -106,6 +108,7 @@ class Partition:
 
     async def forget_history(self) -> None:
         """After a rewind. Entries stay for `replace` to compare with, but lose their versions, which will be reused."""
+        self._rewound()
         self.store.forget_history()
         self.doubts, self._listed_at = {}, 0
         for number, entry in enumerate(self.store.all_watched(), 1):

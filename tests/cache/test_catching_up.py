@@ -10,6 +10,8 @@ from ctrlrt.api.meta.v1 import ObjectMeta
 from ctrlrt.testing.faults import Selection
 from tests.kinds import config_map, names
 
+REWOUND = {"metadata": {"resourceVersion": "1"}, "items": []}
+
 
 def downloads(proxy):
     """Lists that may be of any size, even if of metadata alone."""
@@ -108,9 +110,17 @@ async def test_a_refused_delete_all_may_have_deleted_some_so_reads_catch_up(prox
 
 async def test_a_new_leader_does_not_take_a_cache_from_an_undone_history_for_current(proxied, proxy, client, namespace):
     async with lagging(proxied, proxy, client, namespace):
-        with proxy.when("GET", "*/configmaps", watch=False).answer(
-            200, {"metadata": {"resourceVersion": "1"}, "items": []}
-        ):
+        with proxy.when("GET", "*/configmaps", watch=False).answer(200, REWOUND):
             await proxied.cluster._informers.catch_up()
             with pytest.raises(ctrlrt.Error, match="etcd restore"):
                 await proxied.client.list(ConfigMap)
+
+
+async def test_a_rewind_of_one_kind_makes_readers_of_the_others_ask_the_server(proxied, proxy, client, namespace):
+    async with lagging(proxied, proxy, client, namespace):
+        await proxied.client.list(Secret)
+        (secrets,) = (each for each in proxied.cluster._informers if each.gvk.kind == "Secret")
+        await secrets.partitions[0].forget_history()
+        proxy.when("GET", "*/configmaps", watch=False).answer(200, REWOUND)
+        with pytest.raises(ctrlrt.Error, match="etcd restore"):
+            await proxied.client.get(ConfigMap, "a", namespace=namespace)
