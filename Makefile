@@ -13,7 +13,7 @@ demo: $(VENV)/.testing
 	@$(BIN)/python -m examples.demo $(if $(filter-out 0,$(KEEP)),--keep) $(ARGS)
 
 # A file's tests share servers, so they stay on one worker.
-PYTEST := python -m pytest -q --numprocesses=2 --dist=loadfile
+PYTEST := python -m pytest -q -rfEs --numprocesses=2 --dist=loadfile
 test: venv
 	$(BIN)/$(PYTEST) $(ARGS)
 

@@ -1,8 +1,11 @@
 """An etcd that is recent enough for streaming lists. conda-forge has only 3.4, so this may take Debian's."""
 
+import os
 import re
 import shutil
 import subprocess
+
+import pytest
 
 from ctrlrt.testing import program_path
 
@@ -18,10 +21,10 @@ def folder_with_recent_etcd(scratch):
     etcd = program_path("etcd")
     if tuple(map(int, re.search(r"(\d+)\.(\d+)\.(\d+)", _run(scratch, etcd, "--version")).groups())) >= OLDEST:
         return etcd.parent
-    assert shutil.which("apt-get"), ADVICE
+    _need(shutil.which("apt-get"), "there is no apt-get")
     mirrors = _run(scratch, "apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)").split()
     mirror = next((each for each in mirrors if each.endswith("/debian/")), None)
-    assert mirror, ADVICE
+    _need(mirror, "apt has no Debian mirror")
     (scratch / "sources.list").write_text(f"deb [signed-by={KEYRING}] {mirror} {SUITE} main\n")
     (scratch / "lists" / "partial").mkdir(parents=True)
     apt = ["apt-get", f"-oDir::Etc::SourceList={scratch}/sources.list", "-oDir::Etc::SourceParts=-"]
@@ -34,5 +37,12 @@ def folder_with_recent_etcd(scratch):
 
 def _run(folder, *command):
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300, check=False)
-    assert done.returncode == 0, f"{command[0]} failed: {done.stderr}\n{ADVICE}"
+    _need(done.returncode == 0, f"{command[0]} failed: {done.stderr}")
     return done.stdout
+
+
+def _need(met, problem):
+    """`make test` must pass on any Linux, so only CI insists on these tests."""
+    if not met:
+        give_up = pytest.fail if os.environ.get("CTRLRT_REQUIRE_STREAMING") else pytest.skip
+        give_up(f"{ADVICE} ({problem})")
