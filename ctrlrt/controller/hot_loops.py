@@ -48,6 +48,8 @@ class _Suspect:
     #: Reconciles that changed something, and of those the latest in a row that only our own writes had woken.
     rounds: int = 0
     echo_rounds: int = 0
+    #: The latest rounds since another writer changed more than a status or an annotation.
+    unedited_rounds: int = 0
     reported: bool = False
 
 
@@ -75,8 +77,10 @@ class HotLoops:
             return 0
         own = _is_ours(suspect, event)
         subject = self._follow(key, suspect, event, own)
-        # Two writers that answer each other look just like a user who keeps editing, so this one stays short.
-        spacing = min(0.005 * (suspect.rounds - 50), 1.0)
+        if not own and not (event.paths and all(path.startswith(_REACTIONS) for path in event.paths)):
+            suspect.unedited_rounds = 0
+        # Two writers that answer each other's edits look just like a busy user, except that they never stop.
+        spacing = min(0.005 * max(suspect.unedited_rounds - 50, suspect.rounds - 1000), 1.0)
         if own:
             # It grows slowly, since a loop cannot be told from an honest series of steps.
             spacing = max(spacing, 0.01 * (suspect.echo_rounds - 15))
@@ -114,10 +118,11 @@ class HotLoops:
             suspect.echo_rounds = 0
             return
         if started - suspect.changed_at > 2 * LONGEST:
-            suspect.rounds = suspect.echo_rounds = 0
+            suspect.rounds = suspect.echo_rounds = suspect.unedited_rounds = 0
             suspect.objects.clear()
         suspect.changed_at = started
         suspect.rounds += 1
+        suspect.unedited_rounds += 1
         if not only_echoes:
             suspect.echo_rounds = 0
         elif events:

@@ -52,7 +52,9 @@ class Story:
         (["status.time"], 80, 100),
         (["spec.replicas", "spec.replicas"], 30, 65),
         (["spec.replicas", "status.replicas", "spec.replicas"], 30, 65),
-        (["spec.ping", "spec.pong"], 140, 605),
+        (["status.ping", "status.pong"], 140, 605),
+        (["metadata.annotations.ping", "metadata.annotations.pong"], 140, 605),
+        (["spec.ping", "spec.pong"], 1100, 605),
     ],
 )
 def test_a_loop_is_slowed_stays_slow_and_is_forgiven(paths, first, later):
@@ -66,7 +68,9 @@ def test_a_loop_is_slowed_stays_slow_and_is_forgiven(paths, first, later):
 
 def test_honest_steps_and_bursts_of_edits_hardly_wait():
     assert Story().rounds_in(1, "status.step") >= 30
-    assert Story().rounds_in(0.3, "status.size", "spec.size") >= 50
+    story = Story()
+    waits = [(story.change("spec.size"), story.reconcile("data.size"), story.reconcile("status.n")) for _ in range(400)]
+    assert max(map(max, waits)) == 0
 
 
 @pytest.mark.parametrize("paths", [["status.time"], ["spec.replicas", "spec.replicas"]])
