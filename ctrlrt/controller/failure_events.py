@@ -1,13 +1,16 @@
 """Shows a failed reconcile on its object, as a Warning Event."""
 
+import ast
+import linecache
 import traceback
+from functools import lru_cache
 
 from ctrlrt.cache.cluster import Cluster
 from ctrlrt.cache.scope import NamespaceNotCached
 from ctrlrt.client.redaction import redact_text
 from ctrlrt.client.unknown_fields import refuses_unknown_fields
 from ctrlrt.controller.overdue import TimedOut
-from ctrlrt.errors import AlreadyExists, DecodeError, Forbidden, LeaseLost, NotFound
+from ctrlrt.errors import AlreadyExists, ApiError, DecodeError, Forbidden, LeaseLost, NotFound
 from ctrlrt.objects.form import Form
 from ctrlrt.objects.request import Request
 from ctrlrt.telemetry.work import Work, summary_of
@@ -49,7 +52,31 @@ def _describe(error: BaseException) -> str:
         return f"{type(error).__name__}: {error.args[0]}".rstrip(".")
     if isinstance(error, NotFound | Forbidden | AlreadyExists):
         return f"{type(error).__name__}: {redact_text(error.message)}"
+    # These have a summary of their own, which names fields.
+    frames = [] if isinstance(error, ApiError | DecodeError) else list(traceback.walk_tb(error.__traceback__))
+    if frames and (template := _template(frames[-1][0].f_code.co_filename, frames[-1][1])):
+        return f"{type(error).__name__}: {template}".rstrip(".")
     return summary_of(error)
+
+
+@lru_cache(maxsize=256)
+def _template(filename: str, line: int) -> str:
+    """The f-string that is raised on that line, not filled in. It is read from the source, so it holds no value."""
+    try:
+        tree = ast.parse("".join(linecache.getlines(filename)))
+    except (SyntaxError, ValueError):
+        return ""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Raise(exc=ast.Call(args=[ast.JoinedStr(values=parts)])) if node.lineno == line:
+                return "".join(map(_as_written, parts))
+    return ""
+
+
+def _as_written(part: ast.expr) -> str:
+    if isinstance(part, ast.FormattedValue):
+        return f"{{{ast.unparse(part.value)}}}"
+    return str(ast.literal_eval(part))
 
 
 def _is_literal(error: BaseException) -> bool:

@@ -87,7 +87,7 @@ async def conflict(client, obj):
     ("fail", "text"),
     [
         (literal, "TerminalError: the region does not exist. The controller gadget waits for a change"),
-        (formatted, "TerminalError. The controller"),
+        (formatted, "TerminalError: {PASSWORD} is refused. The controller"),
         (quoted_by_python, "ValueError. The controller gadget will try again"),
         (quoted_by_the_server, "Invalid (metadata.labels)."),
         (missing, 'NotFound: configmaps "c" not found.'),
