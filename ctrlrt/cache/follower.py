@@ -100,7 +100,7 @@ class Follower:
                 if not self._successor:
                     return
                 await self._watch.aclose()
-                self._watch, unverified = self._successor.pop(), Checkpoint(self._partition)
+                self._watch, unverified = self._successor.pop(), self._partition.checkpoint()
                 self._told = as_number(self.version) or 0
         finally:
             for watch in (self._watch, *self._successor):
@@ -156,7 +156,7 @@ class Follower:
                     self._current_at = max(self._current_at, trusted)
                 elif isinstance(error, ApiError):
                     # The server may have refused the version as too new.
-                    unverified = unverified or Checkpoint(self._partition)
+                    unverified = unverified or self._partition.checkpoint()
                 await anyio.sleep(min(backoff.next(error), max(_retry_after(error), QUIET_SECONDS[0] / 2)))
 
     async def _is_missing_events(self) -> bool:
@@ -184,7 +184,7 @@ class Follower:
             self.version, self._told = str(reached), reached
         else:
             # A watch from a version that the server has not reached is just as quiet.
-            await Checkpoint(self._partition).verify()
+            await self._partition.checkpoint().verify()
         self._note_current()
         return False
 

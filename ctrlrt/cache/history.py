@@ -6,7 +6,7 @@ Only consistent reads count as evidence. An API server that lags answers those a
 import msgspec
 
 from ctrlrt.cache.entry import Entry, as_number
-from ctrlrt.cache.partition import Partition
+from ctrlrt.cache.store import Store
 from ctrlrt.client.listing import Collection, accept
 from ctrlrt.errors import ApiError, Error, TransportError
 from ctrlrt.objects.envelope import Identity, Parts, identity_of
@@ -27,9 +27,8 @@ class _Listed(msgspec.Struct):
 class Checkpoint:
     """What a store knows at one moment. Every read that starts later must agree with it."""
 
-    def __init__(self, partition: Partition) -> None:
-        store = partition.store
-        self._collection, self._version, self._deleted = partition.collection, store.newest_version(), store.deleted()
+    def __init__(self, collection: Collection, store: Store) -> None:
+        self._collection, self._version, self._deleted = collection, store.newest_version(), store.deleted()
         self._witness = max(store.all_watched(), key=lambda entry: as_number(entry.version) or 0, default=None)
 
     def compare(self, entries: list[Entry], version: str) -> None:

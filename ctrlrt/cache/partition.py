@@ -12,11 +12,11 @@ import anyio.lowlevel
 import msgspec
 
 from ctrlrt.cache.entry import Entry, Key, Packer, as_number, labels_of, same_version
+from ctrlrt.cache.history import Checkpoint, Rewound
 from ctrlrt.cache.replay import replay
 from ctrlrt.cache.scope import Scope
 from ctrlrt.cache.store import Mask, Store
 from ctrlrt.client.listing import BATCH, Collection
-from ctrlrt.errors import Error
 from ctrlrt.objects.envelope import Identity, Parts, identity_of
 
 #: Hears the old entry (None for a new object), the new one (None for a deletion), and whether a list revealed it.
@@ -50,6 +50,11 @@ class Partition:
         self._pack = Packer(collection.resource.gvk, collection.metadata_only, scope)
         self._catching_up = anyio.Lock()
         self._listed_at = 0
+        #: Told when catching up shows that the store must be rebuilt.
+        self.on_rewind: Callable[[Rewound], None] = lambda error: None
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.collection, self.store)
 
     def entry_for(self, parts: Parts, identity: Identity | None = None) -> Entry:
         """An entry that is held already is used again: a relist or an echo then costs no memory and little time."""
@@ -188,7 +193,12 @@ class Partition:
             return
         namespace, name = key
         covered = {key: doubt} if name else {k: d for k, d in self.doubts.items() if namespace in ("", k[0])}
-        if await (self._read(namespace, name) if name else self._catch_up(namespace)):
+        try:
+            settled = await (self._read(namespace, name) if name else self._catch_up(namespace))
+        except Rewound as error:
+            self.on_rewind(error)
+            return
+        if settled:
             for each, ended in covered.items():
                 self._end_doubt(each, ended)
 
@@ -207,15 +217,14 @@ class Partition:
         server cannot vouch for that watch, a list of metadata tells which objects differ.
         """
         collection = self.collection.only(namespace, "")
-        metadata, position = collection.as_metadata(), self.store.position
+        metadata, checkpoint = collection.as_metadata(), self.checkpoint()
         listed, listed_at, more = await metadata.first(identity_of)
+        checkpoint.compare([], listed_at)
         if not (version := as_number(listed_at)):
             return await self._read(namespace)
-        if version < position:
-            raise Error(
-                f"the cache of {collection.resource.gvk} is at resourceVersion {position} and the server at {version}, "
-                "as after an etcd restore: it cannot be read until it has been rebuilt"
-            )
+        if more and version > self.store.position:
+            # A replay builds on what the store holds, and the watch may not be back yet to check that.
+            await checkpoint.verify()
         if version <= self.store.position:
             return True
         if more:

@@ -94,6 +94,8 @@ class Reflector:
         self._server_streams = True
         self._good_at = clock.monotonic()
         self._rewound: Rewound | None = None
+        self._until_rewound = anyio.CancelScope()
+        partition.on_rewind = self._start_afresh
 
     def staleness(self) -> float:
         """Seconds since the store was last known to be following the server."""
@@ -107,14 +109,21 @@ class Reflector:
     async def run(self) -> None:
         """Ends only by raising `NoKindMatch`, once discovery confirms that the kind is no longer served."""
         while True:
-            try:
-                self._state = await self._step(self._state)
-            except Rewound as error:
-                await self._start_afresh(error)
-            except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
-                await self._recover(UnreadableEvent("the server sent an object without readable metadata"))
-            except Error as error:
-                await self._recover(error)
+            with self._until_rewound:
+                while not self._until_rewound.cancel_called:
+                    await self._advance()
+            self._state, self._until_rewound = Listing(), anyio.CancelScope()
+            await self.partition.forget_history()
+
+    async def _advance(self) -> None:
+        try:
+            self._state = await self._step(self._state)
+        except Rewound as error:
+            self._start_afresh(error)
+        except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
+            await self._recover(UnreadableEvent("the server sent an object without readable metadata"))
+        except Error as error:
+            await self._recover(error)
 
     async def _step(self, state: State) -> State:
         match state:
@@ -129,14 +138,14 @@ class Reflector:
                 return state.then
 
     async def _list(self) -> Resuming:
-        known, checkpoint = self.partition.known_so_far(), Checkpoint(self.partition)
+        known, checkpoint = self.partition.known_so_far(), self.partition.checkpoint()
         entries, version = await self.partition.collection.fetch(self.partition.entry_for)
         await self._replace(entries, version, known, checkpoint)
         return Resuming(version, just_listed=True)
 
     async def _stream(self) -> Following | None:
         """A streaming list, which turns into the watch. None if a plain list is needed instead."""
-        known, checkpoint, watch = self.partition.known_so_far(), Checkpoint(self.partition), None
+        known, checkpoint, watch = self.partition.known_so_far(), self.partition.checkpoint(), None
         query = {"sendInitialEvents": "true", "resourceVersionMatch": "NotOlderThan"}
         try:
             watch = await open_watch(self.partition.collection, "", None, **query)
@@ -181,13 +190,15 @@ class Reflector:
         await self.partition.replace(entries, version, known)
         if self._rewound:
             await self.partition.announce_all()
+        if self._until_rewound.cancel_called:
+            return
         if not self.synced:
             self._good_at, self.failure, self._rewound = self._clock.monotonic(), None, None
         self.synced = self.readable = True
         self._changed()
 
     async def _resume(self, state: Resuming) -> Following:
-        unverified, asked_at = None if state.just_listed else Checkpoint(self.partition), self._clock.monotonic()
+        unverified, asked_at = None if state.just_listed else self.partition.checkpoint(), self._clock.monotonic()
         watch = await open_watch(self.partition.collection, state.version)
         follower = Follower(self.partition, watch, state.version, self._clock, self._note_working)
         return Following(follower, [], unverified, asked_at)
@@ -219,13 +230,14 @@ class Reflector:
         ):
             self._backoffs.clear()
 
-    async def _start_afresh(self, error: Rewound) -> None:
+    def _start_afresh(self, error: Rewound) -> None:
+        """Bars readers at once, and interrupts `run`. A reader that has caught up may be the one to call it."""
         log.warning("A cache is being rebuilt", **self._subject(), error=str(error))
         self._state, self._rewound, self.failure = Listing(), error, None
         self.synced = self.readable = False
         self._good_at = self._clock.monotonic() - _REWOUND_AGE
         self._changed()
-        await self.partition.forget_history()
+        self._until_rewound.cancel()
 
     async def _recover(self, error: Error) -> None:
         if follower := self._working():

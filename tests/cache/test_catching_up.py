@@ -58,7 +58,7 @@ async def test_a_new_leader_replays_only_what_changed(proxied, proxy, client, na
         await (change_much if changed else write_another_kind)(client, namespace)
         await proxied.cluster._informers.catch_up()
         assert await contents(proxied.client, namespace) == await contents(client, namespace)
-        assert len(proxy.seen("GET", "*/configmaps", watch=False)) == 1 and not downloads(proxy)
+        assert len(proxy.seen("GET", "*/configmaps", watch=False)) == 2 and not downloads(proxy)
 
 
 async def test_without_a_replay_only_the_objects_that_differ_are_read(proxied, proxy, client, namespace):
@@ -68,7 +68,8 @@ async def test_without_a_replay_only_the_objects_that_differ_are_read(proxied, p
             await proxied.cluster._informers.catch_up()
         assert await contents(proxied.client, namespace) == await contents(client, namespace)
         by_name = [each.query["fieldSelector"] for each in proxy.requests if "fieldSelector" in each.query]
-        assert by_name == ["metadata.name=a", "metadata.name=d"]
+        # The first is the newest cached object, by which the server's history is checked.
+        assert by_name == ["metadata.name=c", "metadata.name=a", "metadata.name=d"]
         assert ["PartialObjectMetadataList" in each.headers["Accept"] for each in downloads(proxy)] == [True]
 
 
@@ -83,7 +84,7 @@ async def test_many_failed_writes_cost_one_replay_and_bounded_memory(proxied, pr
         (partition,) = (each for informer in proxied.cluster._informers for each in informer.partitions)
         assert len(partition.doubts) < 1024
         assert names(await proxied.client.list(ConfigMap)) == ["a", "b", "c", "landed"]
-        assert len(proxy.seen("GET", "*/configmaps", watch=False)) == 1 and not downloads(proxy)
+        assert len(proxy.seen("GET", "*/configmaps", watch=False)) == 2 and not downloads(proxy)
 
 
 async def test_delete_all_reads_again_only_what_matched(proxied, proxy, client, namespace):
@@ -110,10 +111,9 @@ async def test_a_refused_delete_all_may_have_deleted_some_so_reads_catch_up(prox
 
 async def test_a_new_leader_does_not_take_a_cache_from_an_undone_history_for_current(proxied, proxy, client, namespace):
     async with lagging(proxied, proxy, client, namespace):
-        with proxy.when("GET", "*/configmaps", watch=False).answer(200, REWOUND):
+        with proxy.when("GET", "*/configmaps", watch=False, times=1).answer(200, REWOUND):
             await proxied.cluster._informers.catch_up()
-            with pytest.raises(ctrlrt.Error, match="etcd restore"):
-                await proxied.client.list(ConfigMap)
+            assert names(await proxied.client.list(ConfigMap)) == ["a", "b", "c"] and len(downloads(proxy)) == 1
 
 
 async def test_a_rewind_of_one_kind_makes_readers_of_the_others_ask_the_server(proxied, proxy, client, namespace):
@@ -121,6 +121,6 @@ async def test_a_rewind_of_one_kind_makes_readers_of_the_others_ask_the_server(p
         await proxied.client.list(Secret)
         (secrets,) = (each for each in proxied.cluster._informers if each.gvk.kind == "Secret")
         await secrets.partitions[0].forget_history()
-        proxy.when("GET", "*/configmaps", watch=False).answer(200, REWOUND)
-        with pytest.raises(ctrlrt.Error, match="etcd restore"):
-            await proxied.client.get(ConfigMap, "a", namespace=namespace)
+        proxy.when("GET", "*/configmaps", watch=False, times=1).answer(200, REWOUND)
+        await proxied.client.get(ConfigMap, "a", namespace=namespace)
+        assert len(downloads(proxy)) == 1

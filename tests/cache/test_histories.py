@@ -4,6 +4,7 @@ import asyncio
 import random
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -59,6 +60,22 @@ class Collection:
     key: tuple = ("", "")
     resource = APIResource(GroupVersionKind("", "v1", "Thing"), "things", True)
     metadata_only = False
+    namespace = ""
+
+    @property
+    def rest(self):
+        return self
+
+    def path(self, **query):
+        return query
+
+    async def request(self, method, query, accept):
+        """A list of one name, now or at an exact version."""
+        version = query.get("resourceVersion", self.server.version())
+        past = [each for each in self.server.history if each[0] <= int(version)]
+        last = [(kind, obj) for _, kind, obj in past if (obj["namespace"], obj["name"]) == self.key][-1:]
+        items = [{"metadata": obj} for kind, obj in last if kind != "DELETED"]
+        return SimpleNamespace(body=msgspec.json.encode({"metadata": {"resourceVersion": version}, "items": items}))
 
     def only(self, namespace, name):
         return replace(self, key=(namespace, name))
@@ -104,6 +121,7 @@ async def play(seed, opaque):
             heard[key] = new
 
     partition = Partition(Collection(server), Scope(labels=Selector("in")), listen)
+    partition.on_rewind = lambda error: pytest.fail(f"a false alarm: {error}")
     store, floors, replies = partition.store, dict.fromkeys(KEYS, 0), []
     index = store.indexes["v"] = Index(lambda entry: (labels_of(entry.raw)["v"],), [])
 

@@ -122,3 +122,28 @@ async def test_a_watch_that_lags_behind_our_writes_and_others_is_no_rewind(obser
         assert names(await manager.client.list(ConfigMap)) == ["ours"] and await is_ready(manager)
     assert all("fieldSelector" in each.query for each in proxy.seen("GET", MAPS, watch=False))
     assert spy.history[2:] == [("delete", "a"), ("create", "ours")]
+
+
+@pytest.mark.parametrize("overtaken", [False, True], ids=["behind the cache", "past the cache already"])
+async def test_a_new_leader_notices_a_rewind_before_its_watch_is_back(
+    observed, proxy, control_plane, client, namespace, overtaken
+):
+    refusal, seen = proxy.when("POST", "*/leases").answer(503), []
+    manager = observed(leader_election=ctrlrt.LeaderElection(id="lock", namespace=namespace))
+
+    async def reconcile(obj):
+        seen.append(obj.data["color"])
+
+    manager.controller(ConfigMap).complete_with_object(reconcile)
+    edited, _ = [await client.create(config_map(namespace, name, color="good")) for name in "ab"]
+    snapshot = control_plane.snapshot()
+    async with manager:
+        await write(client, namespace, 60)
+        await client.patch(edited, {"data": {"color": "bad"}})
+        await eventually(lambda: holds(manager, {"a": "bad", "b": "good"}))
+        with refusal:
+            proxy.when(path=MAPS, watch=True, times=1).delay()
+            await anyio.to_thread.run_sync(control_plane.restore, snapshot)
+            await write(client, namespace, 100 if overtaken else 0)
+        await eventually(lambda: len(seen) >= 2, timeout=60)
+    assert set(seen) == {"good"}
