@@ -78,6 +78,8 @@ class Informer:
         self._rest, self._discovery, self._clock = rest, discovery, rest.clock
         self._report, self._dropped, self._rewound = report, dropped, rewound
         self._missing: Error | None = None
+        # Whether the kind was served, and is not now.
+        self._away = False
         self._missing_since = self._clock.monotonic()
         self._changed, self._look_now = asyncio.Event(), asyncio.Event()
         self._running = anyio.CancelScope()
@@ -312,6 +314,7 @@ class Informer:
         if self.resource and (self.resource.plural, self.resource.namespaced) != (resource.plural, resource.namespaced):
             await self._drop_kept()  # Neither can change, so this is another CRD.
         self.resource, self._missing = resource, None
+        self._note_away(False)
         selectors = str(self.scope.labels), str(self.scope.fields)
         for namespace in sorted(self.scope.namespaces) if resource.namespaced and self.scope.namespaces else [""]:
             collection = Collection(self._rest, resource, namespace, *selectors, self.metadata_only)
@@ -324,10 +327,20 @@ class Informer:
                 for reflector in self.reflectors.values():
                     tasks.start_soon(reflector.run)
         except* NoKindMatch:
-            log.warning("A watched kind is no longer served", watch=str(self.gvk))
+            self._note_away(True)
         self._kept = {namespace: reflector.partition for namespace, reflector in self.reflectors.items()}
         self.reflectors, self._missing_since = {}, self._clock.monotonic()
         self._note_change()
+
+    def _note_away(self, away: bool) -> None:
+        """Of a kind's informers, the first to lose it logs that, and the last to get it back."""
+        changed, self._away = away != self._away, away
+        if not changed or any(each._away for each in self.siblings if each.gvk == self.gvk):
+            return
+        if away:
+            log.warning("A watched kind is no longer served", watch=str(self.gvk))
+        else:
+            log.info("A watched kind is served again", watch=str(self.gvk))
 
     async def _drop_kept(self) -> None:
         for partition in self._kept.values():

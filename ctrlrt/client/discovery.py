@@ -143,6 +143,7 @@ class Discovery:
         self._known: dict[GroupVersionKind, APIResource] = {}
         self._preferred: dict[tuple[str, str], GroupVersionKind] = {}
         self._from_crds: set[GroupVersionKind] = set()
+        self._once_served: set[GroupVersionKind] = set()
         self._missed_until: dict[GroupVersionKind, float] = {}
         self._flights: WeakValueDictionary[str, SingleFlight[Any]] = WeakValueDictionary()
 
@@ -161,7 +162,8 @@ class Discovery:
         if gvk not in self._known and not self._just_missed(gvk):
             await self._look_for(gvk)
         if gvk not in self._known:
-            raise _no_match(gvk.kind, gvk.api_version)
+            raise no_longer_served(gvk) if gvk in self._once_served else _no_match(gvk.kind, gvk.api_version)
+        self._once_served.add(gvk)
         return self._known[gvk]
 
     async def preferred(self, group: str, kind: str) -> APIResource:
@@ -343,6 +345,10 @@ def _from_aggregated(group: str, version: str, listed: Iterable[_AggregatedResou
         # An entry without a kind only holds subresources.
         if each.response_kind and each.response_kind.kind
     ]
+
+
+def no_longer_served(gvk: GroupVersionKind) -> NoKindMatch:
+    return NoKindMatch(f"the server no longer serves {gvk}: that version is switched off, or its CRD or API is gone")
 
 
 def _no_match(kind: str, where: str) -> NoKindMatch:

@@ -7,11 +7,11 @@ from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
 
 import anyio.lowlevel
 
-from ctrlrt.client.discovery import APIResource, Discovery
+from ctrlrt.client.discovery import APIResource, Discovery, no_longer_served
 from ctrlrt.client.listing import BATCH, Collection, accept
 from ctrlrt.client.paths import can_be_name, namespace_for, path_to
 from ctrlrt.client.rest import Rest
-from ctrlrt.errors import ApiError, DecodeError, NoKindMatch, NotFound, TransportError, WiringError
+from ctrlrt.errors import ApiError, DecodeError, NotFound, TransportError, WiringError
 from ctrlrt.objects.envelope import Parts, Trimmer, parts_of
 from ctrlrt.objects.form import Form, Kind, form_of
 from ctrlrt.objects.gvk import GroupVersionKind
@@ -146,7 +146,7 @@ class Reader:
                 raise
             self.discovery.forget(resource.gvk)
             if error.reason == "NotFound" or "404 page not found" in error.message:
-                raise NoKindMatch(f"the server no longer serves {resource.gvk}: is its CRD installed?") from None
+                raise no_longer_served(resource.gvk) from None
             raise ApiError(f"a 404 that is not the API server's: {error.message}", code=404) from None
 
 

@@ -102,7 +102,9 @@ class Probes:
 
     def _check_watches(self) -> None:
         if stale := [informer for informer in self._informers() if _is_behind(informer)]:
-            raise _Explained("; ".join(map(_trouble, stale)))
+            # A kind may have several informers. The one that is furthest behind speaks for those in the same trouble.
+            ages = {_trouble(each): each.staleness() for each in sorted(stale, key=Informer.staleness)}
+            raise _Explained("; ".join(f"{trouble} ({age:.0f} s behind)" for trouble, age in sorted(ages.items())))
 
     def _informers(self) -> list[Informer]:
         """The API server calls only pods that are ready, so readiness must not depend on a kind that we convert."""
@@ -138,4 +140,4 @@ def _trouble(informer: Informer) -> str:
         state = "silent"
     else:
         state = "forbidden" if isinstance(informer.failure, Forbidden) else "failing"
-    return f"{informer.gvk} is {state} ({informer.staleness():.0f} s behind)"
+    return f"{informer.gvk} is {state}"

@@ -222,3 +222,29 @@ async def test_the_generated_role_tells_a_kind_that_is_switched_off_from_a_missi
     assert await manager.client.list(absent) == []
     with pytest.raises(ctrlrt.ServerError, match="may still exist"):
         await manager.client.list(things.kind)
+
+
+async def test_the_loss_and_return_of_a_version_are_told_once_and_truly(observed, things):
+    manager = observed(clock=FastClock(10))
+    manager.cache.configure(things.kind, labels="mine")
+
+    async def nothing(obj):
+        pass
+
+    def logged(words):
+        return sum(words in each["event"] for each in logs)
+
+    manager.controller(things.kind).complete_with_object(nothing, finalizer=ctrlrt.Finalizer("a.io/b", nothing))
+    with capture_logs() as logs:
+        async with manager:
+            informers = list(manager.client._informers)
+            await things.serve("v2")
+            await eventually(
+                lambda: [each.staleness() > 35 and not each.reflectors for each in informers] == [True] * 2
+            )
+            assert (await probe(manager))[1].count("is not served") == 1
+            with pytest.raises(ctrlrt.NoKindMatch, match=r"no longer serves .* switched off"):
+                await manager.api_reader.list(things.kind)
+            await things.serve("v1")
+            await eventually(lambda: all(each.synced for each in informers))
+    assert (logged("no longer served"), logged("served again")) == (1, 1)
