@@ -219,7 +219,8 @@ class Builder(Generic[T, K]):
         controller = self.complete(by_key)
         if departures is not None:
             deliver = partial(controller._deliver, 0)
-            pipeline = Pipeline(plan.name, [departures.wakes], for_object, deliver, self._host)
+            # `ctrlrt why` must not show what this watch drops, since the first one may well have passed it.
+            pipeline = Pipeline(plan.name, [departures.wakes], for_object, deliver, replace(self._host, history=None))
             controller._attach(departures.feed(pipeline))
         return controller
 

@@ -194,3 +194,16 @@ def test_an_address_where_nothing_listens_gets_advice(capsys):
         closed.bind(("127.0.0.1", 0))
         assert main(["inspect", f"--address=127.0.0.1:{closed.getsockname()[1]}"]) == 1
     assert "--debug-bind-address" in capsys.readouterr().err
+
+
+async def test_why_shows_no_drops_of_a_finalizers_second_watch(manager, command, client, namespace):
+    async def nothing(obj):
+        pass
+
+    manager.cache.configure(ConfigMap, labels="mine")
+    manager.controller(ConfigMap).complete_with_object(nothing, finalizer=ctrlrt.Finalizer("a.io/b", nothing))
+    async with manager:
+        await client.create(config_map(namespace, labels={"mine": "y"}))
+        await settled(manager)
+        text = await command("why", f"configmap/{namespace}/c")
+    assert "because  create" in text and "dropped" not in text
