@@ -1,10 +1,11 @@
 """Lets a deleted policy go once none of its claims is left."""
 
-from ctrlrt import Event, Manager, Request, Result
+from ctrlrt import Event, Manager, NoKindMatch, Request, Result
 from ctrlrt.workqueue import ExponentialBackoff
 from ctrlrt_karmada.preemption.kinds import TemplateKinds
 from ctrlrt_karmada.preemption.marks import Marks, Policy, PolicyName, claim_selectors
-from ctrlrt_karmada.preemption.matching import named_kinds
+from ctrlrt_karmada.preemption.matching import GroupKind, named_kinds
+from ctrlrt_karmada.preemption.skipping import is_template_kind
 from ctrlrt_karmada.preemption.sweep import Sweep
 from ctrlrt_karmada.preemption.templates import Templates
 
@@ -44,9 +45,20 @@ class PolicyFinalizer:
             return True
         # The cache may lag behind another replica's claim, or be unable to load one of the policy's own kinds.
         for kind in named_kinds(policy):
-            if resource := await self._kinds.look_up(kind):
-                for labels in claim_selectors(policy):
-                    found = await self._templates.read_live(resource, labels)
-                    if any(name in Marks.of(each.metadata).claimants() for each in found):
-                        return True
+            try:
+                if await self._has_live_claims(policy, kind):
+                    return True
+            except NoKindMatch:
+                # A CRD keeps its objects, and so their claims, while their version is not served.
+                if await self._client.discovery.is_installed(*kind):
+                    raise
+        return False
+
+    async def _has_live_claims(self, policy: Policy, kind: GroupKind) -> bool:
+        resource = await self._client.discovery.preferred(*kind)
+        if is_template_kind(resource):
+            for labels in claim_selectors(policy):
+                found = await self._templates.read_live(resource, labels)
+                if any(PolicyName.of(policy) in Marks.of(each.metadata).claimants() for each in found):
+                    return True
         return False

@@ -70,7 +70,7 @@ class TemplateKinds:
             for each in self._followed.values()
         )
 
-    async def look_up(self, kind: GroupKind) -> APIResource | None:
+    async def _look_up(self, kind: GroupKind) -> APIResource | None:
         """None unless it is served, and its objects can be templates."""
         try:
             resource = await self._client.discovery.preferred(*kind)
@@ -103,7 +103,7 @@ class TemplateKinds:
                 self._client.discovery.forget(followed.gvk)
 
     async def _update(self, kind: GroupKind, followed: _Followed) -> None:
-        resource = await self.look_up(kind)
+        resource = await self._look_up(kind)
         if resource and resource.gvk != followed.gvk:
             if followed.watch:
                 followed.watch.stop()

@@ -78,9 +78,9 @@ class Claimer:
         template.metadata.labels, template.metadata.annotations = decision.marks
         try:
             await self._client.patch(template)
-        except (NotFound, NoKindMatch):
+        except NotFound:
             return
-        except (Conflict, LeaseLost):
+        except (Conflict, LeaseLost, NoKindMatch):
             raise
         except Error as error:
             if preemption := decision.preemption:

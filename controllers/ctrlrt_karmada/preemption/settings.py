@@ -7,19 +7,27 @@ from pydantic import BaseModel, Field, field_validator
 from ctrlrt_karmada.preemption.decision import Rules
 
 _GATE = "PropagationPolicyPreemption"
-# Accepted and ignored, so that karmada-controller-manager's flag can be passed on as it is.
+# The other gates of Karmada 1.14 to 1.18. They are accepted and ignored; any further name is taken for a misspelling.
 _OTHER_GATES = frozenset(
     {
         "AllAlpha",
         "AllBeta",
+        "ContextualLogging",
+        "ControllerPriorityQueue",
         "CustomizedClusterResourceModeling",
         "Failover",
+        "FederatedQuotaEnforcement",
         "GracefulEviction",
+        "LoggingAlphaOptions",
+        "LoggingBetaOptions",
         "MultiClusterService",
+        "MultiplePodTemplatesScheduling",
         "PriorityBasedScheduling",
         "PropagateDeps",
         "ResourceQuotaEstimate",
+        "SchedulingOvercommitProtection",
         "StatefulFailoverInjection",
+        "WorkloadAffinity",
     }
 )
 

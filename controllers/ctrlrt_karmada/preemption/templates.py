@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 
-from ctrlrt import APIResource, Event, GroupVersionKind, Manager, NoKindMatch, PartialObjectMetadata
+from ctrlrt import APIResource, Event, GroupVersionKind, Manager, PartialObjectMetadata
 from ctrlrt_karmada.preemption.marks import Marks, Policy, PolicyName
 from ctrlrt_karmada.preemption.matching import GroupKind, selector_term, selectors_of, template_terms
 from ctrlrt_karmada.preemption.skipping import is_skipped_object
@@ -64,11 +63,13 @@ class Templates:
         return set(self._keys.get(policy, ()))
 
     async def read_live(self, resource: APIResource, labels: str | dict[str, str]) -> list[PartialObjectMetadata]:
-        """Those with these labels, in the namespaces that the manager is limited to."""
+        """Those with these labels, in the namespaces that the manager is limited to.
+
+        Raises `NoKindMatch` if the version is no longer served, since the objects may still exist.
+        """
         found = []
-        with suppress(NoKindMatch):
-            for namespace in (resource.namespaced and self._namespaces) or [""]:
-                found += await self._live.list(resource.gvk, namespace=namespace, labels=labels, metadata_only=True)
+        for namespace in (resource.namespaced and self._namespaces) or [""]:
+            found += await self._live.list(resource.gvk, namespace=namespace, labels=labels, metadata_only=True)
         return [obj for obj in found if not self._is_skipped(resource.gvk, obj.metadata.namespace, obj.metadata.name)]
 
     def _drop(self, key: TemplateKey) -> None:

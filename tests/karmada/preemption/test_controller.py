@@ -2,6 +2,7 @@
 
 import random
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +11,7 @@ from ctrlrt.api.core.v1 import Event
 from ctrlrt.testing import FaultProxy, eventually, settled
 from ctrlrt_karmada.api.policy import ClusterPropagationPolicy, PropagationPolicy
 from ctrlrt_karmada.preemption import Settings, kinds, setup
+from ctrlrt_karmada.preemption.templates import Templates
 from tests.karmada.preemption.objects import PP, by_pp, pp, selector
 
 FINALIZER = "karmada.io/propagation-policy-controller"
@@ -175,6 +177,56 @@ async def test_a_late_kind_is_seen_in_its_preferred_version_only(world, control_
         control_plane.request("PATCH", path, {"spec": {"versions": [first, {**first, "name": "v2", "storage": False}]}})
         await world.until_held(template, "v2")
     control_plane.request("DELETE", path)
+
+
+@pytest.fixture
+async def parked(world, control_plane):
+    """A claimed template, its policy, and a function that turns the template's only version on or off."""
+    group = f"{world.namespace}.example.com"
+    path = f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.{group}"
+
+    class Widget(ctrlrt.Resource, api_version=f"{group}/v1"):
+        pass
+
+    control_plane.install_crds([definition := ctrlrt.crd_for(Widget)])
+    [version] = definition["spec"]["versions"]
+
+    async def serve(served):
+        async def check():
+            resources = await world.client.discovery.resources()
+            return any(each.gvk.group == group for each in resources) == served
+
+        control_plane.request("PATCH", path, {"spec": {"versions": [{**version, "served": served}]}})
+        await eventually(check)
+
+    kind = {"apiVersion": f"{group}/v1", "kind": "Widget"}
+    yield await world.template(holder="widgets", **kind), await world.policy("widgets", selector(**kind)), serve
+    control_plane.request("DELETE", path)
+
+
+async def test_a_policy_waits_for_its_claims_on_a_kind_that_is_installed_but_not_served(world, parked):
+    template, policy, serve = parked
+    await serve(False)
+    await world.client.delete(policy)
+    async with world.running():
+        for name in ("first", "second"):
+            await world.client.delete(control := await world.policy(name))
+            await world.until_gone(control)
+        assert await world.exists(policy)
+        await serve(True)
+        await world.until_gone(policy)
+    assert await world.holder(template) is None
+
+
+async def test_a_version_that_is_withdrawn_after_its_look_up_does_not_read_as_empty(world, parked):
+    template, _, serve = parked
+    resource = await world.client.discovery.resource(template.gvk)
+    templates = Templates(SimpleNamespace(api_reader=world.client, namespaces=[world.namespace]), [])
+    assert len(await templates.read_live(resource, PP + "permanent-id")) == 1
+    await serve(False)
+    with pytest.raises(ctrlrt.NoKindMatch):
+        await templates.read_live(resource, PP + "permanent-id")
+    await serve(True)
 
 
 async def test_a_first_claim_follows_the_creation_of_its_override(world):

@@ -11,6 +11,7 @@ from ctrlrt_karmada.preemption.decision import Rules
         ({}, Rules(preemption=True, claiming=True)),
         ({"feature_gates": {"Failover": False}}, Rules(preemption=True, claiming=True)),
         ({"feature_gates": {"PropagationPolicyPreemption": False}}, Rules(preemption=False, claiming=True)),
+        ({"feature_gates": {"ControllerPriorityQueue": True, "WorkloadAffinity": False}}, Rules()),
         ({"preemption_only": True}, Rules(preemption=True, claiming=False)),
     ],
 )
