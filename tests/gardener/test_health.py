@@ -10,6 +10,9 @@ from ctrlrt_gardener.managed_resource import conditions, health, markers, messag
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 GROUPS = {"Job": "batch", "CustomResourceDefinition": "apiextensions.k8s.io"}
 GROUPS |= dict.fromkeys(["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"], "apps")
+GROUPS |= dict.fromkeys(["Prometheus", "Alertmanager"], "monitoring.coreos.com")
+GROUPS |= dict.fromkeys(["Certificate", "Issuer"], "cert.gardener.cloud")
+GROUPS["VerticalPodAutoscaler"] = "autoscaling.k8s.io"
 
 
 def judge(check, kind, status):
@@ -24,6 +27,11 @@ def judge(check, kind, status):
 
 def having(reason="Why", **statuses):
     return {"conditions": [{"type": t, "status": s, "reason": reason, "message": "so"} for t, s in statuses.items()]}
+
+
+def monitoring(generation=1, count=2, **statuses):
+    current = [condition | {"observedGeneration": generation} for condition in having(**statuses)["conditions"]]
+    return {"conditions": current, "availableReplicas": count, "updatedReplicas": count}
 
 
 def daemons(updated=10, unavailable=0, **more):
@@ -67,6 +75,26 @@ def daemons(updated=10, unavailable=0, **more):
         ("CustomResourceDefinition", having(NamesAccepted="True", Established="True", Terminating="True"), "Termin"),
         ("CustomResourceDefinition", having(NamesAccepted="True", Established="True"), None),
         ("ConfigMap", {"observedGeneration": 0}, None),
+        *(
+            (kind, status, detail)
+            for kind in ("Prometheus", "Alertmanager")
+            for status, detail in [
+                (monitoring(Reconciled="True"), 'condition "Available" is missing'),
+                (monitoring(generation=0, Available="False"), "observed generation outdated (0/1)"),
+                (monitoring(Available="Degraded"), "invalid status Degraded (expected True)"),
+                (monitoring(count=1, Available="True"), "not enough available replicas (1/2)"),
+                (monitoring(count="many", Available="True"), "not enough available replicas (0/2)"),
+                (monitoring(Available="True", Reconciled="False") | {"observedGeneration": 0}, None),
+            ]
+        ),
+        ("Certificate", having(Ready="False") | {"state": "Ready"}, '"Ready" has invalid status False'),
+        ("Certificate", having(Ready="True") | {"state": "Revoked"}, 'certificate state is "Revoked"'),
+        ("Certificate", {"state": "Ready", "observedGeneration": 0}, None),
+        ("Issuer", {}, 'issuer state is "" ("Ready" expected)'),
+        ("Issuer", {"state": "Ready"}, None),
+        ("VerticalPodAutoscaler", having(ConfigUnsupported="True"), '"ConfigUnsupported" has invalid status True'),
+        ("VerticalPodAutoscaler", having(ConfigUnsupported="False"), None),
+        ("VerticalPodAutoscaler", {"observedGeneration": 0}, None),
     ],
 )
 def test_health(kind, status, detail):
@@ -85,10 +113,35 @@ def test_health(kind, status, detail):
         ("DaemonSet", daemons(updated=9), "9 of 10 replica(s) have been updated"),
         ("DaemonSet", daemons(), None),
         ("ReplicaSet", {"observedGeneration": 0}, None),
+        *(
+            (kind, status, detail)
+            for kind in ("Prometheus", "Alertmanager")
+            for status, detail in [
+                (monitoring(Available="True"), 'condition "Reconciled" is missing'),
+                (monitoring(generation=0, Reconciled="True"), "observed generation outdated (0/1)"),
+                (
+                    monitoring(Reconciled="False"),
+                    'condition "Reconciled" has invalid status False (expected True) due to Why: so',
+                ),
+                (monitoring(count=1, Reconciled="True"), "1 of 2 replica(s) have been updated"),
+                (monitoring(Reconciled="True", Available="False"), None),
+            ]
+        ),
+        ("Certificate", {"observedGeneration": 0}, "observed generation outdated (0/1)"),
+        ("Certificate", {"state": "Error"}, None),
+        ("Issuer", {"observedGeneration": 0}, "observed generation outdated (0/1)"),
+        ("Issuer", {"state": "Error"}, None),
+        ("VerticalPodAutoscaler", {"observedGeneration": 0}, None),
     ],
 )
 def test_progress(kind, status, detail):
     assert judge(health.progressing, kind, status) == detail
+
+
+def test_a_kind_of_the_same_name_in_another_group_need_only_exist():
+    obj = {"kind": "Certificate", "metadata": {"generation": 1}}
+    assert health.unhealthy(("cert-manager.io", "Certificate"), obj) is None
+    assert health.progressing(("cert-manager.io", "Certificate"), obj) is None
 
 
 def test_only_live_pods_count():

@@ -11,6 +11,11 @@ Check = Callable[[Json], str | None]
 DEPLOYMENT = ("apps", "Deployment")
 SERVICE = ("", "Service")
 
+_PROMETHEUS = ("monitoring.coreos.com", "Prometheus")
+_ALERTMANAGER = ("monitoring.coreos.com", "Alertmanager")
+_CERTIFICATE = ("cert.gardener.cloud", "Certificate")
+_ISSUER = ("cert.gardener.cloud", "Issuer")
+
 
 def has_health_check(group_kind: GroupKind) -> bool:
     """Objects of other kinds need only exist."""
@@ -56,12 +61,18 @@ def _first_finding(checks: Iterable[Check], obj: Json) -> str | None:
     return next((finding for check in checks if (finding := check(obj))), None)
 
 
+def _integer(tree: Json, *path: str, default: int = 0) -> int:
+    """A CRD's schema may allow anything here. What is no integer counts as unset."""
+    value = value_at(tree, *path)
+    return value if isinstance(value, int) else default
+
+
 def _count(obj: Json, name: str) -> int:
-    return int(value_at(obj, "status", name) or 0)
+    return _integer(obj, "status", name)
 
 
 def _replicas(obj: Json) -> int:
-    return int(map_at(obj, "spec").get("replicas", 1))
+    return _integer(obj, "spec", "replicas", default=1)
 
 
 def _condition(obj: Json, name: str) -> Json:
@@ -81,9 +92,33 @@ def _condition_is(name: str, expected: str, *, required: bool = False) -> Check:
     return check
 
 
+def _currently_true(name: str) -> tuple[Check, ...]:
+    """The Prometheus operator records the observed generation in each condition, rather than in the status."""
+
+    def is_current(obj: Json) -> str | None:
+        condition = _condition(obj, name)
+        return _outdated(obj, condition) if condition else None
+
+    return is_current, _condition_is(name, "True", required=True)
+
+
 def _generation(obj: Json) -> str | None:
-    observed, current = _count(obj, "observedGeneration"), value_at(obj, "metadata", "generation") or 0
+    return _outdated(obj, map_at(obj, "status"))
+
+
+def _outdated(obj: Json, report: Json) -> str | None:
+    observed, current = _integer(report, "observedGeneration"), _integer(obj, "metadata", "generation")
     return f"observed generation outdated ({observed}/{current})" if observed < current else None
+
+
+def _ready_state(obj: Json) -> str | None:
+    state = value_at(obj, "status", "state") or ""
+    return None if state == "Ready" else f'{obj["kind"].lower()} state is "{state}" ("Ready" expected)'
+
+
+def _available_replicas(obj: Json) -> str | None:
+    available, wanted = _count(obj, "availableReplicas"), _replicas(obj)
+    return f"not enough available replicas ({available}/{wanted})" if available < wanted else None
 
 
 def _ready_replicas(obj: Json) -> str | None:
@@ -169,10 +204,20 @@ _HEALTH_CHECKS: dict[GroupKind, tuple[Check, ...]] = {
         _condition_is("Established", "True", required=True),
         _condition_is("Terminating", "False"),
     ),
+    _PROMETHEUS: (*_currently_true("Available"), _available_replicas),
+    _ALERTMANAGER: (*_currently_true("Available"), _available_replicas),
+    _CERTIFICATE: (_condition_is("Ready", "True"), _ready_state),
+    _ISSUER: (_ready_state,),
+    # Its generation is not checked: Gardener waits for these to be healthy before it deploys their controller.
+    ("autoscaling.k8s.io", "VerticalPodAutoscaler"): (_condition_is("ConfigUnsupported", "False"),),
 }
 
 _ROLLOUT_CHECKS: dict[GroupKind, tuple[Check, ...]] = {
     DEPLOYMENT: (_generation, _new_replica_set),
     ("apps", "StatefulSet"): (_generation, _replicas_updated),
     ("apps", "DaemonSet"): (_generation, _daemons_updated),
+    _PROMETHEUS: (*_currently_true("Reconciled"), _replicas_updated),
+    _ALERTMANAGER: (*_currently_true("Reconciled"), _replicas_updated),
+    _CERTIFICATE: (_generation,),
+    _ISSUER: (_generation,),
 }

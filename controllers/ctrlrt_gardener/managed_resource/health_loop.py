@@ -41,11 +41,31 @@ class HealthLoop:
             return None
         if conditions.state_of(resource, conditions.APPLIED).status in ("", "False", "Progressing"):
             return None
-        objects = {ref: await self._observer.read(request, ref) for ref in refs_of(resource.status.resources)}
-        states = [await self._health(request, objects), await self._progress(request, objects)]
+        states = await self._judge(request, refs_of(resource.status.resources))
         self._observer.release(request)
         await self._save(resource, states)
         return ctrlrt.Result(requeue_after=self._period)
+
+    async def _judge(self, request: ctrlrt.Request, refs: Iterable[Ref]) -> list[State]:
+        """An object that cannot be read hides no finding about the others, but it rules out a good verdict."""
+        objects: dict[Ref, Json | None] = {}
+        unserved: list[Ref] = []
+        for ref in refs:
+            try:
+                objects[ref] = await self._observer.read(request, ref)
+            except ctrlrt.NoKindMatch:
+                unserved.append(ref)
+        states = [await self._health(request, objects), await self._progress(request, objects)]
+        if not unserved:
+            return states
+        ref = unserved[0]
+        message = f'{ref.kind} "{ref}" cannot be checked, as no version of its kind is served'
+        return [
+            State(state.type, "Unknown", f"{ref.kind}NotServed", message)
+            if state in (conditions.ALL_HEALTHY, conditions.ROLLED_OUT)
+            else state
+            for state in states
+        ]
 
     async def _health(self, request: ctrlrt.Request, objects: dict[Ref, Json | None]) -> State:
         for ref, obj in objects.items():

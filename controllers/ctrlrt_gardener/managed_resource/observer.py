@@ -13,7 +13,7 @@ import anyio
 
 import ctrlrt
 from ctrlrt_gardener.managed_resource import health, markers, target
-from ctrlrt_gardener.managed_resource.identity import Ref
+from ctrlrt_gardener.managed_resource.identity import Ref, is_api_version
 from ctrlrt_gardener.managed_resource.trees import Json, map_at, maps_at
 
 POD = ctrlrt.GroupVersionKind("", "v1", "Pod")
@@ -62,17 +62,20 @@ class Observer:
                     del self._started[kind]
 
     async def read(self, request: ctrlrt.Request, ref: Ref) -> Json | None:
-        """As much of the object as its checks need. None if it, or its kind, is missing."""
-        try:
-            kind = target.gvk_of(ref)
-            namespaced = (await self._cluster.client.discovery.resource(kind)).namespaced
-            ref = ref._replace(namespace=(ref.namespace or "default") if namespaced else "")
-            await self._follow(request, _Topic(kind, f"{ref.namespace}/{ref.name}"))
-            # Calling an object missing starts a pass, so it takes the server's word.
-            obj = await self._cached(ref) or await _find(self._cluster.api_reader, ref)
-        except ctrlrt.NoKindMatch:
+        """As much of the object as its checks need, in another version if the listed one is no longer served.
+
+        None if it is missing, or its kind is not installed. Raises `NoKindMatch` if it may exist but cannot be read.
+        """
+        if not (is_api_version(ref.api_version) and ref.kind):
             return None
-        return None if obj is None else obj.to_dict()
+        discovery = self._cluster.client.discovery
+        try:
+            return await self._read_as_given(request, ref)
+        except ctrlrt.NoKindMatch:
+            if await discovery.is_installed(*ref.group_kind) is False:
+                return None
+        served = await discovery.preferred(*ref.group_kind)
+        return await self._read_as_given(request, ref._replace(api_version=served.gvk.api_version))
 
     async def version_of(self, ref: Ref) -> str | None:
         """The object's resourceVersion, if a running watch knows it."""
@@ -94,6 +97,15 @@ class Observer:
 
     async def follow_warnings(self, request: ctrlrt.Request, service: Ref) -> None:
         await self._follow(request, _Topic(target.EVENT, f"{service.namespace}/Service/{service.name}"))
+
+    async def _read_as_given(self, request: ctrlrt.Request, ref: Ref) -> Json | None:
+        kind = target.gvk_of(ref)
+        namespaced = (await self._cluster.client.discovery.resource(kind)).namespaced
+        ref = ref._replace(namespace=(ref.namespace or "default") if namespaced else "")
+        await self._follow(request, _Topic(kind, f"{ref.namespace}/{ref.name}"))
+        # Calling an object missing starts a pass, so it takes the server's word.
+        obj = await self._cached(ref) or await _find(self._cluster.api_reader, ref)
+        return None if obj is None else obj.to_dict()
 
     async def _follow(self, request: ctrlrt.Request, topic: _Topic) -> None:
         kind = topic.kind
