@@ -77,7 +77,6 @@ class ManagedResources(Workload):
             manifests = [json.loads(base64.b64decode(text)) for text in secrets[name]["data"].values()]
             facts |= {manifest["metadata"]["name"]: manifest["data"] for manifest in manifests}
             facts[f"{name} lists"] = sorted(manifest["metadata"]["name"] for manifest in manifests)
-            facts[f"{name}'s Secret is held"] = True
         return facts
 
     def found(self) -> Facts:

@@ -3,7 +3,7 @@
 import pytest
 
 from ctrlrt_gardener.api import ManagedResource
-from tests.gardener.scene import CONFIG_MAP, FINALIZER, SECRET
+from tests.gardener.scene import CONFIG_MAP, FINALIZER
 
 
 async def test_objects_that_no_url_can_name_spare_the_rest_and_can_be_let_go(scene):
@@ -25,7 +25,6 @@ async def test_a_reference_that_can_name_no_secret_is_reported(scene, ref):
     await scene.manage(secretRefs=[ref, {"name": "s"}])
     async with scene.running():
         await scene.reaches("CannotReadSecret")
-        await scene.carries(SECRET, "s", [FINALIZER])
 
 
 async def test_a_listed_name_that_no_object_can_have_does_not_block_deletion(scene):

@@ -9,7 +9,7 @@ import structlog.testing
 from ctrlrt.testing import ManualClock, eventually
 from ctrlrt_gardener.api import ManagedResource
 from ctrlrt_gardener.managed_resource import markers
-from tests.gardener.scene import CONFIG_MAP, DEPLOYMENT, FINALIZER, SECRET, SERVICE
+from tests.gardener.scene import CONFIG_MAP, DEPLOYMENT, SECRET, SERVICE
 
 
 async def test_settled_objects_cause_no_write_and_after_a_restart_one_update_at_most(scene):
@@ -21,7 +21,6 @@ async def test_settled_objects_cause_no_write_and_after_a_restart_one_update_at_
     )
     async with scene.running(sync_period="20ms", health_sync_period="20ms"):
         await scene.reaches("DeploymentUnhealthy")
-        await scene.carries(SECRET, "s", [FINALIZER])
         assert not scene.proxy.seen("PUT")
         scene.proxy.requests.clear()
         await scene.client.patch_status(await scene.find(DEPLOYMENT, "normalised"), {"status": {"replicas": 1}})
@@ -60,7 +59,6 @@ async def test_a_crash_after_any_write_leaks_nothing(scene):
     """The manager dies as its n-th write lands, and the ManagedResource is deleted before the next one starts."""
     for fatal in itertools.count(1):
         await scene.manage(*(scene.manifest(CONFIG_MAP, name) for name in "ab"))
-        await scene.patch(SECRET, "s", {"metadata": {"finalizers": [FINALIZER]}})
         scene.proxy.requests.clear()
         stalled = scene.stall_writes_after(fatal)
         async with scene.running():
@@ -102,19 +100,6 @@ async def test_a_manifest_that_moves_between_two_reads_is_not_pruned(scene):
             await scene.store(secret="t")
         await eventually(lambda: scene.find(CONFIG_MAP, "new"))
     assert scene.proxy.seen("DELETE") == []
-
-
-async def test_a_lagging_watch_does_not_let_a_terminating_secret_go(scene):
-    async with scene.running():
-        scene.proxy.when(path="*/managedresources", watch=True).hold()
-        with scene.proxy.when("PATCH", "*/secrets/s").delay() as letting_go:
-            await scene.manage()
-            await scene.patch(SECRET, "s", {"metadata": {"finalizers": [FINALIZER]}})
-            await eventually(lambda: letting_go.hits)
-            await scene.delete(SECRET, "s")
-            scene.proxy.requests.clear()
-        await eventually(lambda: len(scene.proxy.seen("GET", "*/managedresources", watch=False)) >= 2)
-    assert (await scene.find(SECRET, "s")).metadata.finalizers == [FINALIZER]
 
 
 async def test_an_object_marked_as_kept_at_the_last_moment_survives(scene):

@@ -8,7 +8,7 @@ from ctrlrt.api.core.v1 import Secret
 from ctrlrt.testing import ControlPlane, eventually
 from ctrlrt_gardener.api import ManagedResource
 from ctrlrt_gardener.managed_resource import Settings, markers, setup
-from tests.gardener.scene import CONFIG_MAP, FINALIZER, SECRET
+from tests.gardener.scene import CONFIG_MAP, FINALIZER, SECRET, SERVICE
 
 
 async def test_objects_go_to_the_target_cluster_and_nothing_else_does(scene):
@@ -49,9 +49,57 @@ async def test_resource_class(scene):
     await scene.manage(**{"class": "seed"})
     async with scene.running(resource_class="seed"):
         await scene.reaches("ResourcesHealthy")
-        await scene.carries(SECRET, "s", [f"{FINALIZER}-seed"])
     assert (await scene.resource()).metadata.finalizers == [f"{FINALIZER}-seed"]
     assert await scene.find(ManagedResource.gvk, "default") == default
+
+
+async def test_every_class_is_handled_under_one_finalizer_and_a_new_class_deletes_nothing(scene):
+    held = scene.manifest(ManagedResource.gvk, "held", {"finalizers": [f"{FINALIZER}-seed"]}, spec={"secretRefs": []})
+    held = await scene.create(held)
+    await scene.manage(scene.manifest(CONFIG_MAP, "a"), **{"class": "seed"})
+    async with scene.running(resource_class="*"):
+        await scene.reaches("ResourcesHealthy")
+        await scene.patch(ManagedResource, "mr", {"spec": {"class": None}})
+        await scene.holds(ManagedResource, "mr", lambda mr: mr.status.observed_generation == 2)
+        assert await scene.find(ManagedResource.gvk, "held") == held
+        await scene.patch(ManagedResource, "held", {"metadata": {"finalizers": None}})
+        await scene.carries(ManagedResource, "held", [FINALIZER])
+    assert (await scene.resource()).metadata.finalizers == [FINALIZER]
+    assert scene.proxy.seen("DELETE") == []
+
+
+async def test_target_namespace_needs_no_access_to_other_namespaces(scene):
+    role = ctrlrt.GroupVersionKind("rbac.authorization.k8s.io", "v1", "ClusterRole")
+    inside = [scene.deployment("web"), scene.manifest(role, scene.namespace, {"namespace": "ignored"})]
+    await scene.manage(*inside, scene.manifest(CONFIG_MAP, "outside", {"namespace": None}))
+    async with scene.running(target_namespace=[scene.namespace, "kube-public"]):
+        await scene.reaches("ApplyFailed", "--target-namespace does not include 'default'")
+        assert sorted(await scene.listed()) == sorted(["web", scene.namespace])
+        await scene.store(*inside)
+        await scene.reaches("DeploymentUnhealthy")
+        await eventually(lambda: scene.proxy.seen(path=f"*/{scene.namespace}/deployments", watch=True))
+        await scene.delete(ManagedResource, "mr")
+        await eventually(lambda: scene.proxy.seen("DELETE", "*/clusterroles/*"))
+    for path in ("*/namespaces/default/*", "/apis/apps/v1/deployments", "/apis/autoscaling/v?/horizontalpod*"):
+        assert scene.proxy.seen(path=path) == []
+
+
+async def test_a_listed_object_outside_the_target_namespaces_is_kept_and_can_be_released(scene):
+    await scene.manage(scene.manifest(CONFIG_MAP, "a"))
+    async with scene.running():
+        await scene.reaches("ResourcesHealthy")
+    before = await scene.find(CONFIG_MAP, "a")
+    await scene.store()
+    async with scene.running(target_namespace=["kube-public"]):
+        await scene.reaches("DeletionPending", "--target-namespace does not include")
+        await scene.store(scene.manifest(CONFIG_MAP, "a", {"annotations": {markers.MODE: "Ignore"}}))
+        await scene.reaches("ApplySucceeded")
+    assert (await scene.listed(), await scene.find(CONFIG_MAP, "a")) == ([], before)
+
+
+def test_a_target_namespace_that_is_no_name_is_refused():
+    with pytest.raises(ctrlrt.WiringError, match="not a namespace's name"):
+        setup(ctrlrt.Manager(), Settings(target_namespace=[""]))
 
 
 async def test_cluster_id(scene):
@@ -99,12 +147,18 @@ async def test_always_update(scene):
 @pytest.mark.parametrize("keep", [False, True])
 async def test_keep_garbage_collectable(scene, keep):
     labels = {"labels": {markers.GARBAGE_COLLECTABLE: "true"}}
-    await scene.manage(scene.manifest(CONFIG_MAP, "labelled", labels), scene.manifest(CONFIG_MAP, "plain"))
+    kinds = [(CONFIG_MAP, "labelled"), (SECRET, "labelled"), (SERVICE, "labelled"), (CONFIG_MAP, "plain")]
+    await scene.manage(
+        scene.manifest(CONFIG_MAP, "labelled", labels),
+        scene.manifest(SECRET, "labelled", labels),
+        scene.manifest(SERVICE, "labelled", labels, spec={"ports": [{"port": 80}]}),
+        scene.manifest(CONFIG_MAP, "plain"),
+    )
     async with scene.running(keep_garbage_collectable=keep):
         await scene.reaches("ApplySucceeded")
         await scene.delete(ManagedResource, "mr")
         await scene.is_gone(ManagedResource, "mr")
-    assert [bool(await scene.find(CONFIG_MAP, name)) for name in ("labelled", "plain")] == [keep, False]
+    assert [bool(await scene.find(kind, name)) for kind, name in kinds] == [keep, keep, False, False]
 
 
 async def test_managed_by_label_comes_and_goes_with_its_flag(scene):
@@ -120,24 +174,21 @@ async def test_managed_by_label_comes_and_goes_with_its_flag(scene):
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ({}, [10, 10, 5]),
-        (
-            {"max_concurrent_workers": 1, "health_max_concurrent_workers": 2, "secret_max_concurrent_workers": 3},
-            [1, 2, 3],
-        ),
+        ({}, [10, 10]),
+        ({"max_concurrent_workers": 1, "health_max_concurrent_workers": 2}, [1, 2]),
     ],
 )
 async def test_workers(scene, flags, expected):
     async with scene.running(**flags):
         sample, series = scene.manager.metrics.get_sample_value, "controller_runtime_max_concurrent_reconciles"
-        workers = [sample(series, {"controller": f"managed-resource{loop}"}) for loop in ("", "-health", "-secret")]
+        workers = [sample(series, {"controller": f"managed-resource{loop}"}) for loop in ("", "-health")]
     assert workers == expected
 
 
 @pytest.mark.parametrize(
     "flags",
     [
-        {"resource_class": "*"},
+        {"resource_class": "seed-*"},
         {"resource_class": "c" * 38},
         {"sync_period": "0s"},
         {"health_sync_period": "-1m"},

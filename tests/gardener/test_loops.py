@@ -7,7 +7,7 @@ import brotli
 import pytest
 
 import ctrlrt
-from ctrlrt.testing import ManualClock, eventually
+from ctrlrt.testing import eventually
 from ctrlrt_gardener.api import ManagedResource
 from ctrlrt_gardener.managed_resource import markers
 from ctrlrt_gardener.managed_resource.autoscalers import HPA, HVPA
@@ -223,16 +223,24 @@ async def test_an_immutable_object_stays_if_its_replacement_is_faulty(scene, met
     assert scene.proxy.seen("DELETE") == []
 
 
-async def test_a_secrets_finalizer_is_retried_and_restored_after_five_seconds(scene):
-    clock = ManualClock()
-    refusing = scene.proxy.when("PATCH", "*/secrets/s").answer(403)
-    await scene.manage()
-    async with scene.running(clock):
-        await eventually(lambda: refusing.hits and 5 in clock.timers)
-        refusing.end()
-        await clock.advance(5)
-        await scene.carries(SECRET, "s", [FINALIZER])
-        await scene.patch(SECRET, "s", {"metadata": {"finalizers": None}})
-        await eventually(lambda: 5 in clock.timers)
-        await clock.advance(5)
-        await scene.carries(SECRET, "s", [FINALIZER])
+async def test_owners_follow_the_manifest(scene):
+    async def owned_by(name):
+        uid = (await scene.create(scene.manifest(CONFIG_MAP, name))).metadata.uid
+        return {"ownerReferences": [{"apiVersion": "v1", "kind": "ConfigMap", "name": name, "uid": uid}]}
+
+    async def has_owners(*names):
+        await scene.holds(CONFIG_MAP, "a", lambda obj: tuple(o.name for o in obj.metadata.owner_references) == names)
+
+    first, second = await owned_by("first"), await owned_by("second")
+    await scene.manage(scene.manifest(CONFIG_MAP, "a", first))
+    async with scene.running(sync_period="20ms"):
+        await has_owners("first")
+        await scene.store(scene.manifest(CONFIG_MAP, "a", second))
+        await has_owners("second")
+        await scene.patch(CONFIG_MAP, "a", {"metadata": first})
+        await has_owners("second")
+        await scene.store(scene.manifest(CONFIG_MAP, "a", {"ownerReferences": "first"}))
+        await scene.reaches("ApplyFailed", "ownerReferences")
+        await has_owners("second")
+        await scene.store(scene.manifest(CONFIG_MAP, "a"))
+        await has_owners()

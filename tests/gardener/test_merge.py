@@ -23,7 +23,7 @@ def merged(manifest, live, **rules):
     return body
 
 
-def test_only_creation_takes_finalizers_owners_and_status_from_the_manifest():
+def test_only_creation_takes_finalizers_and_status_from_the_manifest():
     manifest = obj(metadata={"finalizers": ["x/y"], "resourceVersion": "1"}, status={"a": 1}, data={"k": "new"})
     created = body_to_create(copy.deepcopy(manifest), MergeRules("ns/mr"))
     assert created == obj(metadata={"finalizers": ["x/y"], "annotations": STAMPS}, status={"a": 1}, data={"k": "new"})

@@ -43,7 +43,7 @@ class Applier:
         self._written, self._always_update = written, always_update
 
     async def read(self, ref: Ref) -> Json | None:
-        obj = await target.read(self._cluster.api_reader, ref)
+        obj = await target.read(self._cluster, ref)
         return None if obj is None else _plain(obj)
 
     async def apply(self, wanted: Wanted, live: Json | None, rules: MergeRules) -> Json:
@@ -124,7 +124,7 @@ def _canonical(value: object) -> bytes:
 
 def _digest(wanted: Wanted, rules: MergeRules, obj: Json) -> bytes:
     """Leaves out what no update of ours can change, so that a new status causes none."""
-    metadata = [obj["metadata"].get(name) for name in ("uid", "labels", "annotations")]
+    metadata = [obj["metadata"].get(name) for name in ("uid", "labels", "annotations", "ownerReferences")]
     asked = replace(rules, applied_labels={}, applied_annotations={})
     rest = _canonical([asked, {**obj, "metadata": metadata, "status": None}])
     return hashlib.sha256(wanted.manifest.encoded + rest).digest()

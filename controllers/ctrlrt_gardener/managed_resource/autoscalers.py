@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import ctrlrt
+from ctrlrt_gardener.managed_resource import target
 from ctrlrt_gardener.managed_resource.identity import Equivalences, Ref
 from ctrlrt_gardener.managed_resource.merge import Scaling
 from ctrlrt_gardener.managed_resource.trees import map_at, value_at
@@ -29,32 +30,38 @@ class Autoscalers:
         self._cluster = cluster
 
     async def cached(self, refs: Sequence[Ref]) -> list[Scaled]:
-        """Those whose targets have the namespace and name of one of `refs`."""
+        """Those whose targets have the namespace and name of one of `refs`.
+
+        This may miss some, as when a kind is not served just now. Only `live` can show that an object has none.
+        """
         found: list[ctrlrt.Unstructured] = []
         places = dict.fromkeys(map(_place, refs))
         for kind in (HPA, HVPA):
             with suppress(ctrlrt.NoKindMatch):
-                await self._cluster.client.discovery.resource(kind)
-                self._cluster.cache.add_index(kind, _BY_TARGET, _target_places)
+                served = (await self._cluster.client.discovery.preferred(kind.group, kind.kind)).gvk
+                self._cluster.cache.add_index(served, _BY_TARGET, _target_places)
                 for place in places:
-                    found += await self._cluster.client.list(kind, index=(_BY_TARGET, place))
+                    found += await self._cluster.client.list(served, index=(_BY_TARGET, place))
         return [scaled for obj in found for scaled in _scaled(obj)]
 
     async def live(self, namespace: str) -> list[Scaled]:
+        """Raises `NoKindMatch` if autoscalers may exist that no served version shows."""
         found: list[ctrlrt.Unstructured] = []
         reader = self._cluster.api_reader
         for kind in (HPA, HVPA):
-            if reader.discovery.known(kind) is None:
-                reader.discovery.forget(kind)  # Or a miss of a moment ago would be taken for the answer.
-            with suppress(ctrlrt.NoKindMatch):
+            try:
                 found += await reader.list(kind, namespace=namespace)
+            except ctrlrt.NoKindMatch:
+                reader.discovery.forget(kind)  # Or a miss of a moment ago would be taken for the answer.
+                if served := await target.served_version(reader.discovery, (kind.group, kind.kind)):
+                    found += await reader.list(served, namespace=namespace)
         return [scaled for obj in found for scaled in _scaled(obj)]
 
 
 def scaling_by_key(autoscalers: Iterable[Scaled], equivalences: Equivalences) -> dict[str, Scaling]:
     by_key: dict[str, Scaling] = {}
-    for target, scaling in autoscalers:
-        key = equivalences.key(target)
+    for ref, scaling in autoscalers:
+        key = equivalences.key(ref)
         by_key[key] = by_key.get(key, Scaling.NONE) | scaling
     return by_key
 
@@ -71,12 +78,12 @@ def _scaled(autoscaler: ctrlrt.Unstructured) -> Iterator[Scaled]:
     """Nothing, if its target is malformed."""
     spec = autoscaler.get("spec")
     if autoscaler.kind == HPA.kind:
-        target, scaling = map_at(spec, "scaleTargetRef"), Scaling.HORIZONTAL
+        reference, scaling = map_at(spec, "scaleTargetRef"), Scaling.HORIZONTAL
     else:
-        target, scaling = map_at(spec, "targetRef"), Scaling.NONE
+        reference, scaling = map_at(spec, "targetRef"), Scaling.NONE
         for part, direction in (("hpa", Scaling.HORIZONTAL), ("vpa", Scaling.VERTICAL)):
             if value_at(spec, part, "deploy") is True:
                 scaling |= direction
-    api_version, kind, name = (target.get(field, "") for field in ("apiVersion", "kind", "name"))
+    api_version, kind, name = (reference.get(field, "") for field in ("apiVersion", "kind", "name"))
     if all(isinstance(text, str) for text in (api_version, kind, name)):
         yield Scaled(Ref(api_version, kind, autoscaler.metadata.namespace, name), scaling)

@@ -5,16 +5,21 @@ from ctrlrt_gardener.managed_resource import markers
 
 DEFAULT_CLASS = "resources"
 
+_EVERY_CLASS = "*"
 _FINALIZER = markers.PREFIX + "gardener-resource-manager"
 
 
 class ResourceClass:
     def __init__(self, name: str) -> None:
         self._name = name or DEFAULT_CLASS
-        self.finalizer = _FINALIZER if self._name == DEFAULT_CLASS else f"{_FINALIZER}-{name}"
+        self.finalizer = _FINALIZER if self._name in (DEFAULT_CLASS, _EVERY_CLASS) else f"{_FINALIZER}-{name}"
 
     def is_responsible(self, resource: ManagedResource) -> bool:
-        return (resource.spec.class_ or DEFAULT_CLASS) == self._name
+        return self._name in (_EVERY_CLASS, resource.spec.class_ or DEFAULT_CLASS)
+
+    def covers_finalizer(self, name: str) -> bool:
+        """Whether it is the finalizer of a class that we are responsible for."""
+        return name == self.finalizer or (self._name == _EVERY_CLASS and name.startswith(f"{_FINALIZER}-"))
 
     def holds(self, resource: ManagedResource) -> bool:
         """Whether its objects are ours to delete."""

@@ -13,6 +13,8 @@ from ctrlrt_gardener.managed_resource.identity import Ref
 from ctrlrt_gardener.managed_resource.trees import Json, ShapeError, value_at
 
 _CLAIM = ctrlrt.GroupVersionKind("", "v1", "PersistentVolumeClaim")
+# Gardener's garbage collector deletes no other kind, so any other that was left to it would leak.
+_COLLECTED_KINDS = (("", "ConfigMap"), ("", "Secret"))
 # Their objects count as gone only when their pods are. Other kinds can get stuck in a foreground deletion.
 _FOREGROUND_GROUPS = ("apps", "extensions", "batch")
 
@@ -48,7 +50,8 @@ class Deleter:
 
         async def release(ref: Ref) -> None:
             try:
-                await ctrlrt.retry_on_conflict(partial(self._unmark, ref, origin))
+                with suppress(target.OutsideNamespaces):  # It keeps its marks, which are only annotations.
+                    await ctrlrt.retry_on_conflict(partial(self._unmark, ref, origin))
             except target.FAILURES as error:
                 failures.append(f'error releasing object "{ref}": {messages.one_line(error)}')
 
@@ -56,7 +59,7 @@ class Deleter:
         return sorted(failures)
 
     async def _unmark(self, ref: Ref, origin: str) -> None:
-        obj = await target.read_if_served(self._cluster.api_reader, ref)
+        obj = await target.read_if_served(self._cluster, ref)
         if obj is not None and obj.metadata.annotations.get(markers.ORIGIN) == origin:
             marks = dict.fromkeys([markers.ORIGIN, markers.DESCRIPTION])
             with suppress(ctrlrt.NotFound):
@@ -65,7 +68,7 @@ class Deleter:
 
     async def _is_done_with(self, ref: Ref, with_claims: bool) -> bool:
         """Take the next step towards deleting the object, unless it is gone or to be kept."""
-        obj = await target.read_if_served(self._cluster.api_reader, ref)
+        obj = await target.read_if_served(self._cluster, ref)
         if obj is None or self._is_kept(obj):
             return True
         if with_claims and ref.group_kind in (("apps", "StatefulSet"), ("extensions", "StatefulSet")):
@@ -85,7 +88,9 @@ class Deleter:
 
     def _is_kept(self, obj: ctrlrt.Unstructured) -> bool:
         return markers.is_truthy(obj.metadata.annotations, markers.KEEP_OBJECT) or (
-            self._keep_garbage_collectable and markers.is_truthy(obj.metadata.labels, markers.GARBAGE_COLLECTABLE)
+            self._keep_garbage_collectable
+            and (obj.gvk.group, obj.kind) in _COLLECTED_KINDS
+            and markers.is_truthy(obj.metadata.labels, markers.GARBAGE_COLLECTABLE)
         )
 
     async def _delete_claims(self, stateful_set: Json) -> None:

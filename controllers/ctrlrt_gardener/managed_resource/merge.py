@@ -119,6 +119,7 @@ def _merged_metadata(wanted: Json, live: Json, group_kind: GroupKind, rules: Mer
     merged = dict(live)
     set_or_remove(merged, "labels", labels)
     set_or_remove(merged, "annotations", annotations)
+    set_or_remove(merged, "ownerReferences", wanted.get("ownerReferences"))
     return merged
 
 

@@ -16,7 +16,12 @@ class Settings(BaseModel):
     target_kubeconfig: Path | None = Field(
         default=None, description="The cluster that gets the objects; by default, that of the ManagedResources."
     )
-    resource_class: str = Field(default=DEFAULT_CLASS, description="Handle ManagedResources with this spec.class.")
+    target_namespace: list[str] = Field(
+        default=[], description="Watch and change objects only in these namespaces of the target; by default, in all."
+    )
+    resource_class: str = Field(
+        default=DEFAULT_CLASS, description="Handle ManagedResources with this spec.class; * means every class."
+    )
     cluster_id: str = Field(
         default="",
         description="Prefix of each object's origin annotation. <cluster> reads it from the ConfigMap "
@@ -26,14 +31,13 @@ class Settings(BaseModel):
     health_sync_period: Period = Field(default=60, description="How often health is checked when nothing changes.")
     always_update: bool = Field(default=False, description="Update every object on every pass, changed or not.")
     keep_garbage_collectable: bool = Field(
-        default=False, description="Never prune objects that are labelled for Gardener's garbage collector."
+        default=False, description="Never delete ConfigMaps and Secrets labelled for Gardener's garbage collector."
     )
     managed_by_label_value: str = Field(
         default="", description=f"Inject the label {markers.MANAGED_BY} with this value. Changing it restarts pods."
     )
     max_concurrent_workers: PositiveInt = Field(default=10, description="ManagedResources applied at once.")
     health_max_concurrent_workers: PositiveInt = Field(default=10, description="ManagedResources checked at once.")
-    secret_max_concurrent_workers: PositiveInt = Field(default=5, description="Secrets' finalizers edited at once.")
 
     @field_validator("resource_class")
     @classmethod

@@ -17,6 +17,11 @@ T = TypeVar("T")
 
 EVENT = ctrlrt.GroupVersionKind("", "v1", "Event")
 
+
+class OutsideNamespaces(ctrlrt.Error):
+    """The object is in a namespace that `--target-namespace` leaves out."""
+
+
 # These fail one object and spare the next. A lost lease is not among them.
 FAILURES = (
     ctrlrt.ApiError,
@@ -24,6 +29,7 @@ FAILURES = (
     ctrlrt.DecodeError,
     ctrlrt.NoKindMatch,
     ctrlrt.TransportError,
+    OutsideNamespaces,
     ShapeError,
 )
 
@@ -61,19 +67,38 @@ async def for_each(items: Iterable[T], action: Callable[[T], Awaitable[None]]) -
         raise errors.exceptions[0] from None
 
 
-async def read(reader: ctrlrt.Reader, ref: Ref) -> ctrlrt.Unstructured | None:
-    return await reader.find(gvk_of(ref), ref.name, namespace=ref.namespace or "default")
+async def read(cluster: ctrlrt.Cluster, ref: Ref) -> ctrlrt.Unstructured | None:
+    """Every write follows a read, so refusing one here keeps all writes inside the target's namespaces."""
+    reader, kind, namespace = cluster.api_reader, gvk_of(ref), ref.namespace or "default"
+    if (
+        cluster.namespaces
+        and namespace not in cluster.namespaces
+        and (await reader.discovery.resource(kind)).namespaced
+    ):
+        raise OutsideNamespaces(f"--target-namespace does not include {namespace!r}")
+    return await reader.find(kind, ref.name, namespace=namespace)
 
 
-async def read_if_served(reader: ctrlrt.Reader, ref: Ref) -> ctrlrt.Unstructured | None:
+async def read_if_served(cluster: ctrlrt.Cluster, ref: Ref) -> ctrlrt.Unstructured | None:
     """An object counts as missing if its kind is not installed. If only its version is gone, another will do."""
     try:
-        return await read(reader, ref)
+        return await read(cluster, ref)
     except ctrlrt.NoKindMatch:
-        if not (is_api_version(ref.api_version) and ref.kind and await reader.discovery.is_installed(*ref.group_kind)):
+        if not (is_api_version(ref.api_version) and ref.kind):
             return None
-    served = await reader.discovery.preferred(*ref.group_kind)
-    return await read(reader, ref._replace(api_version=served.gvk.api_version))
+    served = await served_version(cluster.api_reader.discovery, ref.group_kind)
+    return None if served is None else await read(cluster, ref._replace(api_version=served.api_version))
+
+
+async def served_version(discovery: ctrlrt.Discovery, group_kind: GroupKind) -> ctrlrt.GroupVersionKind | None:
+    """None if the kind is not installed. Raises `NoKindMatch` if it is, but all its versions are switched off."""
+    if not await discovery.is_installed(*group_kind):
+        return None
+    try:
+        return (await discovery.preferred(*group_kind)).gvk
+    except ctrlrt.NoKindMatch:
+        group, kind = group_kind
+        raise ctrlrt.NoKindMatch(f"{kind} of {group} is installed, but no version of it is served") from None
 
 
 async def scopes(discovery: ctrlrt.Discovery, refs: Iterable[Ref]) -> dict[GroupKind, bool]:

@@ -18,11 +18,6 @@ def needs_pass(event: ctrlrt.Event[ManagedResource], ours: ResourceClass) -> boo
     return fell_ill or not ours.may_act(old) or _orders(old) != _orders(new)
 
 
-def has_new_references(event: ctrlrt.Event[ManagedResource]) -> bool:
-    old, new = event.old_metadata, event.metadata
-    return old is None or (old.uid, old.generation) != (new.uid, new.generation)
-
-
 def is_ignored(resource: ManagedResource) -> bool:
     """Deleting it still works."""
     metadata = resource.metadata

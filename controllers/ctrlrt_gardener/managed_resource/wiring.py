@@ -1,29 +1,39 @@
-"""The three loops, and what they watch."""
+"""The loops, and what they watch."""
 
 import ctrlrt
 from ctrlrt import handlers
 from ctrlrt.api.core.v1 import ConfigMap, Secret
 from ctrlrt_gardener.api import ManagedResource
-from ctrlrt_gardener.managed_resource import secret_loop, triggers
+from ctrlrt_gardener.managed_resource import secret_finalizers, triggers
 from ctrlrt_gardener.managed_resource.classes import ResourceClass
 from ctrlrt_gardener.managed_resource.health_loop import HealthLoop
 from ctrlrt_gardener.managed_resource.observer import Observer
 from ctrlrt_gardener.managed_resource.passes import TIME_LIMIT
 from ctrlrt_gardener.managed_resource.resource_loop import ResourceLoop
-from ctrlrt_gardener.managed_resource.secret_loop import SecretLoop
 from ctrlrt_gardener.managed_resource.settings import Settings
+
+_BY_SECRET = "managed-resource.secret"
 
 
 def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
     _declare(manager, settings)
     ours = ResourceClass(settings.resource_class)
-    # A cache of its own even in the same cluster: it spans all namespaces, and holds only parts of Pods and Events.
+    # A cache of its own even in the same cluster: it has its own namespaces, and only parts of Pods and Events.
     kubeconfig = settings.target_kubeconfig
-    target = manager.add_cluster(lambda: ctrlrt.Config.load(kubeconfig) if kubeconfig else manager.config)
+    target = manager.add_cluster(
+        lambda: ctrlrt.Config.load(kubeconfig) if kubeconfig else manager.config, namespaces=settings.target_namespace
+    )
     observer = Observer(target, manager.clock)
     resources = ResourceLoop(manager, target, observer, ours, settings)
     health = HealthLoop(manager, target, observer, ours, settings.health_sync_period)
-    secrets = SecretLoop(manager, ours)
+
+    def secrets_of(resource: ManagedResource) -> list[str]:
+        refs = resource.spec.secret_refs if ours.is_responsible(resource) else []
+        return [f"{resource.metadata.namespace}/{ref.name}" for ref in refs]
+
+    async def users_of(secret: ctrlrt.Metadata) -> list[ctrlrt.Request]:
+        users = await manager.client.list(ManagedResource, index=(_BY_SECRET, f"{secret.namespace}/{secret.name}"))
+        return [ctrlrt.Request(namespace=secret.namespace, name=user.metadata.name) for user in users]
 
     def forget_deleted(event: ctrlrt.Event[ManagedResource]) -> list[ctrlrt.Request]:
         """Handlers run on every replica, so also on one that has lost the ManagedResource's shard."""
@@ -33,6 +43,7 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
             observer.release(event.request)
         return []
 
+    manager.cache.add_index(ManagedResource, _BY_SECRET, secrets_of)
     manager.on_start(resources.start)
     (
         manager.controller(
@@ -42,7 +53,7 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
             timeout=TIME_LIMIT,
             predicates=[lambda event: triggers.needs_pass(event, ours)],
         )
-        .watches(Secret, handlers.map_metadata(secrets.users_of), metadata_only=True)
+        .watches(Secret, handlers.map_metadata(users_of), metadata_only=True)
         .complete(resources.reconcile)
     )
     observer.controller = (
@@ -55,13 +66,7 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
         .watches(ManagedResource, forget_deleted)
         .complete(health.reconcile)
     )
-    (
-        manager.controller(None, name="managed-resource-secret", workers=settings.secret_max_concurrent_workers)
-        .watches(ManagedResource, handlers.map_object(secrets.referenced_by), predicates=[triggers.has_new_references])
-        .watches(Secret, secrets.if_new_or_protected, metadata_only=True)
-        .watches(Secret, secrets.if_unprotected, metadata_only=True, delay=secret_loop.RETRY_AFTER)
-        .complete(secrets.reconcile)
-    )
+    secret_finalizers.remove_from_secrets(manager, ours)
 
 
 def _declare(manager: ctrlrt.Manager, settings: Settings) -> None:
