@@ -2,7 +2,7 @@
 -- The state is thrown away afterwards, so a script may change its globals and libraries as it likes. Everything
 -- used here is first copied to a local, where the script cannot reach it.
 
-local host, source, function_name, arguments, argument_count, seed = ...
+local order, host, source, function_name, arguments, argument_count, seed = ...
 
 local MAX_STRING, MAX_DEPTH, MAX_VALUES, MAX_TEXT = 1000000, 200, 250000, 4 * 2 ^ 20
 
@@ -200,12 +200,12 @@ local function host_function(name)
     local returned, reply = pcall(host, name, "[" .. concat(texts, ",") .. "]")
     if not returned then error("kube." .. name .. " failed", 2) end
     if reply.error then error("kube." .. name .. ": " .. reply.error, 2) end
-    return reply.value
+    return order.adopt_json(reply.value)
   end
 end
 
 local function load_kube()
-  local kube = {}
+  local kube = order.adopt({})
   for _, name in next, {"resourceAdd", "getResourceQuantity", "getPodDependencies", "accuratePodRequirements"} do
     kube[name] = host_function(name)
   end
@@ -223,9 +223,9 @@ local function require(name)
 end
 
 local globals = {
-  _VERSION = _VERSION, assert = assert, error = error, ipairs = ipairs, next = next, pairs = pairs, pcall = pcall,
-  print = function() end, require = require, select = select, tonumber = tonumber, tostring = to_text, type = type,
-  unpack = unpack, xpcall = xpcall,
+  _VERSION = _VERSION, assert = assert, error = error, ipairs = ipairs, next = order.next, pairs = order.pairs,
+  pcall = pcall, print = function() end, require = require, select = select, tonumber = tonumber, tostring = to_text,
+  type = type, unpack = unpack, xpcall = xpcall,
 }
 local libraries = {
   _G = globals, math = math, os = {date = os.date, time = os.time}, package = package, string = string, table = table,
@@ -244,12 +244,12 @@ end
 
 local succeeded, outcome = pcall(function()
   -- With this in front, on the same line, the source is never taken for bytecode.
-  local chunk, problem = loadstring("local __joint__ = ...; " .. source, "=script")
+  local chunk, problem = loadstring("local __joint__, __table__ = ...; " .. source, "=script")
   if not chunk then error(problem, 0) end
-  setfenv(chunk, globals)(joint)
+  setfenv(chunk, order.adopt(globals))(joint, order.construct)
   local entry = globals[function_name]
   if type(entry) ~= "function" then error("the script has no function " .. function_name, 0) end
-  local result = entry(unpack(arguments, 1, argument_count))
+  local result = entry(unpack(order.adopt_json(arguments), 1, argument_count))
   if type(result) ~= "table" then error(function_name .. " must return a table, not " .. type(result), 0) end
   return to_json(result, "result")
 end)

@@ -2,10 +2,9 @@
 
 import json
 import random
-import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
-from functools import cache, lru_cache
+from functools import cache
 from importlib.resources import files
 from typing import Any, NoReturn
 
@@ -14,16 +13,11 @@ from lupa.lua51 import LuaMemoryError, LuaRuntime
 from ctrlrt_karmada.interpreter.errors import InterpreterError
 from ctrlrt_karmada.interpreter.fields import without_empty_tables
 from ctrlrt_karmada.interpreter.lua import kube
+from ctrlrt_karmada.interpreter.lua.rewriting import rewritten
 
 MEMORY_LIMIT = 64 * 2**20
 _OUT_OF_MEMORY = f"the script needs more than {MEMORY_LIMIT >> 20} MiB of memory"
 _MESSAGE_LIMIT = 1000
-
-# A `..`, or one of the tokens in which two dots mean something else.
-_DOTS = re.compile(
-    r"""(?:--)?\[(=*)\[.*?\]\1\] | --[^\r\n]* | "(?:[^"\\]|\\.)*+" | '(?:[^'\\]|\\.)*+' | \.\.\.?""",
-    re.DOTALL | re.VERBOSE,
-)
 
 
 def run(script: str, function: str, arguments: Sequence[Any]) -> Any:
@@ -39,8 +33,9 @@ def run(script: str, function: str, arguments: Sequence[Any]) -> Any:
 
     try:
         table = lua.table_from({i: _for_lua(value) for i, value in enumerate(arguments, 1)}, recursive=True)
+        order, seed = lua.execute(compiled("order")), random.getrandbits(31)
         succeeded, outcome = lua.execute(
-            prelude(), host, _with_joints(script), function.encode(), table, len(arguments), random.getrandbits(31)
+            compiled("prelude"), order, host, rewritten(script), function.encode(), table, len(arguments), seed
         )
     except LuaMemoryError:
         raise InterpreterError(_OUT_OF_MEMORY) from None
@@ -55,9 +50,9 @@ def run(script: str, function: str, arguments: Sequence[Any]) -> Any:
 
 
 @cache
-def prelude() -> bytes:
-    """The sandbox's Lua half, compiled."""
-    source = files(__package__).joinpath("prelude.lua").read_bytes()
+def compiled(name: str) -> bytes:
+    """One of the sandbox's Lua files, as bytecode."""
+    source = files(__package__).joinpath(f"{name}.lua").read_bytes()
     compile_: Callable[[bytes], bytes] = _new_state().eval(
         "function(source) return string.dump(assert(loadstring(source, '=sandbox'))) end"
     )
@@ -76,12 +71,6 @@ def _new_state() -> Any:
 
 def _no_attributes(*_: object) -> NoReturn:
     raise AttributeError("Python objects are opaque to scripts")
-
-
-@lru_cache(maxsize=32)
-def _with_joints(script: str) -> bytes:
-    """Route each concatenation through the prelude's joint, which prints numbers as Karmada does."""
-    return _DOTS.sub(lambda token: " .. __joint__ .. " if token[0] == ".." else token[0], script).encode()
 
 
 def _for_lua(value: Any) -> Any:

@@ -16,7 +16,8 @@ from ctrlrt_karmada.interpreter.lua.sandbox import TIME_LIMIT
 
 
 def main() -> None:
-    runtime.prelude()
+    for name in ("order", "prelude"):  # No file can be opened later.
+        runtime.compiled(name)
     _confine()
     for line in sys.stdin.buffer:
         script, function, arguments = msgspec.json.decode(line)
