@@ -126,3 +126,8 @@ SECRET = '"apiVersion": "v1", "kind": "Secret"'
 def test_a_malformed_list_names_the_field(annotation, message):
     with pytest.raises(InterpreterError, match=message):
         Dependencies.parse(annotation)
+
+
+def test_a_replica_set_needs_what_its_pods_need():
+    spec = {"template": {"spec": {"imagePullSecrets": [{"name": "pull"}]}}}
+    assert names(dependencies(workload("apps/v1 ReplicaSet", spec))) == ["Secret/pull"]

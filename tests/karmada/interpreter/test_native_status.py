@@ -19,6 +19,7 @@ def fold(kind, old, *reports, spec=None):
     ("kind", "counters", "always"),
     [
         (DEPLOYMENT, "replicas readyReplicas updatedReplicas availableReplicas unavailableReplicas", ""),
+        ("apps/v1 ReplicaSet", "replicas readyReplicas availableReplicas", "replicas"),
         (
             "apps/v1 StatefulSet",
             "replicas readyReplicas updatedReplicas availableReplicas currentReplicas",

@@ -44,6 +44,7 @@ def _service_import(workload: Field, namespace: str) -> list[Dependency]:
 RULES: dict[tuple[str, str], Rule] = {
     ("v1", "Pod"): pod_spec_at("spec"),
     ("apps/v1", "Deployment"): pod_template,
+    ("apps/v1", "ReplicaSet"): pod_template,
     ("apps/v1", "DaemonSet"): pod_template,
     ("apps/v1", "StatefulSet"): _stateful_set,
     ("batch/v1", "Job"): pod_template,

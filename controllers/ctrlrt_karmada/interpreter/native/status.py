@@ -187,6 +187,7 @@ RULES: dict[tuple[str, str], _Rule] = {
         required=(),
         optional=("replicas", "readyReplicas", "updatedReplicas", "availableReplicas", "unavailableReplicas"),
     ),
+    ("apps/v1", "ReplicaSet"): _workload(required=("replicas",), optional=("readyReplicas", "availableReplicas")),
     ("apps/v1", "StatefulSet"): _workload(
         required=("replicas", "availableReplicas"), optional=("readyReplicas", "updatedReplicas", "currentReplicas")
     ),
