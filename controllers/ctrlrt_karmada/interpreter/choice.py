@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
+import structlog
+
 from ctrlrt import GroupVersionKind, Manager
 from ctrlrt.api.core.v1 import Service
 from ctrlrt_karmada.api.config import (
@@ -26,6 +28,8 @@ from ctrlrt_karmada.interpreter.webhooks import AGGREGATE_STATUS, INTERPRET_DEPE
 Aggregator: TypeAlias = Callable[[Json, Sequence[Json] | None], Awaitable[Any]]
 """From a template and its binding's items to its new status. Scripts can tell None from no items; None is no status."""
 
+log = structlog.get_logger()
+
 _BY_TARGET = "karmada-interpreter-target"
 _SCRIPT_CALLS_PER_KIND = 2
 _WEBHOOK_CALLS_PER_KIND = 8
@@ -40,6 +44,7 @@ class Interpreter:
         self._webhooks = Webhooks(manager.api_reader, manager.clock)
         self._script_lanes = Lanes(manager.clock, width=_SCRIPT_CALLS_PER_KIND)
         self._webhook_lanes = Lanes(manager.clock, width=_WEBHOOK_CALLS_PER_KIND)
+        self._logged: set[tuple[GroupVersionKind, str]] = set()
 
         kinds = ResourceInterpreterCustomization, ResourceInterpreterWebhookConfiguration
         manager.crds(*kinds)
@@ -62,6 +67,9 @@ class Interpreter:
             if (gvk.api_version, gvk.kind) in builtin.RULES:
                 answer: Dependencies = builtin.dependencies(workload)
                 return answer
+        self._log_missing(
+            gvk, INTERPRET_DEPENDENCY, "no interpreter for this kind: its dependencies are not propagated"
+        )
         return None
 
     async def aggregator(self, gvk: GroupVersionKind) -> Aggregator | None:
@@ -73,7 +81,16 @@ class Interpreter:
             return lambda template, items: self._webhook_lanes.ask(gvk, self._webhooks.status, hook, template, items)
         if (gvk.api_version, gvk.kind) in thirdparty_status.RULES:
             return self._thirdparty_status
-        return self._native_status if (gvk.api_version, gvk.kind) in native_status.RULES else None
+        if (gvk.api_version, gvk.kind) in native_status.RULES:
+            return self._native_status
+        self._log_missing(gvk, AGGREGATE_STATUS, "no interpreter for this kind: its templates get no status")
+        return None
+
+    def _log_missing(self, gvk: GroupVersionKind, operation: str, message: str) -> None:
+        # It is no warning, since many kinds, such as ConfigMap, need no interpreter.
+        if (gvk, operation) not in self._logged:
+            self._logged.add((gvk, operation))
+            log.info(message, template_kind=str(gvk), operation=operation)
 
     async def _thirdparty_status(self, template: Json, items: Sequence[Json] | None) -> Json | None:
         return thirdparty_status.aggregate(template, items)

@@ -1,6 +1,7 @@
 """Who answers, against a real API server."""
 
 import anyio
+from structlog.testing import capture_logs
 
 import ctrlrt
 from ctrlrt.testing import eventually
@@ -63,3 +64,17 @@ async def test_scripts_outrank_webhooks_which_outrank_the_built_in_rules(control
             await becomes("builtin")
         for obj in beside_the_point:
             await client.delete(obj)
+
+
+async def test_a_kind_without_an_interpreter_is_logged_once_for_each_operation(manager):
+    interpreter = interpreter_of(manager)
+    async with manager:
+        with capture_logs() as logs:
+            for kind in ("v1 Secret", "v1 Pod", "example.com/v1 Odd") * 2:
+                await interpreter.dependencies(template(kind))
+                await interpreter.aggregator(ctrlrt.GroupVersionKind.parse(*kind.split()))
+    assert [(each["template_kind"], each["operation"]) for each in logs if "no interpreter" in each["event"]] == [
+        (kind, operation)
+        for kind in ("v1 Secret", "example.com/v1 Odd")
+        for operation in ("InterpretDependency", "AggregateStatus")
+    ]
