@@ -26,7 +26,7 @@ from ctrlrt_karmada.api.work import ObjectReference
 from ctrlrt_karmada.backoff import Backoff
 from ctrlrt_karmada.interpreter import InterpreterBusy, interpreter_of
 from ctrlrt_karmada.status.kinds import Binding, BindingKind
-from ctrlrt_karmada.status.summary import summarize
+from ctrlrt_karmada.status.summary import never_scheduled, summarize
 from ctrlrt_karmada.status.works import SlimWork
 
 _SUCCEEDED, _FAILED = "AggregateStatusSucceed", "AggregateStatusFailed"
@@ -53,7 +53,7 @@ class Reconciler:
         written = request in self._just_written
         self._just_written.discard(request)
         with self._reporting() as blame:
-            outcome = await retry_on_conflict(lambda: self._update_binding(request, blame))
+            outcome = await retry_on_conflict(lambda: self._update_binding(request, blame, resumed=written))
         if outcome is None:
             return None
         binding, written = outcome[0], outcome[1] or written
@@ -71,8 +71,11 @@ class Reconciler:
         labels = work.metadata.labels
         return [labels[self._kind.id_label]] if self._kind.id_label in labels else []
 
-    async def _update_binding(self, request: Request, blame: _Blame) -> tuple[Binding, bool] | None:
-        """The binding and whether it was written, or None if it is going or gone."""
+    async def _update_binding(self, request: Request, blame: _Blame, *, resumed: bool) -> tuple[Binding, bool] | None:
+        """The binding and whether it was written, or None if it is going, gone or yet to be scheduled.
+
+        `resumed` says that the binding has just been written, and its template must still follow.
+        """
         blame.obj = None
         binding: Binding | None = await self._client.find(self._kind.model, request)
         if binding is None or binding.metadata.deletion_timestamp:
@@ -81,6 +84,8 @@ class Reconciler:
         identity = binding.metadata.labels.get(label, "")
         # The index finds them. The selector keeps a Work that cannot be decoded from failing other bindings.
         works = await self._client.list(SlimWork, index=(label, identity), labels={label: identity})
+        if not works and not resumed and never_scheduled(binding):
+            return None
         summarize(binding, works, self._clock.now())
         blame.obj, version = binding, binding.metadata.resource_version
         try:
@@ -92,7 +97,7 @@ class Reconciler:
             self._recorder.normal(binding, _SUCCEEDED, message)
         if saved.metadata.resource_version != binding.metadata.resource_version:
             # The binding was edited meanwhile, and not every edit that matters to its status wakes this controller.
-            again = await self._update_binding(request, blame)
+            again = await self._update_binding(request, blame, resumed=True)
             return None if again is None else (again[0], True)
         return binding, written
 

@@ -19,6 +19,19 @@ class StrayWork(Error):
         super().__init__(f"Work {work.metadata.namespace}/{work.metadata.name} {problem}")
 
 
+def never_scheduled(binding: Binding) -> bool:
+    """Whether the binding has no clusters, and no sign of having had any or of having been scheduled to none."""
+    spec, status = binding.spec, binding.status
+    if _clusters(spec) or spec.graceful_eviction_tasks or status.aggregated_status:
+        return False
+    if any(each.type in ("Scheduled", "FullyApplied") and each.status == "True" for each in status.conditions):
+        return False
+    # The scheduler never sees a dependency's binding, so the condition is the only trace of its earlier Works.
+    if spec.required_by and find_condition(status.conditions, "FullyApplied"):
+        return False
+    return not status.to_dict().get("lastScheduledTime")
+
+
 def summarize(binding: Binding, works: Iterable[Work], now: datetime) -> None:
     """Set `aggregatedStatus` and the condition `FullyApplied`, in place."""
     items = [_item(work, binding.spec.resource) for work in works if work.metadata.deletion_timestamp is None]
@@ -61,12 +74,17 @@ def _ordinal(work: Work, template: ObjectReference) -> int:
     raise StrayWork(work, f"has no manifest of {template.kind} {template.name}")
 
 
-def _fully_applied(spec: BindingSpec, items: Sequence[AggregatedStatusItem]) -> bool:
+def _clusters(spec: BindingSpec) -> set[str]:
     wanted = {cluster.name for cluster in spec.clusters}
     wanted.update(cluster.name for other in spec.required_by for cluster in other.clusters)
     # A cluster that is evicted gracefully keeps its Work for a while.
     wanted.update(
         task.from_cluster for task in spec.graceful_eviction_tasks if task.purge_mode not in ("Immediately", "Directly")
     )
+    return wanted
+
+
+def _fully_applied(spec: BindingSpec, items: Sequence[AggregatedStatusItem]) -> bool:
+    wanted = _clusters(spec)
     reported = sorted(item.cluster_name for item in items)
     return bool(wanted) and reported == sorted(wanted) and all(item.applied for item in items)

@@ -121,6 +121,7 @@ async def test_every_native_status_is_accepted_and_then_never_written_again(worl
     backend = {"defaultBackend": {"service": {"name": "s", "port": {"number": 1}}}}
     cases = [
         (DEPLOYMENT, WORKLOAD, {"replicas": 1}),
+        ("apps/v1 ReplicaSet", WORKLOAD, {"replicas": 1}),
         ("apps/v1 StatefulSet", WORKLOAD, {"replicas": 1}),
         ("apps/v1 DaemonSet", WORKLOAD, {"numberReady": 1}),
         ("v1 Service", {"type": "LoadBalancer", "ports": [{"port": 1}]}, balancer),
@@ -293,3 +294,21 @@ async def test_a_hanging_webhook_holds_up_only_its_own_kinds(world):
                 await world.until_status(each, replicas=7)
         assert [url.host for url, _ in server.requests] == [f"hook.{world.namespace}.svc"] * 3
         assert not await world.messages("StatefulSet", "AggregateStatusFailed")
+
+
+async def test_a_binding_is_left_alone_until_it_has_a_work(world):
+    resource = reference(DEPLOYMENT, world.namespace)
+    await world.client.create(ctrlrt.Unstructured.from_dict(manifest(resource, spec=WORKLOAD)))
+    await world.client.create(binding(resource))
+    async with world.running() as manager:
+        await settled(manager)
+        assert not world.writes()
+        member = await world.client.create(work(resource, world.namespace))
+        await world.report(resource, {"replicas": 2})
+        await world.until_status(resource, replicas=2)
+        await world.client.delete(member)
+
+        async def cleared():
+            return "replicas" not in await world.status(resource)
+
+        await eventually(cleared)

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ctrlrt_karmada.status.summary import StrayWork, summarize
+from ctrlrt_karmada.status.summary import StrayWork, never_scheduled, summarize
 from ctrlrt_karmada.status.works import SlimWork, slim
 from tests.karmada.status.objects import applied, binding, manifest, reference, report, work
 
@@ -112,3 +112,29 @@ def test_the_rest_of_the_status_and_an_unchanged_transition_time_stay():
         ],
         "schedulerObservedGeneration": 4,
     }
+
+
+def conditioned(name, status):
+    fields = {"reason": "R", "message": "", "lastTransitionTime": "2025-01-01T00:00:00Z"}
+    return {"conditions": [{"type": name, "status": status, **fields}]}
+
+
+@pytest.mark.parametrize(
+    ("spec", "status", "expected"),
+    [
+        ({}, None, True),
+        ({}, conditioned("Scheduled", "False"), True),
+        ({}, conditioned("FullyApplied", "False"), True),
+        ({"requiredBy": [{"name": "p"}]}, None, True),
+        ({"requiredBy": [{"name": "p"}]}, conditioned("FullyApplied", "False"), False),
+        ({"requiredBy": [{"name": "p", "clusters": [{"name": "a"}]}]}, None, False),
+        ({"clusters": "a"}, None, False),
+        (evicting("Directly"), None, False),
+        ({}, {"lastScheduledTime": "2025-01-01T00:00:00Z"}, False),
+        ({}, {"aggregatedStatus": [{"clusterName": "a"}]}, False),
+        ({}, conditioned("Scheduled", "True"), False),
+        ({}, conditioned("FullyApplied", "True"), False),
+    ],
+)
+def test_never_scheduled(spec, status, expected):
+    assert never_scheduled(binding(WEB, status=status, **spec)) is expected
