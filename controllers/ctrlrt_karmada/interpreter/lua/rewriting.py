@@ -39,7 +39,8 @@ def rewritten(script: str) -> bytes:
     """The script as the sandbox runs it. Syntax errors are left for Lua to report."""
     matches = [match for match in _TOKEN.finditer(script) if not match["comment"]]
     tokens = _rewrite([match[0] for match in matches])
-    parts, end = [], 0
+    parts: list[str] = []
+    end = 0
     for match, token in zip(matches, tokens, strict=True):
         parts += script[end : match.start()], token
         end = match.end()
