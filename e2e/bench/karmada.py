@@ -1,13 +1,16 @@
-"""Karmada's three controllers in one manager at two sizes: CPU must grow linearly, and a restart must change nothing.
+"""Karmada's controllers in one manager at two sizes: CPU must grow linearly, and a restart must change nothing.
 
-Each binding is of a Deployment with 3 dependencies and 5 Works. One policy claims every 10 Deployments. All are in one
-namespace, which is the worst case for anything that scans.
+In the case `separate`, each binding is of a Deployment with 3 dependencies and 5 Works. One policy claims every 10
+Deployments. In the case `shared`, every Deployment needs the same ConfigMap, and only dependencies-distributor runs.
+All are in one namespace, which is the worst case for anything that scans.
 """
 
 import argparse
+import statistics
 import sys
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 from e2e.cluster import Cluster, Json, open_cluster
 from e2e.manager import ManagerProcess
@@ -19,6 +22,8 @@ MEMBERS = [f"member-{number}" for number in range(5)]
 BINDINGS_PER_POLICY = 10
 SLACK = 1.2
 MAX_MIB = 250
+SHARED_SLACK = 1.5
+EDITS = 3
 
 _BINDING = ("work.karmada.io/v1alpha2", "ResourceBinding")
 _WORK = ("work.karmada.io/v1alpha1", "Work")
@@ -133,12 +138,7 @@ def missed_limits(small: Figures, large: Figures) -> list[str]:
     return missed
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", type=int, nargs=2, default=[200, 2000], metavar=("SMALL", "LARGE"))
-    sizes = parser.parse_args().sizes
-    if not 0 < sizes[0] < sizes[1]:
-        parser.error("--sizes takes two numbers of bindings, the smaller first")
+def run_separate(sizes: list[int]) -> list[str]:
     print("bindings  CPU to settle (s)  CPU of a restart (s)  peak (MiB)  changed by the restart", flush=True)
     results = []
     for each in map(measure, sizes):
@@ -147,7 +147,98 @@ def main() -> int:
         results.append(each)
     small, large = results
     print(f"{large.bindings / small.bindings:g} times the bindings took {large.cpu / small.cpu:.1f} times the CPU.")
-    missed = missed_limits(small, large)
+    return missed_limits(small, large)
+
+
+@dataclass
+class SharedFigures:
+    bindings: int
+    attach_cpu: float
+    edit_cpu: float
+    settled: bool
+
+
+def add_sharer(cluster: Cluster, number: int) -> None:
+    name = f"app-{number}"
+    pod = {"containers": [{"name": "app", "image": "app", "envFrom": [{"configMapRef": {"name": "shared"}}]}]}
+    template = {"metadata": {"labels": {"app": name}}, "spec": pod}
+    create(
+        cluster, _DEPLOYMENT, {"name": name}, spec={"selector": {"matchLabels": {"app": name}}, "template": template}
+    )
+    resource = {"apiVersion": "apps/v1", "kind": "Deployment", "namespace": NAMESPACE, "name": name}
+    clusters = [{"name": member, "replicas": 1} for member in MEMBERS]
+    metadata = {"name": f"{name}-deployment", "labels": {_BINDING_KEY + "permanent-id": name}}
+    create(cluster, _BINDING, metadata, spec={"resource": resource, "propagateDeps": True, "clusters": clusters})
+
+
+def measure_shared(bindings: int) -> SharedFigures:
+    """Attaching is the CPU until it has settled, less that of a start with no bindings. An edit is a median."""
+    controllers = "--controllers=dependencies-distributor"
+    with open_cluster() as cluster:
+        with ManagerProcess(cluster.kubeconfig, controllers, "--install-crds"):
+            pass
+        cluster.create_namespace(NAMESPACE)
+        create(cluster, ("v1", "ConfigMap"), {"name": "shared"})
+        path = cluster.path("v1", "ConfigMap", NAMESPACE, "shared")
+
+        def follows() -> bool:
+            version = cluster.request("GET", path)["metadata"]["resourceVersion"]
+            spec = cluster.request("GET", cluster.path(*_BINDING, NAMESPACE, "shared-configmap"))["spec"]
+            return len(spec["requiredBy"]) == bindings and bool(spec["resource"]["resourceVersion"] == version)
+
+        def idle_cpu(manager: ManagerProcess) -> float:
+            wait_until_idle(manager)
+            return cpu_seconds(manager)
+
+        with ManagerProcess(cluster.kubeconfig, controllers) as manager:
+            empty = idle_cpu(manager)
+        in_parallel(partial(add_sharer, cluster), range(bindings))
+        with ManagerProcess(cluster.kubeconfig, controllers) as manager:
+            marks, settled = [idle_cpu(manager)], follows()
+            for number in range(EDITS):
+                cluster.request("PATCH", path, {"data": {"edit": str(number)}})
+                marks.append(idle_cpu(manager))
+                settled &= follows()
+        edit = statistics.median(after - before for before, after in pairwise(marks))
+        return SharedFigures(bindings, marks[0] - empty, edit, settled)
+
+
+def run_shared(sizes: list[int]) -> list[str]:
+    print("bindings  CPU to attach (s)  CPU of an edit (s)", flush=True)
+    results = []
+    for each in map(measure_shared, sizes):
+        print(f"{each.bindings:8}  {each.attach_cpu:17.2f}  {each.edit_cpu:18.2f}", flush=True)
+        results.append(each)
+    small, large = results
+    missed = [f"with {each.bindings} bindings, the shared one fell behind" for each in results if not each.settled]
+    factor = large.bindings / small.bindings
+    for what, less, more in (
+        ("attaching", small.attach_cpu, large.attach_cpu),
+        ("an edit", small.edit_cpu, large.edit_cpu),
+    ):
+        if less <= 0:
+            missed.append(f"the CPU of {what} is too little to measure with {small.bindings} bindings")
+            continue
+        print(f"For {what}, {factor:g} times the bindings took {more / less:.1f} times the CPU.")
+        if more / less > SHARED_SLACK * factor:
+            missed.append(f"the CPU of {what} grew more than {SHARED_SLACK * factor:g} times")
+    return missed
+
+
+CASES = {"separate": (run_separate, [200, 2000]), "shared": (run_shared, [100, 1000])}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--case", choices=CASES, help="run only this one")
+    parser.add_argument("--sizes", type=int, nargs=2, metavar=("SMALL", "LARGE"))
+    options = parser.parse_args()
+    if options.sizes and not 0 < options.sizes[0] < options.sizes[1]:
+        parser.error("--sizes takes two numbers of bindings, the smaller first")
+    missed = []
+    for name, (run, sizes) in CASES.items():
+        if options.case in (None, name):
+            missed += run(options.sizes or sizes)
     for limit in missed:
         print(f"Missed: {limit}.", file=sys.stderr)
     return 1 if missed else 0

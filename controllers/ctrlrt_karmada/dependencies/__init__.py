@@ -5,6 +5,7 @@ from pydantic import Field
 from ctrlrt import Channel, Controller, Manager, PartialObjectMetadata, Request
 from ctrlrt_karmada.api.work import ResourceBinding
 from ctrlrt_karmada.backoff import Backoff
+from ctrlrt_karmada.dependencies.batching import MAX_WAITING, Turns
 from ctrlrt_karmada.dependencies.bindings import AttachedBindings
 from ctrlrt_karmada.dependencies.names import COMPONENT
 from ctrlrt_karmada.dependencies.objects import DependencyObjects
@@ -33,12 +34,13 @@ def setup(manager: Manager, settings: Settings) -> None:
     waker = ParentWaker(manager, woken)
     objects = DependencyObjects(manager, watch=lambda gvk: controller.watch(gvk, waker.wake, optional=True))
     backoff = Backoff(settings.rate_limiter(manager.clock))
-    distributor = Distributor(manager, objects, AttachedBindings(manager), backoff)
+    turns = Turns(settings.concurrent_dependent_resource_syncs)
+    distributor = Distributor(manager, objects, AttachedBindings(manager, turns), backoff, turns)
     controller: Controller[Request] = (
         manager.controller(
             ResourceBinding,
             name=COMPONENT,
-            workers=settings.concurrent_dependent_resource_syncs,
+            workers=settings.concurrent_dependent_resource_syncs + MAX_WAITING,
             rate_limiter=backoff,
             predicates=[needs_sync],
         )

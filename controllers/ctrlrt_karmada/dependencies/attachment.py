@@ -1,6 +1,6 @@
 """What attaching and releasing do to a binding. Each edits it in place, and leaves alone what is right already."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 from ctrlrt import AlreadyOwned, Request, Resource
@@ -27,7 +27,7 @@ class Demands(NamedTuple):
         return self.overwrite >= other.overwrite and self.preserve >= other.preserve
 
 
-def new_binding(parent: ResourceBinding, obj: Resource) -> ResourceBinding:
+def new_binding(parents: Sequence[ResourceBinding], obj: Resource) -> ResourceBinding:
     owner = OwnerReference(
         api_version=obj.api_version,
         kind=obj.kind,
@@ -37,43 +37,49 @@ def new_binding(parent: ResourceBinding, obj: Resource) -> ResourceBinding:
         block_owner_deletion=True,
     )
     metadata = ObjectMeta(
-        namespace=parent.metadata.namespace,
+        namespace=parents[0].metadata.namespace,
         name=binding_name(obj.kind, obj.metadata.name),
         finalizers=[ATTACHED_FINALIZER],
         owner_references=[owner],
     )
     binding = ResourceBinding(metadata=metadata, spec=BindingSpec(resource=_reference(obj)))
-    attach(binding, parent, obj)
-    meet(binding, Demands.of([parent]))
+    attach(binding, parents, obj)
+    meet(binding, Demands.of(parents))
     return binding
 
 
-def attach(binding: ResourceBinding, parent: ResourceBinding, obj: Resource) -> bool:
-    """Make the binding of `obj` follow the parent. Tells whether anything changed."""
+def attach(binding: ResourceBinding, parents: Sequence[ResourceBinding], obj: Resource) -> bool:
+    """Make the binding of `obj` follow the parents. Tells whether anything changed."""
     metadata, spec = binding.metadata, binding.spec
     if any(owner.controller and owner.uid != obj.metadata.uid for owner in metadata.owner_references):
         raise AlreadyOwned(
             f"failed to update resourceBinding({metadata.namespace}/{metadata.name}) due to different owner "
             "reference UID; it will be tried again until that binding is garbage collected"
         )
-    key, value = depended_by_label(parent.metadata)
-    reference, snapshot = _reference(obj), _snapshot(parent)
-    entries = [entry for entry in spec.required_by if _is_of(entry, parent)]
-    changed = metadata.labels.get(key) != value
-    metadata.labels[key] = value
-    if spec.resource != reference:
+    labels = dict(depended_by_label(parent.metadata) for parent in parents)
+    changed = not labels.items() <= metadata.labels.items()
+    metadata.labels.update(labels)
+    if spec.resource != (reference := _reference(obj)):
         spec.resource, changed = reference, True
-    if not entries:
-        spec.required_by, changed = [*spec.required_by, snapshot], True
-    elif any(entry.clusters != snapshot.clusters for entry in entries):
-        spec.required_by, changed = [snapshot if _is_of(e, parent) else e for e in spec.required_by], True
+
+    snapshots = {_key(parent.metadata): _snapshot(parent) for parent in parents}
+    listed = set()
+    for position, entry in enumerate(spec.required_by):
+        if (key := _key(entry)) in snapshots:
+            listed.add(key)
+            if entry.clusters != snapshots[key].clusters:
+                spec.required_by[position], changed = snapshots[key], True
+    if added := [snapshot for key, snapshot in snapshots.items() if key not in listed]:
+        spec.required_by, changed = [*spec.required_by, *added], True
     return changed
 
 
-def release(binding: ResourceBinding, parent: ResourceBinding) -> None:
-    key, _ = depended_by_label(parent.metadata)
-    binding.metadata.labels.pop(key, None)
-    if remaining := [entry for entry in binding.spec.required_by if not _is_of(entry, parent)]:
+def release(binding: ResourceBinding, parents: Sequence[ResourceBinding]) -> None:
+    for parent in parents:
+        label, _ = depended_by_label(parent.metadata)
+        binding.metadata.labels.pop(label, None)
+    leaving = {_key(parent.metadata) for parent in parents}
+    if remaining := [entry for entry in binding.spec.required_by if _key(entry) not in leaving]:
         binding.spec.required_by = remaining
     else:
         del binding.spec.required_by
@@ -110,5 +116,5 @@ def _snapshot(parent: ResourceBinding) -> BindingSnapshot:
     return snapshot
 
 
-def _is_of(entry: BindingSnapshot, parent: ResourceBinding) -> bool:
-    return (entry.namespace, entry.name) == (parent.metadata.namespace, parent.metadata.name)
+def _key(named: BindingSnapshot | ObjectMeta) -> tuple[str, str]:
+    return named.namespace, named.name

@@ -1,7 +1,7 @@
-"""Reads and writes attached bindings. Several parents may share one, so every write is guarded."""
+"""Reads and writes attached bindings. Several parents may share one, so writes are batched and guarded."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
@@ -9,49 +9,62 @@ from ctrlrt import AlreadyExists, Conflict, Manager, NotFound, Reader, Request, 
 from ctrlrt_karmada.api.work import ResourceBinding
 from ctrlrt_karmada.dependencies import attachment
 from ctrlrt_karmada.dependencies.attachment import Demands
-from ctrlrt_karmada.dependencies.names import DEPENDED_BY_PREFIX, binding_name, depended_by_label
-
-_BY_PARENT = "dependencies-distributor/parent"
+from ctrlrt_karmada.dependencies.batching import Batcher, Turns
+from ctrlrt_karmada.dependencies.lookup import BindingsByParent
+from ctrlrt_karmada.dependencies.names import binding_name
 
 
 class AttachedBindings:
-    def __init__(self, manager: Manager) -> None:
+    def __init__(self, manager: Manager, turns: Turns) -> None:
         self._client, self._live = manager.client, manager.api_reader
         self._locks: WeakValueDictionary[Request, asyncio.Lock] = WeakValueDictionary()
-        manager.cache.add_index(ResourceBinding, _BY_PARENT, _parent_terms)
+        self._by_parent = BindingsByParent(manager, turns)
+        self._attaching, self._releasing = Batcher(turns, self._attach_all), Batcher(turns, self._release_all)
 
     async def of(self, parent: ResourceBinding) -> list[ResourceBinding]:
-        term = _term(parent.metadata.namespace, *depended_by_label(parent.metadata))
-        return await self._client.list(ResourceBinding, namespace=parent.metadata.namespace, index=(_BY_PARENT, term))
+        """Those that have the parent's label. Other syncs may get the same copies, so they must not be edited."""
+        return await self._by_parent.find(parent)
+
+    async def left_of(self, parent: ResourceBinding) -> list[ResourceBinding]:
+        """Any that `of` missed. It is cheap once the parent has released the others."""
+        return await self._by_parent.find_alone(parent)
 
     async def attach(self, parent: ResourceBinding, obj: Resource) -> None:
         key = Request(namespace=parent.metadata.namespace, name=binding_name(obj.kind, obj.metadata.name))
+        # Different objects can have one binding name, and only its owner may be attached.
+        await self._attaching.submit((key, obj.metadata.uid), (parent, obj))
+
+    async def release(self, parent: ResourceBinding, name: str) -> None:
+        await self._releasing.submit(Request(namespace=parent.metadata.namespace, name=name), parent)
+
+    async def _attach_all(self, target: tuple[Request, str], items: list[tuple[ResourceBinding, Resource]]) -> None:
+        key, _ = target
+        parents = [parent for parent, _ in items]
+        _, obj = items[-1]  # The copy that was read last.
 
         async def write() -> None:
             if (binding := await self._client.find(ResourceBinding, key)) is None:
                 try:
-                    await self._client.create(attachment.new_binding(parent, obj), field_validation="Warn")
+                    await self._client.create(attachment.new_binding(parents, obj), field_validation="Warn")
                 except AlreadyExists as error:
                     raise Conflict(error.message) from None
             # A parent that demands more says so in its own sync, so a settled binding needs no look at the others.
-            elif attachment.attach(binding, parent, obj) or Demands.of([binding]) != Demands.of([parent]):
+            elif attachment.attach(binding, parents, obj) or Demands.of([binding]) != Demands.of(parents):
                 await self._save(binding)
 
         await self._exclusively(key, write)
 
-    async def release(self, parent: ResourceBinding, name: str) -> None:
-        key = Request(namespace=parent.metadata.namespace, name=name)
-
+    async def _release_all(self, key: Request, parents: list[ResourceBinding]) -> None:
         async def write() -> None:
             with suppress(NotFound):
                 binding = await self._client.get(ResourceBinding, key)
-                attachment.release(binding, parent)
+                attachment.release(binding, parents)
                 await self._save(binding)
 
         await self._exclusively(key, write)
 
     async def _exclusively(self, key: Request, write: Callable[[], Awaitable[None]]) -> None:
-        """Workers take turns at a shared binding, or one that keeps winning would use up the other's retries."""
+        """One batch at a time writes a shared binding, or one that keeps winning would use up the other's retries."""
         async with self._locks.setdefault(key, asyncio.Lock()):
             await retry_on_conflict(write)
 
@@ -74,12 +87,3 @@ class AttachedBindings:
             parents = [await reader.find(ResourceBinding, key) for key in attachment.parents_of(binding)]
             attachment.meet(binding, Demands.of(filter(None, parents)))
         await self._client.patch(binding, field_validation="Warn")
-
-
-def _parent_terms(binding: ResourceBinding) -> Iterable[str]:
-    namespace, labels = binding.metadata.namespace, binding.metadata.labels
-    return (_term(namespace, key, value) for key, value in labels.items() if key.startswith(DEPENDED_BY_PREFIX))
-
-
-def _term(namespace: str, key: str, value: str) -> str:
-    return f"{namespace}/{key.removeprefix(DEPENDED_BY_PREFIX)}={value}"

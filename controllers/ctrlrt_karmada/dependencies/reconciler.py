@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from ctrlrt import Conflict, Error, LeaseLost, Manager, NotFound, Request, Result, Unstructured, retry_on_conflict
 from ctrlrt_karmada.api.work import ResourceBinding
 from ctrlrt_karmada.backoff import Backoff
+from ctrlrt_karmada.dependencies.batching import Turns
 from ctrlrt_karmada.dependencies.bindings import AttachedBindings
 from ctrlrt_karmada.dependencies.names import COMPONENT, DEPENDENCIES_ANNOTATION, PARENT_FINALIZER
 from ctrlrt_karmada.dependencies.objects import DependencyObjects
@@ -20,14 +21,15 @@ class SyncFailed(Error):
 
 class Distributor:
     def __init__(
-        self, manager: Manager, objects: DependencyObjects, attached: AttachedBindings, backoff: Backoff
+        self, manager: Manager, objects: DependencyObjects, attached: AttachedBindings, backoff: Backoff, turns: Turns
     ) -> None:
         self._client, self._live = manager.client, manager.api_reader
         self._interpreter, self._events = interpreter_of(manager), manager.recorder(COMPONENT)
-        self._objects, self._attached, self._backoff = objects, attached, backoff
+        self._objects, self._attached, self._backoff, self._turns = objects, attached, backoff, turns
 
     async def reconcile(self, request: Request) -> Result | None:
-        return await retry_on_conflict(lambda: self._settle(request))
+        async with self._turns.taken():
+            return await retry_on_conflict(lambda: self._settle(request))
 
     async def _settle(self, request: Request) -> Result | None:
         parent = await self._client.find(ResourceBinding, request)
@@ -35,6 +37,7 @@ class Distributor:
             return None
         if parent.metadata.deletion_timestamp or not parent.spec.propagate_deps:
             await self._release(parent, await self._attached.of(parent))
+            await self._release(parent, await self._attached.left_of(parent))
             await self._client.remove_finalizer(parent, PARENT_FINALIZER)
             return None
 

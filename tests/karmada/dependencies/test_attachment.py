@@ -41,7 +41,7 @@ def test_names():
 
 
 def test_a_new_binding():
-    made = new_binding(parent(propagateDeps=True, conflictResolution="Overwrite"), secret()).to_dict()
+    made = new_binding([parent(propagateDeps=True, conflictResolution="Overwrite")], secret()).to_dict()
     owner = {"apiVersion": "v1", "kind": "Secret", "name": "a", "uid": "u"}
     assert made["metadata"] == {
         "namespace": "default",
@@ -54,7 +54,7 @@ def test_a_new_binding():
 
 
 def test_a_cluster_scoped_object_is_bound_in_the_parents_namespace():
-    made = new_binding(parent(clusters=[]), secret(namespace="")).to_dict()
+    made = new_binding([parent(clusters=[])], secret(namespace="")).to_dict()
     assert made["metadata"]["namespace"] == "default"
     assert "namespace" not in made["spec"]["resource"]
     assert made["spec"]["requiredBy"] == [{"namespace": "default", "name": "nginx-deployment"}]
@@ -73,16 +73,16 @@ def test_a_cluster_scoped_object_is_bound_in_the_parents_namespace():
 )
 def test_attaching_an_existing_binding(labels, spec, required_by, changed):
     existing = binding({"labels": {"app": "web", **labels}}, placement={}, **spec)
-    assert attach(existing, parent(), secret()) == changed
+    assert attach(existing, [parent()], secret()) == changed
     expected = binding({"labels": {"app": "web", LABEL: "id"}}, placement={}, requiredBy=required_by)
     assert existing.to_dict() == expected.to_dict()
 
 
 def test_only_a_controlling_owner_with_another_uid_is_in_the_way():
     owner = {"apiVersion": "v1", "kind": "Secret", "name": "a", "uid": "earlier"}
-    assert attach(binding({"ownerReferences": [owner]}), parent(), secret())
+    assert attach(binding({"ownerReferences": [owner]}), [parent()], secret())
     with pytest.raises(AlreadyOwned, match="different owner reference UID"):
-        attach(binding({"ownerReferences": [{**owner, "controller": True}]}), parent(), secret())
+        attach(binding({"ownerReferences": [{**owner, "controller": True}]}), [parent()], secret())
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_only_a_controlling_owner_with_another_uid_is_in_the_way():
 )
 def test_release(before, after):
     existing = binding({"labels": {"app": "web", LABEL: "id"}}, requiredBy=before)
-    release(existing, parent())
+    release(existing, [parent()])
     assert existing.to_dict() == binding({"labels": {"app": "web"}}, **after).to_dict()
 
 

@@ -1,6 +1,7 @@
 """The controller against a real API server, for what scenarios cannot arrange or see: faults, lag and requests."""
 
 import json
+from collections import Counter
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -9,6 +10,7 @@ from structlog.testing import capture_logs
 
 import ctrlrt
 from ctrlrt.api.core.v1 import ConfigMap, Event, Namespace
+from ctrlrt.cache.informer import Informer
 from ctrlrt.testing import FaultProxy, eventually, settled
 from ctrlrt_karmada.api.work import ResourceBinding
 from ctrlrt_karmada.dependencies import Settings, reconciler, setup
@@ -114,6 +116,50 @@ async def test_a_shared_dependency_gathers_every_parent_and_a_restart_writes_not
         await settled(manager)
     assert world.proxy.seen("GET", "*/needies/p0")
     assert not world.proxy.writes(BINDINGS + "*")
+
+
+async def test_a_widely_shared_binding_is_decoded_and_written_once_for_many_parents(world, monkeypatch):
+    decodes, decode = Counter(), Informer.decode
+
+    def counted(self, model, entry):
+        decodes[entry.name] += 1
+        return decode(self, model, entry)
+
+    def cost():
+        """Since the last call. One parent at a time would take a write for each, and more than twice the decodes."""
+        figures = len(world.proxy.writes(BINDINGS + "/a-configmap")), decodes.pop("a-configmap")
+        world.proxy.requests.clear()
+        return figures
+
+    monkeypatch.setattr(Informer, "decode", counted)
+    config_map = await world.create("v1", "ConfigMap", "a")
+    names = [f"p{number}" for number in range(80)]
+    for name in names:
+        await world.parent(name, world.need(name="a"))
+    async with world.running() as manager:
+        await settled(manager, timeout=120)
+        assert await world.parents("a-configmap") == sorted(names)
+        writes, decoded = cost()
+        assert writes <= 8
+        assert decoded <= 60
+
+        config_map = await world.edit(config_map, {"data": {"new": "value"}})
+        await settled(manager, timeout=120)
+        assert (
+            await world.binding("a-configmap")
+        ).spec.resource.resource_version == config_map.metadata.resource_version
+        assert len(world.proxy.seen("GET", "*/needies/*")) == len(names)
+        writes, decoded = cost()
+        assert writes == 1
+        assert decoded <= 30
+
+    for name in names[1:]:
+        await world.client.delete(ResourceBinding, name, namespace=world.namespace)
+    async with world.running() as manager:
+        await settled(manager, timeout=120)
+    assert await world.parents("a-configmap") == ["p0"]
+    assert len((await world.binding("a-configmap")).metadata.labels) == 1
+    assert cost()[0] <= 8
 
 
 async def test_only_a_change_beyond_status_wakes_and_only_its_own_parents(world):
