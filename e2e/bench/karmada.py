@@ -6,8 +6,10 @@ All are in one namespace, which is the worst case for anything that scans.
 """
 
 import argparse
+import re
 import statistics
 import sys
+import time
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -24,6 +26,7 @@ SLACK = 1.2
 MAX_MIB = 250
 SHARED_SLACK = 1.5
 EDITS = 3
+PATIENCE = 600
 
 _BINDING = ("work.karmada.io/v1alpha2", "ResourceBinding")
 _WORK = ("work.karmada.io/v1alpha1", "Work")
@@ -171,6 +174,12 @@ def add_sharer(cluster: Cluster, number: int) -> None:
     create(cluster, _BINDING, metadata, spec={"resource": resource, "propagateDeps": True, "clusters": clusters})
 
 
+def workload_reads(cluster: Cluster) -> int:
+    """Each sync of a binding reads its Deployment from the server."""
+    pattern = r'^apiserver_request_total\{.*resource="deployments".*verb="GET".*\} (\S+)$'
+    return int(sum(map(float, re.findall(pattern, cluster.request("GET", "/metrics"), re.M))))
+
+
 def measure_shared(bindings: int) -> SharedFigures:
     """Attaching is the CPU until it has settled, less that of a start with no bindings. An edit is a median."""
     controllers = "--controllers=dependencies-distributor"
@@ -186,18 +195,25 @@ def measure_shared(bindings: int) -> SharedFigures:
             spec = cluster.request("GET", cluster.path(*_BINDING, NAMESPACE, "shared-configmap"))["spec"]
             return len(spec["requiredBy"]) == bindings and bool(spec["resource"]["resourceVersion"] == version)
 
-        def idle_cpu(manager: ManagerProcess) -> float:
-            wait_until_idle(manager)
+        def idle_cpu(manager: ManagerProcess, reads: int = 0) -> float:
+            # On a busy machine, a manager that waits for the server looks idle.
+            deadline = time.monotonic() + PATIENCE
+            while workload_reads(cluster) < reads:
+                if time.monotonic() > deadline:
+                    raise TimeoutError(f"not every binding was synced within {PATIENCE} s")
+                time.sleep(2)
+            wait_until_idle(manager, quiet=5)
             return cpu_seconds(manager)
 
         with ManagerProcess(cluster.kubeconfig, controllers) as manager:
             empty = idle_cpu(manager)
         in_parallel(partial(add_sharer, cluster), range(bindings))
         with ManagerProcess(cluster.kubeconfig, controllers) as manager:
-            marks, settled = [idle_cpu(manager)], follows()
+            marks, settled = [idle_cpu(manager, bindings)], follows()
             for number in range(EDITS):
+                reads = workload_reads(cluster)
                 cluster.request("PATCH", path, {"data": {"edit": str(number)}})
-                marks.append(idle_cpu(manager))
+                marks.append(idle_cpu(manager, reads + bindings))
                 settled &= follows()
         edit = statistics.median(after - before for before, after in pairwise(marks))
         return SharedFigures(bindings, marks[0] - empty, edit, settled)
