@@ -5,109 +5,14 @@ import hashlib
 
 import pytest
 
-import ctrlrt
 from ctrlrt.api.core.v1 import Namespace
-from ctrlrt.testing import FaultProxy, eventually, program_path, settled
+from ctrlrt.testing import eventually, settled
 from ctrlrt_fleet import api
 from ctrlrt_fleet.api import Bundle, BundleDeployment, Cluster, Content, GitRepo, ImageScan
-from ctrlrt_fleet.bundle import Settings, setup
 from tests.fleet.objects import bundle, cluster
 
 BROKEN = {"rolloutStrategy": {"maxUnavailable": "some"}}
 DEV = [{"clusterSelector": {"matchLabels": {"env": "dev"}}}]
-
-
-@pytest.fixture(scope="module")
-def crds(control_plane):
-    kinds = [kind for kind in vars(api).values() if isinstance(kind, type) and ctrlrt.Resource in kind.__bases__]
-    control_plane.install_crds(map(ctrlrt.crd_for, kinds))
-
-
-class World:
-    def __init__(self, client, namespace, proxy, start):
-        self.client, self.namespace, self.proxy, self._start = client, namespace, proxy, start
-        self.homes = {}
-
-    async def start(self, helm=None, **options):
-        settings = Settings(helm_binary=helm or str(program_path("helm")))
-        config = ctrlrt.Config.load(self.proxy.kubeconfig)
-        self.manager = await self._start(setup, settings, config=config, install_crds=False, **options)
-
-    async def new_namespace(self, **labels):
-        made = await self.client.create(Namespace(metadata={"generate_name": "fleet-", "labels": labels}))
-        return made.metadata.name
-
-    async def create(self, kind, name, namespace=None, **fields):
-        metadata = {"name": name, "namespace": namespace or self.namespace}
-        return await self.client.create(kind.from_dict({"metadata": metadata, **fields}))
-
-    async def cluster(self, name, namespace=None, alias=None, **fields):
-        home = self.homes[alias or name] = await self.new_namespace()
-        made = await self.client.create(cluster(name, namespace or self.namespace, home="", **fields))
-        await self.client.patch_status(made, {"status": {"namespace": home}})
-
-    async def bundle(self, name="app", **fields):
-        return await self.client.create(bundle(name, self.namespace, **fields))
-
-    async def offer(self, namespace=None):
-        """Map a namespace's Bundles to the namespaces with the label `for`."""
-        selectors = {"bundleSelector": {}, "namespaceSelector": {"matchLabels": {"for": self.namespace}}}
-        await self.create(api.BundleNamespaceMapping, "share", namespace, **selectors)
-
-    async def edit(self, kind, name, patch, namespace=None):
-        obj = await self.client.get(kind, name, namespace=namespace or self.namespace)
-        return await self.client.patch(obj, patch, guarded=False)
-
-    async def deployment(self, cluster, name="app"):
-        return await self.client.find(BundleDeployment, name, namespace=self.homes[cluster])
-
-    async def deployed(self, cluster, name="app", check=lambda _: True):
-        async def ready():
-            found = await self.deployment(cluster, name)
-            return found if found and check(found) else None
-
-        return await eventually(ready)
-
-    async def gone(self, kind, name, namespace=None):
-        async def absent():
-            return await self.client.find(kind, name, namespace=namespace or self.namespace) is None
-
-        await eventually(absent)
-
-    async def status(self, check, name="app"):
-        async def reached():
-            status = (await self.client.get(Bundle, name, namespace=self.namespace)).status
-            return status if check(status) else None
-
-        return await eventually(reached)
-
-    async def error(self, name="app"):
-        status = await self.status(lambda status: any(each.reason for each in status.conditions), name)
-        return status.conditions[-1].message
-
-    async def report_ready(self, cluster):
-        found = await self.deployed(cluster)
-        status = {"appliedDeploymentID": found.spec.deployment_id, "ready": True, "nonModified": True}
-        await self.client.patch_status(found, {"status": status}, guarded=False)
-
-    def lagging(self, plural):
-        return self.proxy.when("GET", f"*/{plural}", watch=True).hold()
-
-    async def asked_twice(self, path):
-        """The first pass that read this from the server has then come to its end."""
-        self.proxy.requests.clear()
-        await eventually(lambda: len(self.proxy.seen("GET", path, watch=False)) >= 2)
-
-
-@pytest.fixture
-async def proxy(control_plane):
-    async with FaultProxy(control_plane) as proxy:
-        yield proxy
-
-
-@pytest.fixture
-def world(crds, client, namespace, proxy, start):
-    return World(client, namespace, proxy, start)
 
 
 async def test_values_and_content_arrive_whole_and_a_restart_writes_nothing(world):
@@ -328,3 +233,64 @@ async def test_a_slow_render_holds_up_no_other_bundle(world, tmp_path):
     await world.deployed("a", "plain")
     running.unlink()
     assert (await world.error("slow")).startswith("failed to parse helm values template")
+
+
+@pytest.mark.parametrize("fault", ["namespace", "template", "selector"])
+async def test_the_summary_follows_the_agents_while_the_bundle_is_in_error(world, fault):
+    await world.cluster("b", labels={"zone": "east"})
+    await world.bundle(helm={"values": {"v": "${ .ClusterLabels.zone }"}})
+    await world.start()
+    await world.report_ready("b")
+    await world.status(lambda status: status.summary.ready == 1)
+    if fault == "selector":
+        broken = {"clusterSelector": {"matchExpressions": [{"key": "zone", "operator": "Near"}]}}
+        await world.edit(Bundle, "app", {"spec": {"targets": [broken]}})
+    elif fault == "template":
+        await world.cluster("a", labels={"env": "dev"})
+    else:
+        made = await world.client.create(cluster("a", world.namespace, {"zone": "west"}, home=""))
+        await world.client.patch_status(made, {"status": {"namespace": f"{world.namespace}-missing"}})
+    await world.error()
+    await world.client.patch_status(await world.deployment("b"), {"status": {"ready": False}}, guarded=False)
+    status = await world.status(lambda status: status.summary.not_ready == 1)
+    assert status.display.ready_clusters == ("0/1" if fault == "selector" else "0/2")
+    assert {each.type: each.status for each in status.conditions} == {"Ready": "False", "Processed": "False"}
+
+
+async def test_a_refused_write_does_not_stop_the_pruning_of_other_clusters(world):
+    await world.cluster("a", labels={"env": "dev"})
+    await world.cluster("b")
+    await world.bundle()
+    await world.start()
+    await world.status(lambda status: status.summary.wait_applied == 2)
+    await settled(world.manager)
+    with world.proxy.when("PATCH", "*/bundledeployments/app").answer(403):
+        await world.edit(Bundle, "app", {"spec": {"targets": DEV, "defaultNamespace": "new"}})
+        await world.gone(BundleDeployment, "app", world.homes["b"])
+        assert "the fault proxy gave this answer" in await world.error()
+
+
+async def test_a_vanished_bundle_loses_the_deployments_that_the_cache_lacks(world):
+    await world.cluster("a")
+    doomed = await world.bundle()
+    await world.start()
+    made = await world.deployed("a")
+    await settled(world.manager)
+    with world.lagging("bundledeployments"):
+        made.metadata.namespace = await world.new_namespace()
+        made.metadata.resource_version = ""
+        await world.client.create(made)  # As a restore of etcd brings one back.
+        await world.client.delete(doomed)
+        await world.gone(BundleDeployment, "app", made.metadata.namespace)
+
+
+async def test_a_bundle_that_only_the_cache_has_loses_its_deployments(world):
+    await world.cluster("a")
+    doomed = await world.bundle()
+    await world.start()
+    await world.status(lambda status: status.summary.wait_applied == 1)
+    await settled(world.manager)
+    with world.lagging("bundles"):
+        await world.client.delete(doomed)
+        await world.report_ready("a")
+        await world.gone(BundleDeployment, "app", world.homes["a"])

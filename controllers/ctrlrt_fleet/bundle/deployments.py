@@ -61,8 +61,11 @@ class DeploymentWriter:
         self._client = client
         self._right: dict[str, Hashable] = {}
 
-    async def write(self, bundle: Bundle, targets: Sequence[Target]) -> None:
-        """A failure spares the others. That is safe: any part of a plan takes down no more than the whole."""
+    async def write(self, bundle: Bundle, targets: Sequence[Target]) -> ctrlrt.Error | None:
+        """Returns one of the failures, if any.
+
+        A failure spares the others. That is safe: any part of a plan takes down no more than the whole.
+        """
         # Should two Clusters name the same namespace, the last one wins, as in Go.
         planned = {t.match.cluster.deployment_namespace: t for t in targets if t.found or t.staged}
         common = bundle.metadata.generation, frozenset(bundle.metadata.labels.items())
@@ -87,9 +90,8 @@ class DeploymentWriter:
         async with anyio.create_task_group() as tasks:
             for _ in range(min(len(due), _CONCURRENT_WRITES)):
                 tasks.start_soon(work)
-        if errors:
-            # The same one at each try, whichever answer came first.
-            raise errors[min(errors, key=lambda namespace: (is_race(errors[namespace]), namespace))]
+        # The same one at each try, whichever answer came first.
+        return errors[min(errors, key=lambda namespace: (is_race(errors[namespace]), namespace))] if errors else None
 
     async def _write_one(self, bundle: Bundle, target: Target) -> str:
         """Returns the resourceVersion at which it is right."""

@@ -79,6 +79,11 @@ class Inventory:
         index = _BY_SET, set_hash(bundle)
         return await self._deployments.of(await self._client.list(BundleDeployment, metadata_only=True, index=index))
 
+    async def live_deployments(self, bundle: ctrlrt.Request) -> list[Found]:
+        """Those with the Bundle's hash, from the server."""
+        labels = {HASH_LABEL: set_hash(bundle)}
+        return [Found.of(each) for each in await self._server.list(BundleDeployment, labels=labels)]
+
     async def deployment(self, namespace: str, name: str) -> Found | None:
         return await self._deployments.find(namespace, name)
 

@@ -5,6 +5,7 @@ import structlog
 import ctrlrt
 from ctrlrt.workqueue import RateLimiter
 from ctrlrt_fleet.api import GitRepo, ImageScan
+from ctrlrt_fleet.bundle.version import VersionGuard
 
 log = structlog.get_logger()
 
@@ -19,7 +20,7 @@ async def purge_if_orphaned(manager: ctrlrt.Manager, obj: ctrlrt.Resource, repo:
     return True
 
 
-def setup_image_scans(manager: ctrlrt.Manager, rate_limiter: RateLimiter[ctrlrt.Request]) -> None:
+def setup_image_scans(manager: ctrlrt.Manager, rate_limiter: RateLimiter[ctrlrt.Request], guard: VersionGuard) -> None:
     async def reconcile(key: ctrlrt.Request) -> None:
         scan = await manager.client.find(ImageScan, key)
         if scan and not scan.metadata.deletion_timestamp:
@@ -34,4 +35,4 @@ def setup_image_scans(manager: ctrlrt.Manager, rate_limiter: RateLimiter[ctrlrt.
 
     # As its primary kind, ImageScan would bring permission to write a status that is not ours.
     controller = manager.controller(None, name="imagescan-orphan", rate_limiter=rate_limiter)
-    controller.watches(ImageScan).watches(GitRepo, scans_of, metadata_only=True).complete(reconcile)
+    controller.watches(ImageScan).watches(GitRepo, scans_of, metadata_only=True).complete(guard.guarded(reconcile))

@@ -25,17 +25,30 @@ class Pruner:
     def __init__(self, manager: ctrlrt.Manager, inventory: Inventory) -> None:
         self._client, self._server, self._inventory = manager.client, manager.api_reader, inventory
 
+    async def prune_all(self, key: ctrlrt.Request) -> None:
+        """Delete the set of a Bundle that is gone.
+
+        No cache is asked. After an etcd restore one may lack deployments that are back, or hold a Bundle that is not.
+        """
+        # Listed first, so that none can belong to a Bundle that was made after the server said that there was none.
+        if not (doomed := unwanted(key, await self._inventory.live_deployments(key), [])):
+            return
+        if await self._server.find(Bundle, key, metadata_only=True) is not None:
+            raise _behind(key)
+        for each in doomed:
+            await self._delete(each, "its Bundle is gone")
+
     async def prune(self, key: ctrlrt.Request, found: Sequence[Found], matches: Sequence[Match]) -> None:
-        """Delete what no cluster wants, which is all of the set if the Bundle is gone."""
+        """Delete what no cluster wants."""
         if not (doomed := unwanted(key, found, matches)):
             return
-        bundle = await self._live_bundle(key)
-        confirmed = doomed
-        if bundle is not None:
-            survey = await self._inventory.survey(bundle, live=True)
-            confirmed = unwanted(key, doomed, select(bundle.spec, survey.clusters, survey.groups))
+        if (bundle := await self._live_bundle(key)) is None:
+            await self.prune_all(key)
+            return
+        survey = await self._inventory.survey(bundle, live=True)
+        confirmed = unwanted(key, doomed, select(bundle.spec, survey.clusters, survey.groups))
         for each in confirmed:
-            await self._delete(each, "no cluster wants it" if bundle else "its Bundle is gone")
+            await self._delete(each, "no cluster wants it")
         if len(confirmed) < len(doomed):
             raise _behind(key)
 
@@ -59,9 +72,10 @@ class Pruner:
 
     async def _live_bundle(self, key: ctrlrt.Request) -> Bundle | None:
         """Nothing is deleted on the word of a Bundle that the cache has yet to see."""
-        live = await self._server.find(Bundle, key)
+        if (live := await self._server.find(Bundle, key)) is None:
+            return None
         cached = await self._client.find(Bundle, key, metadata_only=True)
-        if _revision(live) != _revision(cached) or (live and live.metadata.deletion_timestamp):
+        if _revision(live) != _revision(cached) or live.metadata.deletion_timestamp:
             raise _behind(key)
         return live
 

@@ -10,7 +10,7 @@ import anyio
 
 import ctrlrt
 from ctrlrt.api.meta.v1 import ObjectMeta
-from ctrlrt_fleet.api import REPO_LABEL, Bundle, Content, ResourceKey
+from ctrlrt_fleet.api import REPO_LABEL, Bundle, BundleStatus, Content, ResourceKey
 from ctrlrt_fleet.bundle import ids
 from ctrlrt_fleet.bundle.deployments import DeploymentWriter, is_race
 from ctrlrt_fleet.bundle.errors import BundleError, RenderError
@@ -22,9 +22,10 @@ from ctrlrt_fleet.bundle.render.keys import MAX_SECONDS, resource_keys
 from ctrlrt_fleet.bundle.render.programs import Programs
 from ctrlrt_fleet.bundle.rollout import MAX_NEW, Target, plan
 from ctrlrt_fleet.bundle.staging import Staged, Stager
-from ctrlrt_fleet.bundle.status import after_error, after_pass
+from ctrlrt_fleet.bundle.status import after_error, after_pass, with_reports
 from ctrlrt_fleet.bundle.summary import Found
 from ctrlrt_fleet.bundle.targets import Match, select
+from ctrlrt_fleet.bundle.version import VersionGuard
 
 # Each report of each cluster asks for a pass over all of them. Resting in proportion keeps the total cost linear.
 _REST_PER_CLUSTER = 0.001
@@ -61,9 +62,18 @@ class _Memory:
     resting_until: float = 0
 
 
+@dataclass
+class _Progress:
+    """How far a pass has come, which decides what its status can say if it fails."""
+
+    matches: Sequence[Match] | None = None
+    status: BundleStatus | None = None
+
+
 class Reconciler:
-    def __init__(self, manager: ctrlrt.Manager, programs: Programs) -> None:
+    def __init__(self, manager: ctrlrt.Manager, programs: Programs, guard: VersionGuard) -> None:
         self._manager, self._client, self._clock, self._programs = manager, manager.client, manager.clock, programs
+        self._guard = guard
         self._inventory = Inventory(manager)
         self._pruner = Pruner(manager, self._inventory)
         self._memories: dict[ctrlrt.Request, _Memory] = {}
@@ -82,28 +92,33 @@ class Reconciler:
         bundle = await self._client.find(Bundle, key)
         if bundle is None:
             self.forget(key)
-            await self._pruner.prune(key, await self._inventory.deployments(key), [])
+            await self._pruner.prune_all(key)
             return None
         if bundle.metadata.deletion_timestamp:
             return None
         if memory is None or memory.uid != bundle.metadata.uid:
             memory = _Memory(bundle.metadata.uid, Stager(self._programs.helm), DeploymentWriter(self._client))
             self._memories[key] = memory
+        if memory.generation is None or memory.generation.number != bundle.metadata.generation:
+            await self._guard.check_bundle(bundle)
+        progress = _Progress()
         try:
             repo = bundle.metadata.labels.get(REPO_LABEL)
             if not (repo and await purge_if_orphaned(self._manager, bundle, repo)):
-                await self._pass(key, bundle, memory)
+                await self._pass(key, bundle, memory, progress)
         except Exception as error:
             if not (is_race(error) or isinstance(error, ctrlrt.LeaseLost)):
-                await self._report(bundle, after_error(bundle, str(error) or type(error).__name__, self._clock.now()))
+                status = progress.status or await self._reported(key, bundle, progress.matches)
+                message = str(error) or type(error).__name__
+                await self._report(key, bundle, after_error(bundle, message, self._clock.now(), status))
             raise
         return None
 
-    async def _pass(self, key: ctrlrt.Request, bundle: Bundle, memory: _Memory) -> None:
+    async def _pass(self, key: ctrlrt.Request, bundle: Bundle, memory: _Memory, progress: _Progress) -> None:
         changed = memory.changed_clusters.copy()
         generation = await self._match(bundle, memory)
+        matches = progress.matches = [match for match in generation.matches if match.deployed]
         await self._evict(key, memory, generation.matches, changed)
-        matches = [match for match in generation.matches if match.deployed]
         staged = await self._stage(bundle, memory.stager, generation, matches)
         if matches:
             await self._store_content(bundle, generation.manifest_id)
@@ -112,10 +127,13 @@ class Reconciler:
         memory.found = await self._inventory.deployments(key)
         targets = await self._targets(key, bundle, matches, staged, memory.found)
         status = await anyio.to_thread.run_sync(plan, bundle.spec.rollout_strategy, targets)
-        status.resource_key = keys
-        await memory.writer.write(bundle, targets)
+        status.resource_key, status.observed_generation = keys, bundle.metadata.generation
+        progress.status = status
+        failure = await memory.writer.write(bundle, targets)
         await self._pruner.prune(key, memory.found, matches)
-        await self._report(bundle, after_pass(bundle, status, self._clock.now()))
+        if failure:
+            raise failure
+        await self._report(key, bundle, after_pass(bundle, status, self._clock.now()))
         if status.newly_created < MAX_NEW:
             memory.resting_until = self._clock.monotonic() + len(targets) * _REST_PER_CLUSTER
 
@@ -220,7 +238,29 @@ class Reconciler:
         wanted = {match.cluster.deployment_namespace for match in matches if match.deployed}
         return [each for each in found if each.key.namespace in wanted]
 
-    async def _report(self, bundle: Bundle, patch: Json) -> None:
+    async def _reported(
+        self, key: ctrlrt.Request, bundle: Bundle, matches: Sequence[Match] | None
+    ) -> BundleStatus | None:
+        """The status with the agents' current reports, or None if there are none to be had."""
+        try:
+            found = [each for each in await self._inventory.deployments(key) if each.key.name == key.name]
+        except ctrlrt.Error:
+            return None  # The pass's own error is the one to show.
+        if matches is not None:
+            ours = {each.key.namespace: each for each in found}
+            clusters = [(match.cluster.key, ours.get(match.cluster.deployment_namespace)) for match in matches]
+        else:
+            # The targets are unknown, so those count that have a deployment or are listed as waiting for one.
+            listed = bundle.status.summary.non_ready_resources
+            known: dict[str, Found | None] = {each.name: None for each in listed if each.bundle_state == "Pending"}
+            known |= {each.membership.cluster: each for each in found}
+            clusters = [(name, known[name]) for name in sorted(known)]
+        return with_reports(bundle.status, clusters) if clusters else None
+
+    async def _report(self, key: ctrlrt.Request, bundle: Bundle, patch: Json) -> None:
         if patch:
-            with contextlib.suppress(ctrlrt.NotFound):
+            try:
                 await self._client.patch_status(bundle, patch, field_validation="Warn")
+            except ctrlrt.NotFound:
+                # This pass may have made deployments for a Bundle that only the cache still had.
+                await self._pruner.prune_all(key)

@@ -1,29 +1,40 @@
 """Writes a Bundle's status."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 import ctrlrt
 from ctrlrt_fleet.api import Bundle, BundleStatus, Condition
 from ctrlrt_fleet.bundle.gojson import go_form
 from ctrlrt_fleet.bundle.objectset import Json
-from ctrlrt_fleet.bundle.summary import ready_message
+from ctrlrt_fleet.bundle.summary import Found, display, ready_message, summarize
 
 _MAX_MESSAGE = 4000
 
 
 def after_pass(bundle: Bundle, status: BundleStatus, now: datetime) -> Json:
     """The patch that reports a good pass, or an empty one."""
+    status = status.model_copy(update={"observed_generation": bundle.metadata.generation})
+    return _patch(bundle, _with_ready(bundle, status, now), Condition(type="Processed", status="True"), now)
+
+
+def after_error(bundle: Bundle, message: str, now: datetime, status: BundleStatus | None = None) -> Json:
+    """The patch that reports an error, or an empty one. Without a new `status`, all else stays as it is."""
+    processed = Condition(type="Processed", status="False", reason="Error", message=message[:_MAX_MESSAGE])
+    return _patch(bundle, bundle.status if status is None else _with_ready(bundle, status, now), processed, now)
+
+
+def with_reports(status: BundleStatus, clusters: Sequence[tuple[str, Found | None]]) -> BundleStatus:
+    """The status with what the agents report now, for a pass that failed before it had a plan."""
+    summary = summarize(clusters)
+    down = sum(not found.available_as(found.deployment_id) for _, found in clusters if found)
+    return status.model_copy(update={"summary": summary, "display": display(summary), "unavailable": down})
+
+
+def _with_ready(bundle: Bundle, status: BundleStatus, now: datetime) -> BundleStatus:
     message = ready_message(status.summary)
     ready = Condition(type="Ready", status=str(not message), message=message)
-    conditions = _with(bundle.status.conditions, ready, now)
-    status = status.model_copy(update={"conditions": conditions, "observed_generation": bundle.metadata.generation})
-    return _patch(bundle, status, Condition(type="Processed", status="True"), now)
-
-
-def after_error(bundle: Bundle, message: str, now: datetime) -> Json:
-    """The patch that reports an error and leaves the rest of the status as it is, or an empty one."""
-    processed = Condition(type="Processed", status="False", reason="Error", message=message[:_MAX_MESSAGE])
-    return _patch(bundle, bundle.status, processed, now)
+    return status.model_copy(update={"conditions": _with(bundle.status.conditions, ready, now)})
 
 
 def _patch(bundle: Bundle, status: BundleStatus, processed: Condition, now: datetime) -> Json:

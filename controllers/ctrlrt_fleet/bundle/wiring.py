@@ -23,6 +23,7 @@ from ctrlrt_fleet.bundle.orphans import setup_image_scans
 from ctrlrt_fleet.bundle.reconciler import Reconciler
 from ctrlrt_fleet.bundle.render.programs import Program, Programs
 from ctrlrt_fleet.bundle.triggers import Triggers, cluster_changed, is_news
+from ctrlrt_fleet.bundle.version import CRD, VersionGuard
 
 _FIRST_RETRY, _LAST_RETRY = 0.005, 60.0
 _BURST = 0.1  # Seconds within which many clusters' changes share a pass.
@@ -49,7 +50,8 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
         Program("helm", settings.helm_binary, settings.bundle_render_timeout, manager.clock),
         Program("kustomize", settings.kustomize_binary, settings.bundle_render_timeout, manager.clock),
     )
-    reconciler = Reconciler(manager, programs)
+    guard = VersionGuard(manager)
+    reconciler = Reconciler(manager, programs, guard)
     triggers = Triggers(manager, reconciler.note_cluster_change)
     edited = [is_news, any_of(generation_changed, labels_changed)]
 
@@ -70,9 +72,10 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
             NAMESPACE, map_metadata(triggers.of_namespace), predicates=[is_news, labels_changed], metadata_only=True
         )
         .watches(GitRepo, triggers.of_git_repo, metadata_only=True)
-        .complete(reconciler.reconcile)
+        .watches(CRD, guard.on_crd_event, metadata_only=True)
+        .complete(guard.guarded(reconciler.reconcile))
     )
-    setup_image_scans(manager, _backoff())
+    setup_image_scans(manager, _backoff(), guard)
 
 
 def _backoff() -> ExponentialBackoff:
