@@ -177,7 +177,9 @@ CASES = {
         {"spec": {"replicas": 9, "template": {"spec": SIDECAR}}},
     ),
     "normalized-quantity": Case(
-        Deployment, workload({"containers": [{"name": "web", "image": "web", "resources": {"limits": {"cpu": "0.5"}}}]})
+        Deployment,
+        workload({"containers": [{"name": "web", "image": "web", "resources": {"limits": {"cpu": "0.5"}}}]}),
+        (swap("spec.template.spec.containers.0.resources.limits", cpu="2"),),
     ),
     "recreated": Case(
         Deployment,

@@ -55,7 +55,7 @@ def test_the_hash_is_the_documented_one():
 async def test_each_key_is_reconciled_by_its_shards_holder_and_only_gained_shards_are_replayed(replica, names):
     first, second = Recorder(), Recorder()
     staying, leaving = await two_replicas(replica, first.setup, second.setup)
-    await eventually(lambda: second.keys)
+    await eventually(lambda: second.keys and names[0] in first.keys)
     await settled(staying)
     first.keys.clear()
 
