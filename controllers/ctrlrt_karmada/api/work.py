@@ -3,7 +3,7 @@
 from typing import Any
 
 from ctrlrt import GroupVersionKind, Model, Resource, crd
-from ctrlrt.api.meta.v1 import Condition
+from ctrlrt.api.meta.v1 import Condition, Time
 
 BINDING_ID_LABEL = "resourcebinding.karmada.io/permanent-id"
 CLUSTER_BINDING_ID_LABEL = "clusterresourcebinding.karmada.io/permanent-id"
@@ -63,6 +63,7 @@ class AggregatedStatusItem(Model):
 class BindingStatus(Model):
     aggregated_status: list[AggregatedStatusItem] = []
     conditions: list[Condition] = []
+    last_scheduled_time: Time | None = None
 
 
 @crd(partial=True)

@@ -93,7 +93,7 @@ class Interpreter:
             log.info(message, template_kind=str(gvk), operation=operation)
 
     async def _thirdparty_status(self, template: Json, items: Sequence[Json] | None) -> Json | None:
-        return thirdparty_status.aggregate(template, items)
+        return thirdparty_status.aggregate(template, items, self._clock.now())
 
     async def _native_status(self, template: Json, items: Sequence[Json] | None) -> Json:
         return native_status.aggregate(template, items, self._clock.now())

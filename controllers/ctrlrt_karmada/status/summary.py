@@ -29,7 +29,7 @@ def never_scheduled(binding: Binding) -> bool:
     # The scheduler never sees a dependency's binding, so the condition is the only trace of its earlier Works.
     if spec.required_by and find_condition(status.conditions, "FullyApplied"):
         return False
-    return not status.to_dict().get("lastScheduledTime")
+    return status.last_scheduled_time is None
 
 
 def summarize(binding: Binding, works: Iterable[Work], now: datetime) -> None:

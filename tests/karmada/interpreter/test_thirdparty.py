@@ -460,4 +460,4 @@ def test_the_tables_cover_every_kind(rules, table):
 )
 def test_a_malformed_report_names_its_cluster_and_field(kind, report, message):
     with pytest.raises(InterpreterError, match=f"cluster a: status.{message}"):
-        status.aggregate(template(kind), items(report, None))
+        status.aggregate(template(kind), items(report, None), datetime.fromisoformat(NOW))
