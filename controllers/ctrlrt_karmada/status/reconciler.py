@@ -47,16 +47,22 @@ class Reconciler:
         self._interpreter = interpreter_of(manager)
         # Bindings that were written by a reconcile which is still waiting for the interpreter.
         self._just_written: set[Request] = set()
+        # Bindings that look unscheduled now that their last report is cleared, but whose template has yet to follow.
+        self._emptied: set[Request] = set()
         manager.cache.add_index(SlimWork, kind.id_label, self._binding_id)
 
     async def reconcile(self, request: Request) -> Result | None:
         written = request in self._just_written
         self._just_written.discard(request)
+        resumed = written or request in self._emptied
         with self._reporting() as blame:
-            outcome = await retry_on_conflict(lambda: self._update_binding(request, blame, resumed=written))
+            outcome = await retry_on_conflict(lambda: self._update_binding(request, blame, resumed=resumed))
         if outcome is None:
+            self._emptied.discard(request)
             return None
         binding, written = outcome[0], outcome[1] or written
+        if never_scheduled(binding):
+            self._emptied.add(request)
         items = [item.to_dict() for item in binding.status.aggregated_status]
         try:
             # Karmada's scripts get nil for no items just after a write, and otherwise an empty table. Some rely on it.
@@ -65,6 +71,7 @@ class Reconciler:
             if written:
                 self._just_written.add(request)
             return self._backoff.come_back(request, busy)
+        self._emptied.discard(request)
         return None
 
     def _binding_id(self, work: SlimWork) -> list[str]:
@@ -74,7 +81,7 @@ class Reconciler:
     async def _update_binding(self, request: Request, blame: _Blame, *, resumed: bool) -> tuple[Binding, bool] | None:
         """The binding and whether it was written, or None if it is going, gone or yet to be scheduled.
 
-        `resumed` says that the binding has just been written, and its template must still follow.
+        `resumed` says that the binding has been written, and its template must still follow.
         """
         blame.obj = None
         binding: Binding | None = await self._client.find(self._kind.model, request)

@@ -312,3 +312,20 @@ async def test_a_binding_is_left_alone_until_it_has_a_work(world):
             return "replicas" not in await world.status(resource)
 
         await eventually(cleared)
+
+
+async def test_a_released_dependency_s_template_is_retried_after_its_last_work_has_gone(world):
+    """Once its reports are cleared, such a binding looks like one that was never scheduled."""
+    web = await world.bind(DEPLOYMENT, spec=WORKLOAD, status={"replicas": 2})
+    async with world.running() as manager:
+        await world.until_status(web, replicas=2)
+        await world.client.patch(binding(web), {"spec": {"clusters": None}})
+        await settled(manager)
+        refused = world.proxy.when("PUT", "*/status", times=1).answer(403)
+        await world.client.delete(work(web, world.namespace))
+
+        async def cleared():
+            return "replicas" not in await world.status(web)
+
+        await eventually(cleared)
+    assert refused.hits
