@@ -2,6 +2,7 @@
 
 import pydantic
 import pytest
+from structlog.testing import capture_logs
 
 import ctrlrt
 from ctrlrt.api.core.v1 import Secret
@@ -53,6 +54,16 @@ async def test_resource_class(scene):
     assert await scene.find(ManagedResource.gvk, "default") == default
 
 
+async def test_waiting_for_the_finalizer_of_another_class_is_logged(scene):
+    await scene.manage(metadata={"finalizers": ["example.com/other", FINALIZER]}, **{"class": "seed"})
+    with capture_logs() as logs:
+        async with scene.running(resource_class="seed"):
+            await eventually(lambda: any(entry.get("finalizers") == [FINALIZER] for entry in logs))
+            assert scene.proxy.writes() == []
+            await scene.patch(ManagedResource, "mr", {"metadata": {"finalizers": [f"{FINALIZER}-seed"]}})
+            await scene.reaches("ApplySucceeded")
+
+
 async def test_every_class_is_handled_under_one_finalizer_and_a_new_class_deletes_nothing(scene):
     held = scene.manifest(ManagedResource.gvk, "held", {"finalizers": [f"{FINALIZER}-seed"]}, spec={"secretRefs": []})
     held = await scene.create(held)
@@ -91,10 +102,24 @@ async def test_a_listed_object_outside_the_target_namespaces_is_kept_and_can_be_
     before = await scene.find(CONFIG_MAP, "a")
     await scene.store()
     async with scene.running(target_namespace=["kube-public"]):
-        await scene.reaches("DeletionPending", "--target-namespace does not include")
+        await scene.reaches("DeletionPending", f"{markers.MODE}: Ignore")
         await scene.store(scene.manifest(CONFIG_MAP, "a", {"annotations": {markers.MODE: "Ignore"}}))
         await scene.reaches("ApplySucceeded")
     assert (await scene.listed(), await scene.find(CONFIG_MAP, "a")) == ([], before)
+
+
+async def test_a_deletion_that_is_stuck_outside_the_target_namespaces_advises_keep_objects(scene):
+    await scene.manage(scene.manifest(CONFIG_MAP, "a"))
+    async with scene.running():
+        await scene.reaches("ResourcesHealthy")
+    await scene.delete(ManagedResource, "mr")
+    async with scene.running(target_namespace=["kube-public"]):
+        pending = await scene.reaches("DeletionPending", "--target-namespace does not include")
+        assert "spec.keepObjects" in pending.message
+        assert "Ignore" not in pending.message
+        await scene.patch(ManagedResource, "mr", {"spec": {"keepObjects": True}})
+        await scene.is_gone(ManagedResource, "mr")
+    assert await scene.find(CONFIG_MAP, "a")
 
 
 def test_a_target_namespace_that_is_no_name_is_refused():

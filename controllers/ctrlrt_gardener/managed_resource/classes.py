@@ -27,5 +27,10 @@ class ResourceClass:
 
     def may_act(self, resource: ManagedResource) -> bool:
         """A new class waits until the previous one has deleted its objects."""
-        held_by_any = any(name.startswith(_FINALIZER) for name in resource.metadata.finalizers)
-        return self.holds(resource) or (self.is_responsible(resource) and not held_by_any)
+        return self.holds(resource) or (self.is_responsible(resource) and not self.waits_for(resource))
+
+    def waits_for(self, resource: ManagedResource) -> list[str]:
+        """The finalizers of other classes that keep us from a ManagedResource of our class."""
+        if self.holds(resource) or not self.is_responsible(resource):
+            return []
+        return [name for name in resource.metadata.finalizers if name.startswith(_FINALIZER)]

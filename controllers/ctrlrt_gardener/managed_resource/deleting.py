@@ -26,8 +26,11 @@ class Deleter:
         self._cluster, self._clock = cluster, clock
         self._keep_garbage_collectable = keep_garbage_collectable
 
-    async def delete(self, refs: Sequence[Ref], *, with_claims: bool) -> list[str]:
-        """Returns a message for each object that has not yet been seen to be gone."""
+    async def delete(self, refs: Sequence[Ref], *, with_claims: bool, to_keep: str) -> list[str]:
+        """Returns a message for each object that has not yet been seen to be gone.
+
+        `to_keep` tells the user how to let go of one that is outside the target's namespaces.
+        """
         lingering: list[str] = []
 
         async def delete(ref: Ref) -> None:
@@ -35,6 +38,8 @@ class Deleter:
             try:
                 if await ctrlrt.retry_on_conflict(partial(self._is_done_with, ref, with_claims)):
                     return
+            except target.OutsideNamespaces as error:
+                message += f": {error}; add that namespace, or {to_keep}"
             except target.FAILURES as error:
                 message += f": {messages.one_line(error)}"
             if ref.group_kind == SERVICE:

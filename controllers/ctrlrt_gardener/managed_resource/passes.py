@@ -94,7 +94,8 @@ class Pass:
         if plan.pruned:
             await self._confirm_inputs()
             with_claims = resource.spec.delete_persistent_volume_claims
-            if lingering := await context.deleter.delete(plan.pruned, with_claims=with_claims):
+            to_keep = f"restore its manifest with the annotation {markers.MODE}: Ignore to keep it"
+            if lingering := await context.deleter.delete(plan.pruned, with_claims=with_claims, to_keep=to_keep):
                 await context.save(resource, conditions.deletion_pending(lingering))
                 return ctrlrt.Result(requeue_after=DELETION_POLL)
         if plan.released and (failures := await context.deleter.release(plan.released, self._origin)):

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 import anyio
+import structlog
 
 import ctrlrt
 from ctrlrt.api.core.v1 import ConfigMap, Secret
@@ -19,6 +20,8 @@ from ctrlrt_gardener.managed_resource.settings import Settings
 _IDENTITY = "cluster-identity"
 # Decoding is bound by the processor, and a Secret at the limits takes a hundred megabytes meanwhile.
 _DECODERS_AT_ONCE = 2
+
+log = structlog.get_logger()
 
 
 class ResourceLoop:
@@ -72,6 +75,8 @@ class ResourceLoop:
     async def _attend(self, request: ctrlrt.Request) -> ctrlrt.Result | None:
         client, ours = self._manager.client, self._ours
         resource = await self._manager.api_reader.get(ManagedResource, request)
+        if awaited := ours.waits_for(resource):
+            log.info("Waiting for another class's finalizer to be removed", finalizers=awaited)
         if not ours.may_act(resource) or triggers.waits_for_state(resource):
             return None
         if resource.metadata.annotations.get(markers.OPERATION) == "reconcile":
@@ -92,7 +97,8 @@ class ResourceLoop:
         if not resource.spec.keep_objects:
             await self._context.save(resource, conditions.deleting(resource))
             refs, with_claims = refs_of(resource.status.resources), resource.spec.delete_persistent_volume_claims
-            if lingering := await self._context.deleter.delete(refs, with_claims=with_claims):
+            to_keep = "set spec.keepObjects to keep all remaining objects"
+            if lingering := await self._context.deleter.delete(refs, with_claims=with_claims, to_keep=to_keep):
                 await self._context.save(resource, conditions.deletion_pending(lingering))
                 return ctrlrt.Result(requeue_after=DELETION_POLL)
         resource.metadata.finalizers = [name for name in resource.metadata.finalizers if name != self._ours.finalizer]

@@ -7,10 +7,11 @@ from ctrlrt_gardener.managed_resource.classes import ResourceClass
 
 
 def needs_pass(event: ctrlrt.Event[ManagedResource], ours: ResourceClass) -> bool:
-    new = event.object
+    old, new = event.old, event.object
+    if awaited := ours.waits_for(new):  # The loop logs each new wait.
+        return old is None or ours.waits_for(old) != awaited
     if not ours.may_act(new):
         return False
-    old = event.old
     if old is None or new.metadata.annotations.get(markers.OPERATION) in ("reconcile", "restore", "migrate"):
         return True
     was, now = (conditions.state_of(resource, conditions.HEALTHY).status for resource in (old, new))
