@@ -15,31 +15,59 @@ if TYPE_CHECKING:
     from ctrlrt import testing as testing
     from ctrlrt import webhook as webhook
     from ctrlrt import workqueue as workqueue
-    from ctrlrt.cache.cache import Cache
-    from ctrlrt.cache.cluster import Cluster
-    from ctrlrt.cache.scope import Transform
-    from ctrlrt.client.client import Client
-    from ctrlrt.client.config import Config
-    from ctrlrt.client.conflicts import retry_on_conflict
-    from ctrlrt.client.deleting import DeleteOptions
-    from ctrlrt.client.discovery import APIResource, Discovery, OnFailure
-    from ctrlrt.client.files import FilePath
-    from ctrlrt.client.plugins import CredentialPlugin, IssuedCredential
-    from ctrlrt.client.reader import ListOptions, OnInvalid, Reader
-    from ctrlrt.client.sending import WriteOptions
-    from ctrlrt.client.watching import Changes
-    from ctrlrt.client.writer import Patch
-    from ctrlrt.controller.builder import Builder
-    from ctrlrt.controller.channel import Channel
-    from ctrlrt.controller.controller import Controller, Source
-    from ctrlrt.controller.event import Event, Handler, Predicate
-    from ctrlrt.controller.finalizer import Finalizer
-    from ctrlrt.controller.result import Result
-    from ctrlrt.controller.triggers import Trigger, triggers
-    from ctrlrt.controller.watch import Watch
-    from ctrlrt.controller.workers import Reconciler
-    from ctrlrt.crds.definition import crd_for
-    from ctrlrt.crds.markers import CelRule, ListType, PrinterColumn, ScaleSubresource, crd
+    from ctrlrt._cache.cache import Cache
+    from ctrlrt._cache.cluster import Cluster
+    from ctrlrt._cache.scope import Transform
+    from ctrlrt._client.client import Client
+    from ctrlrt._client.conflicts import retry_on_conflict
+    from ctrlrt._client.deleting import DeleteOptions
+    from ctrlrt._client.discovery import APIResource, Discovery, OnFailure
+    from ctrlrt._client.reader import ListOptions, OnInvalid, Reader
+    from ctrlrt._client.sending import WriteOptions
+    from ctrlrt._client.watching import Changes
+    from ctrlrt._client.writer import Patch
+    from ctrlrt._config.config import Config
+    from ctrlrt._config.files import FilePath
+    from ctrlrt._config.plugins import CredentialPlugin, IssuedCredential
+    from ctrlrt._controller.builder import Builder
+    from ctrlrt._controller.channel import Channel
+    from ctrlrt._controller.controller import Controller, Source
+    from ctrlrt._controller.event import Event, Handler, Predicate
+    from ctrlrt._controller.finalizer import Finalizer
+    from ctrlrt._controller.result import Result
+    from ctrlrt._controller.triggers import Trigger, triggers
+    from ctrlrt._controller.watch import Watch
+    from ctrlrt._controller.workers import Reconciler
+    from ctrlrt._crds.definition import crd_for
+    from ctrlrt._crds.markers import CelRule, ListType, PrinterColumn, ScaleSubresource, crd
+    from ctrlrt._leaderelection.options import LeaderElection
+    from ctrlrt._manager.manager import Manager
+    from ctrlrt._objects.conditions import find_condition, remove_condition, set_condition
+    from ctrlrt._objects.durations import Duration, format_duration, parse_duration
+    from ctrlrt._objects.envelope import Metadata, Owner
+    from ctrlrt._objects.gvk import GroupVersionKind
+    from ctrlrt._objects.kind_view import Kind
+    from ctrlrt._objects.model import Model, Wire
+    from ctrlrt._objects.owners import (
+        controller_of,
+        is_controlled_by,
+        remove_owner_reference,
+        set_controller_reference,
+        set_owner_reference,
+    )
+    from ctrlrt._objects.patches import apply_json_patch, apply_merge_patch, json_patch, merge_patch
+    from ctrlrt._objects.quantity import Quantity
+    from ctrlrt._objects.request import Request
+    from ctrlrt._objects.resource import PartialObjectMetadata, Resource, Unstructured
+    from ctrlrt._objects.selectors import Fields, FieldSelector, Labels, Selector
+    from ctrlrt._objects.times import MicroTime, Time
+    from ctrlrt._program.plugins import Setup
+    from ctrlrt._program.running import run
+    from ctrlrt._recorder.recorder import Recorder
+    from ctrlrt._server.probes import Check
+    from ctrlrt._telemetry.clock import Clock, Timer
+    from ctrlrt._telemetry.logs import add_reconcile_fields
+    from ctrlrt._telemetry.metrics import Metrics
     from ctrlrt.errors import (
         AlreadyExists,
         AlreadyOwned,
@@ -63,34 +91,6 @@ if TYPE_CHECKING:
         Unauthorized,
         WiringError,
     )
-    from ctrlrt.events.recorder import Recorder
-    from ctrlrt.manager.leases.options import LeaderElection
-    from ctrlrt.manager.manager import Manager
-    from ctrlrt.manager.plugins import Setup
-    from ctrlrt.manager.probes import Check
-    from ctrlrt.manager.running import run
-    from ctrlrt.objects.conditions import find_condition, remove_condition, set_condition
-    from ctrlrt.objects.durations import Duration, format_duration, parse_duration
-    from ctrlrt.objects.envelope import Metadata, Owner
-    from ctrlrt.objects.form import Kind
-    from ctrlrt.objects.gvk import GroupVersionKind
-    from ctrlrt.objects.model import Model, Wire
-    from ctrlrt.objects.owners import (
-        controller_of,
-        is_controlled_by,
-        remove_owner_reference,
-        set_controller_reference,
-        set_owner_reference,
-    )
-    from ctrlrt.objects.patches import apply_json_patch, apply_merge_patch, json_patch, merge_patch
-    from ctrlrt.objects.quantity import Quantity
-    from ctrlrt.objects.request import Request
-    from ctrlrt.objects.resource import PartialObjectMetadata, Resource, Unstructured
-    from ctrlrt.objects.selectors import Fields, FieldSelector, Labels, Selector
-    from ctrlrt.objects.times import MicroTime, Time
-    from ctrlrt.telemetry.clock import Clock, Timer
-    from ctrlrt.telemetry.logs import add_reconcile_fields
-    from ctrlrt.telemetry.metrics import Metrics
 
 __all__ = [
     "APIResource",
@@ -197,59 +197,59 @@ __all__ = [
 ]
 
 _MODULES = {
-    "cache.cache": ("Cache",),
-    "cache.cluster": ("Cluster",),
-    "cache.scope": ("Transform",),
-    "client.client": ("Client",),
-    "client.config": ("Config",),
-    "client.conflicts": ("retry_on_conflict",),
-    "client.deleting": ("DeleteOptions",),
-    "client.discovery": ("APIResource", "Discovery", "OnFailure"),
-    "client.files": ("FilePath",),
-    "client.plugins": ("IssuedCredential", "CredentialPlugin"),
-    "client.reader": ("ListOptions", "OnInvalid", "Reader"),
-    "client.sending": ("WriteOptions",),
-    "client.watching": ("Changes",),
-    "client.writer": ("Patch",),
-    "controller.builder": ("Builder",),
-    "controller.channel": ("Channel",),
-    "controller.controller": ("Controller", "Source"),
-    "controller.event": ("Event", "Handler", "Predicate"),
-    "controller.finalizer": ("Finalizer",),
-    "controller.result": ("Result",),
-    "controller.triggers": ("Trigger", "triggers"),
-    "controller.watch": ("Watch",),
-    "controller.workers": ("Reconciler",),
-    "crds.definition": ("crd_for",),
-    "crds.markers": ("CelRule", "ListType", "PrinterColumn", "ScaleSubresource", "crd"),
-    "events.recorder": ("Recorder",),
-    "manager.leases.options": ("LeaderElection",),
-    "manager.manager": ("Manager",),
-    "manager.plugins": ("Setup",),
-    "manager.probes": ("Check",),
-    "manager.running": ("run",),
-    "objects.conditions": ("find_condition", "remove_condition", "set_condition"),
-    "objects.durations": ("Duration", "format_duration", "parse_duration"),
-    "objects.envelope": ("Metadata", "Owner"),
-    "objects.form": ("Kind",),
-    "objects.gvk": ("GroupVersionKind",),
-    "objects.model": ("Model", "Wire"),
-    "objects.owners": (
+    "_cache.cache": ("Cache",),
+    "_cache.cluster": ("Cluster",),
+    "_cache.scope": ("Transform",),
+    "_client.client": ("Client",),
+    "_config.config": ("Config",),
+    "_client.conflicts": ("retry_on_conflict",),
+    "_client.deleting": ("DeleteOptions",),
+    "_client.discovery": ("APIResource", "Discovery", "OnFailure"),
+    "_config.files": ("FilePath",),
+    "_config.plugins": ("IssuedCredential", "CredentialPlugin"),
+    "_client.reader": ("ListOptions", "OnInvalid", "Reader"),
+    "_client.sending": ("WriteOptions",),
+    "_client.watching": ("Changes",),
+    "_client.writer": ("Patch",),
+    "_controller.builder": ("Builder",),
+    "_controller.channel": ("Channel",),
+    "_controller.controller": ("Controller", "Source"),
+    "_controller.event": ("Event", "Handler", "Predicate"),
+    "_controller.finalizer": ("Finalizer",),
+    "_controller.result": ("Result",),
+    "_controller.triggers": ("Trigger", "triggers"),
+    "_controller.watch": ("Watch",),
+    "_controller.workers": ("Reconciler",),
+    "_crds.definition": ("crd_for",),
+    "_crds.markers": ("CelRule", "ListType", "PrinterColumn", "ScaleSubresource", "crd"),
+    "_recorder.recorder": ("Recorder",),
+    "_leaderelection.options": ("LeaderElection",),
+    "_manager.manager": ("Manager",),
+    "_program.plugins": ("Setup",),
+    "_server.probes": ("Check",),
+    "_program.running": ("run",),
+    "_objects.conditions": ("find_condition", "remove_condition", "set_condition"),
+    "_objects.durations": ("Duration", "format_duration", "parse_duration"),
+    "_objects.envelope": ("Metadata", "Owner"),
+    "_objects.kind_view": ("Kind",),
+    "_objects.gvk": ("GroupVersionKind",),
+    "_objects.model": ("Model", "Wire"),
+    "_objects.owners": (
         "controller_of",
         "is_controlled_by",
         "remove_owner_reference",
         "set_controller_reference",
         "set_owner_reference",
     ),
-    "objects.patches": ("apply_json_patch", "apply_merge_patch", "json_patch", "merge_patch"),
-    "objects.quantity": ("Quantity",),
-    "objects.request": ("Request",),
-    "objects.resource": ("PartialObjectMetadata", "Resource", "Unstructured"),
-    "objects.selectors": ("FieldSelector", "Fields", "Labels", "Selector"),
-    "objects.times": ("MicroTime", "Time"),
-    "telemetry.clock": ("Clock", "Timer"),
-    "telemetry.logs": ("add_reconcile_fields",),
-    "telemetry.metrics": ("Metrics",),
+    "_objects.patches": ("apply_json_patch", "apply_merge_patch", "json_patch", "merge_patch"),
+    "_objects.quantity": ("Quantity",),
+    "_objects.request": ("Request",),
+    "_objects.resource": ("PartialObjectMetadata", "Resource", "Unstructured"),
+    "_objects.selectors": ("FieldSelector", "Fields", "Labels", "Selector"),
+    "_objects.times": ("MicroTime", "Time"),
+    "_telemetry.clock": ("Clock", "Timer"),
+    "_telemetry.logs": ("add_reconcile_fields",),
+    "_telemetry.metrics": ("Metrics",),
 }
 # Not in `__all__`, since `from ctrlrt import *` would then hide a program's own `api` or `handlers`.
 _SUBMODULES = ("api", "handlers", "predicates", "sources", "testing", "webhook", "workqueue")

@@ -8,10 +8,10 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from ctrlrt.controller.event import Event, Handler
-from ctrlrt.controller.owners import for_object, for_owner
+from ctrlrt._controller.event import Event, Handler
+from ctrlrt._controller.owners import for_object, for_owner
+from ctrlrt._objects.envelope import Metadata
 from ctrlrt.errors import DecodeError
-from ctrlrt.objects.envelope import Metadata
 
 __all__ = ["for_object", "for_owner", "map_metadata", "map_object"]
 

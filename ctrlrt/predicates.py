@@ -6,8 +6,8 @@ Those named for a change judge updates only: creations, deletions and generic ev
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ctrlrt.controller.event import Event, Predicate
-from ctrlrt.objects.selectors import Labels, Selector
+from ctrlrt._controller.event import Event, Predicate
+from ctrlrt._objects.selectors import Labels, Selector
 
 __all__ = [
     "all_of",

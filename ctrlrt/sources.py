@@ -1,6 +1,6 @@
 """What a controller can watch besides a kind."""
 
-from ctrlrt.controller.channel import Channel
-from ctrlrt.controller.feeds import Function
+from ctrlrt._controller.channel import Channel
+from ctrlrt._controller.subscriptions import Function
 
 __all__ = ["Channel", "Function"]

@@ -11,8 +11,8 @@ from urllib.parse import quote
 
 from ctrlrt.errors import ApiError, Error, NotFound
 from ctrlrt.testing import ControlPlane, program_path
-from ctrlrt.testing.blocking import request_json
-from ctrlrt.testing.processes import ProcessGroup, tail
+from ctrlrt.testing._blocking import request_json
+from ctrlrt.testing._processes import ProcessGroup, tail
 
 Json = dict[str, Any]
 

@@ -11,7 +11,7 @@ from typing import Self
 
 from ctrlrt.errors import Error
 from ctrlrt.testing import program_path
-from ctrlrt.testing.processes import ProcessGroup, tail
+from ctrlrt.testing._processes import ProcessGroup, tail
 
 CTRLRT_MANAGER = Path(sysconfig.get_path("scripts"), "ctrlrt-manager")
 _READY = b"manager started"

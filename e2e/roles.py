@@ -12,7 +12,7 @@ import yaml
 
 from ctrlrt.errors import ApiError, Error
 from ctrlrt.testing import program_path
-from ctrlrt.testing.processes import ProcessGroup
+from ctrlrt.testing._processes import ProcessGroup
 from e2e.cluster import Cluster, Json
 from e2e.manager import CTRLRT_MANAGER
 

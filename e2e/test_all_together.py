@@ -4,7 +4,7 @@ from importlib.metadata import entry_points
 from random import Random
 
 from ctrlrt.testing import eventually
-from ctrlrt.testing.processes import ProcessGroup
+from ctrlrt.testing._processes import ProcessGroup
 from e2e.chaos.replica import Replica
 from e2e.chaos.run import SUITES
 from e2e.chaos.workload import Unsettled

@@ -14,8 +14,8 @@ from threading import Event
 import psutil
 import pytest
 
-from ctrlrt.controller.shards import shard_of
-from tests.leases.processes import SHORT, Replicas, until, version_of
+from ctrlrt._controller.shards import shard_of
+from tests.leaderelection.processes import SHORT, Replicas, until, version_of
 
 MIRROR = Path(__file__).parents[1] / "examples" / "mirror.py"
 SHARDS = 12

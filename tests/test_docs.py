@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from ctrlrt.manager.plugins import Plugin
+from ctrlrt._program.plugins import Plugin
 from ctrlrt.testing import settled
 from tools import api_reference
 

@@ -11,7 +11,7 @@ import typing
 import pytest
 
 import ctrlrt
-from ctrlrt.client.reader import query_of
+from ctrlrt._client.reader import query_of
 from tools.api_reference import HANDED_OUT, MODULES
 
 PUBLIC = {
@@ -98,7 +98,7 @@ def test_every_type_in_a_public_signature_is_public():
 
 
 def test_the_walk_finds_a_private_class():
-    assert "ctrlrt.client.reader.Query" in set(private_types_in(query_of))
+    assert "ctrlrt._client.reader.Query" in set(private_types_in(query_of))
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ctrlrt.scaffold.model_fields import (
+from ctrlrt._scaffold.model_fields import (
     ANY,
     FREE_FORM,
     INT_OR_STRING,
@@ -15,7 +15,7 @@ from ctrlrt.scaffold.model_fields import (
     attributes_of,
     snake_case,
 )
-from ctrlrt.scaffold.model_source import (
+from ctrlrt._scaffold.model_source import (
     INDENT,
     ModelClass,
     Scalar,
@@ -32,22 +32,22 @@ META = "ctrlrt.api.meta.v1"
 LARGEST_MODULE = 60
 
 HAND_WRITTEN = {
-    "Condition": "ctrlrt.objects.meta",
-    "LabelSelector": "ctrlrt.objects.meta",
-    "LabelSelectorRequirement": "ctrlrt.objects.meta",
-    "ManagedFieldsEntry": "ctrlrt.objects.meta",
-    "ObjectMeta": "ctrlrt.objects.meta",
-    "OwnerReference": "ctrlrt.objects.meta",
-    "MicroTime": "ctrlrt.objects.times",
-    "Time": "ctrlrt.objects.times",
+    "Condition": "ctrlrt._objects.meta",
+    "LabelSelector": "ctrlrt._objects.meta",
+    "LabelSelectorRequirement": "ctrlrt._objects.meta",
+    "ManagedFieldsEntry": "ctrlrt._objects.meta",
+    "ObjectMeta": "ctrlrt._objects.meta",
+    "OwnerReference": "ctrlrt._objects.meta",
+    "MicroTime": "ctrlrt._objects.times",
+    "Time": "ctrlrt._objects.times",
 }
 HOMES = {
     "Annotated": "typing",
     "Any": "typing",
-    "Model": "ctrlrt.objects.model",
-    "Wire": "ctrlrt.objects.model",
-    "Resource": "ctrlrt.objects.resource",
-    "Quantity": "ctrlrt.objects.quantity",
+    "Model": "ctrlrt._objects.model",
+    "Wire": "ctrlrt._objects.model",
+    "Resource": "ctrlrt._objects.resource",
+    "Quantity": "ctrlrt._objects.quantity",
     **HAND_WRITTEN,
 }
 # Go types with their own JSON form, which their schemas do not describe.
@@ -167,7 +167,7 @@ def _structure_source(schemas: Mapping[str, Schema]) -> str:
     for reference, schema in schemas.items():
         if facts := [f"{INDENT * 2}{literal(field)}: {literal(words)},\n" for field, words in _facts(schema) if words]:
             lines += [f"{INDENT}{literal('.'.join(reference.split('.')[-2:]))}: {{\n", *facts, f"{INDENT}}},\n"]
-    summary = docstring(f"Required fields and merge rules, as `ctrlrt.crds.built_in` reads them.\n\n{NOTICE}", "")
+    summary = docstring(f"Required fields and merge rules, as `ctrlrt._crds.built_in` reads them.\n\n{NOTICE}", "")
     table = "\n" + "".join(lines) if lines else ""
     return f"{summary}\n\nSTRUCTURE: dict[str, dict[str, str]] = {{{table}}}\n"
 

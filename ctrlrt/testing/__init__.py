@@ -4,35 +4,35 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ctrlrt.testing.clock import ManualClock as ManualClock
-    from ctrlrt.testing.controlplane import ControlPlane as ControlPlane
-    from ctrlrt.testing.crashes import crash_after_each_write as crash_after_each_write
-    from ctrlrt.testing.fake.client import FakeClient as FakeClient
-    from ctrlrt.testing.fake.refusals import NotImitated as NotImitated
-    from ctrlrt.testing.faults import Fault as Fault
-    from ctrlrt.testing.faults import Selection as Selection
-    from ctrlrt.testing.programs import program_path as program_path
-    from ctrlrt.testing.proxy import FaultProxy as FaultProxy
-    from ctrlrt.testing.settling import settled as settled
-    from ctrlrt.testing.starting import Starter as Starter
-    from ctrlrt.testing.traffic import ProxiedRequest as ProxiedRequest
-    from ctrlrt.testing.waiting import eventually as eventually
+    from ctrlrt.testing._clock import ManualClock as ManualClock
+    from ctrlrt.testing._controlplane import ControlPlane as ControlPlane
+    from ctrlrt.testing._crashes import crash_after_each_write as crash_after_each_write
+    from ctrlrt.testing._fake.client import FakeClient as FakeClient
+    from ctrlrt.testing._fake.refusals import NotImitated as NotImitated
+    from ctrlrt.testing._faults import Fault as Fault
+    from ctrlrt.testing._faults import Selection as Selection
+    from ctrlrt.testing._programs import program_path as program_path
+    from ctrlrt.testing._proxy import FaultProxy as FaultProxy
+    from ctrlrt.testing._settling import settled as settled
+    from ctrlrt.testing._starting import Starter as Starter
+    from ctrlrt.testing._traffic import ProxiedRequest as ProxiedRequest
+    from ctrlrt.testing._waiting import eventually as eventually
 
 # Loaded on first use, since pytest imports this package in every project that has ctrlrt installed.
 _MODULES = {
-    "ControlPlane": "controlplane",
-    "FakeClient": "fake.client",
-    "Fault": "faults",
-    "FaultProxy": "proxy",
-    "ManualClock": "clock",
-    "NotImitated": "fake.refusals",
-    "ProxiedRequest": "traffic",
-    "Selection": "faults",
-    "Starter": "starting",
-    "crash_after_each_write": "crashes",
-    "eventually": "waiting",
-    "program_path": "programs",
-    "settled": "settling",
+    "ControlPlane": "_controlplane",
+    "FakeClient": "_fake.client",
+    "Fault": "_faults",
+    "FaultProxy": "_proxy",
+    "ManualClock": "_clock",
+    "NotImitated": "_fake.refusals",
+    "ProxiedRequest": "_traffic",
+    "Selection": "_faults",
+    "Starter": "_starting",
+    "crash_after_each_write": "_crashes",
+    "eventually": "_waiting",
+    "program_path": "_programs",
+    "settled": "_settling",
 }
 
 __all__ = list(_MODULES)

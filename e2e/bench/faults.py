@@ -18,7 +18,7 @@ from anyio.to_thread import run_sync
 
 import ctrlrt
 from ctrlrt.testing import ControlPlane, FaultProxy, eventually
-from ctrlrt.testing.processes import ProcessGroup
+from ctrlrt.testing._processes import ProcessGroup
 from e2e.chaos.replica import Replica
 from e2e.chaos.run import MIRROR
 from examples.mirror import Widget

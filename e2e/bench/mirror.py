@@ -23,7 +23,7 @@ import psutil
 
 import ctrlrt
 from ctrlrt.testing import ControlPlane
-from ctrlrt.testing.processes import ProcessGroup, tail
+from ctrlrt.testing._processes import ProcessGroup, tail
 from e2e.bench.chart import draw
 from e2e.bench.widgets import Json, is_mirrored, widget
 from e2e.measure import compile_library, in_parallel

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import psutil
 
-from ctrlrt.controller.shards import shard_of
+from ctrlrt._controller.shards import shard_of
 from e2e.cluster import Cluster, open_cluster
 from e2e.manager import ManagerProcess
 from e2e.measure import cpu_seconds, in_parallel

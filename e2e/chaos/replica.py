@@ -11,7 +11,7 @@ from typing import Any
 from prometheus_client.parser import text_string_to_metric_families
 
 from ctrlrt.testing import program_path
-from ctrlrt.testing.processes import ProcessGroup
+from ctrlrt.testing._processes import ProcessGroup
 from e2e.manager import CTRLRT_MANAGER
 
 _SERVERS = ("--metrics-bind-address=127.0.0.1:0", "--health-probe-bind-address=127.0.0.1:0")

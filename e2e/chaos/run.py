@@ -15,7 +15,7 @@ from anyio.to_thread import run_sync
 
 from ctrlrt.errors import Error
 from ctrlrt.testing import FaultProxy, eventually
-from ctrlrt.testing.processes import ProcessGroup, tail
+from ctrlrt.testing._processes import ProcessGroup, tail
 from e2e.chaos import workloads
 from e2e.chaos.faults import NETWORK, SIGNALS
 from e2e.chaos.replica import Replica

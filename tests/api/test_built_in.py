@@ -9,9 +9,9 @@ import sys
 import pytest
 
 from ctrlrt import GroupVersionKind, Unstructured
+from ctrlrt._crds.schema import built_in_schema
+from ctrlrt._objects.resource import names_of
 from ctrlrt.api.core.v1 import Service
-from ctrlrt.crds.schema import built_in_schema
-from ctrlrt.objects.resource import names_of
 from tests.api.samples import Sampler, untyped_fields
 from tools.api_source import api_source
 from tools.generate_api import present_files, served_api

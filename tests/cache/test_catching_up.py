@@ -7,7 +7,7 @@ import pytest
 import ctrlrt
 from ctrlrt.api.core.v1 import ConfigMap, Secret
 from ctrlrt.api.meta.v1 import ObjectMeta
-from ctrlrt.testing.faults import Selection
+from ctrlrt.testing._faults import Selection
 from tests.kinds import config_map, names
 
 REWOUND = {"metadata": {"resourceVersion": "1"}, "items": []}

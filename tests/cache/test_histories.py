@@ -10,12 +10,12 @@ import msgspec
 import pytest
 
 from ctrlrt import APIResource, GroupVersionKind, Selector
-from ctrlrt.cache.entry import labels_of
-from ctrlrt.cache.index import Index
-from ctrlrt.cache.partition import Partition
-from ctrlrt.cache.scope import Scope
-from ctrlrt.client.listing import WatchEvent
-from ctrlrt.objects.envelope import identity_of, parts_of
+from ctrlrt._cache.entry import labels_of
+from ctrlrt._cache.index import Index
+from ctrlrt._cache.partition import Partition
+from ctrlrt._cache.scope import Scope
+from ctrlrt._client.listing import WatchEvent
+from ctrlrt._objects.envelope import identity_of, parts_of
 
 KEYS = [(namespace, name) for namespace in "xy" for name in "abc"]
 

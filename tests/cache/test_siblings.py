@@ -5,7 +5,7 @@ import pytest
 from ctrlrt.api.core.v1 import ConfigMap
 from ctrlrt.api.meta.v1 import ObjectMeta
 from ctrlrt.testing import eventually, settled
-from ctrlrt.testing.faults import Selection
+from ctrlrt.testing._faults import Selection
 from tests.kinds import Gadget, Spy, config_map, gadget, names
 
 

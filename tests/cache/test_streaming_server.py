@@ -7,15 +7,15 @@ import ctrlrt
 from ctrlrt.api.core.v1 import ConfigMap
 from ctrlrt.testing import ControlPlane, eventually, settled
 from tests.cache.recent_etcd import folder_with_recent_etcd
+from tests.clocks import FastClock
 from tests.kinds import Spy, config_map, names
-from tests.operations.clocks import FastClock
 
 
 @pytest.fixture(scope="module")
 def control_plane(tmp_path_factory):
     folder = folder_with_recent_etcd(tmp_path_factory.mktemp("etcd"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ctrlrt.testing.controlplane.program_path", _preferring(folder))
+        patch.setattr("ctrlrt.testing._controlplane.program_path", _preferring(folder))
         with ControlPlane() as plane:
             yield plane
 

@@ -9,7 +9,7 @@ import ctrlrt
 from ctrlrt.api.apps.v1 import Deployment
 from ctrlrt.api.core.v1 import ConfigMap
 from ctrlrt.testing import FakeClient
-from ctrlrt.testing.starting import Starter
+from ctrlrt.testing._starting import Starter
 
 
 class Part(ctrlrt.Model):

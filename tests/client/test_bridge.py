@@ -8,10 +8,10 @@ from kubernetes_asyncio.config import load_kube_config
 from kubernetes_asyncio.watch import Watch
 
 from ctrlrt import Client, Config, ConfigError, LeaseLost
+from ctrlrt._config.config import as_config
+from ctrlrt._http.guard import write_guard
 from ctrlrt.api.core.v1 import Namespace
-from ctrlrt.client.config import as_config
-from ctrlrt.client.guard import write_guard
-from tests.client.servers import config_for, serve, whoami
+from tests.http.servers import config_for, serve, whoami
 
 
 async def test_api_client_writes_reads_and_watches(control_plane, namespace):

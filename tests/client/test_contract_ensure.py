@@ -4,7 +4,7 @@ import pytest
 
 import ctrlrt
 from ctrlrt.api.core.v1 import Secret
-from ctrlrt.testing.crashes import restarted
+from ctrlrt.testing._crashes import restarted
 from tests.client.contract import *  # noqa: F403 (the fixtures)
 from tests.client.contract import Gadget, Region, deployment, meddle, read
 

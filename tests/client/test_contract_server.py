@@ -4,11 +4,11 @@ import anyio
 import pytest
 
 import ctrlrt
+from ctrlrt._client import listing
 from ctrlrt.api.authentication.v1 import TokenRequest
 from ctrlrt.api.autoscaling.v1 import Scale
 from ctrlrt.api.core.v1 import ConfigMap, Pod, Secret, Service, ServiceAccount
 from ctrlrt.api.policy.v1 import Eviction
-from ctrlrt.client import listing
 from ctrlrt.testing import eventually
 from tests.client.contract import *  # noqa: F403 (the fixtures)
 from tests.client.contract import Gadget, deployment, exists, meddle, read

@@ -6,10 +6,10 @@ import random
 import pytest
 
 import ctrlrt
+from ctrlrt._objects.resource import origin_of
 from ctrlrt.api.apps.v1 import Deployment
 from ctrlrt.api.batch.v1 import Job
 from ctrlrt.api.core.v1 import ConfigMap, Secret
-from ctrlrt.objects.resource import origin_of
 from ctrlrt.testing import FakeClient, NotImitated
 from tests.client.contract import *  # noqa: F403 (the fixtures)
 from tests.client.contract import Gadget, deployment

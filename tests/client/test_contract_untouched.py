@@ -7,10 +7,10 @@ import pydantic
 import pytest
 
 import ctrlrt
+from ctrlrt._objects.edits import Edits
+from ctrlrt._objects.resource import decode
 from ctrlrt.api.core.v1 import ConfigMap, ResourceQuota, ResourceQuotaSpec, Secret
 from ctrlrt.api.meta.v1 import Condition, ObjectMeta
-from ctrlrt.objects.edits import Edits
-from ctrlrt.objects.resource import decode
 from ctrlrt.testing import FakeClient
 from tests.client.contract import *  # noqa: F403 (the fixtures)
 from tests.client.contract import read

@@ -9,8 +9,8 @@ DEPLOYMENT = GroupVersionKind("apps", "v1", "Deployment")
 
 
 @pytest.fixture
-def discovery(proxied):
-    return Discovery(proxied)
+def discovery(proxied_rest):
+    return Discovery(proxied_rest)
 
 
 def crd(group, kind, *versions):
@@ -85,10 +85,10 @@ async def assert_failing(discovery, api_version):
     assert api_version not in served
 
 
-async def test_a_group_that_the_server_cannot_reach_is_never_silently_left_out(discovery, proxy, proxied):
+async def test_a_group_that_the_server_cannot_reach_is_never_silently_left_out(discovery, proxy, proxied_rest):
     # A real dead APIService would stall the shared control plane's garbage collector.
     accept = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
-    root = json.loads((await proxied.request("GET", "/apis", accept=accept)).body)
+    root = json.loads((await proxied_rest.request("GET", "/apis", accept=accept)).body)
     root["items"].append(
         {"metadata": {"name": "metrics.k8s.io"}, "versions": [{"version": "v1", "freshness": "Stale"}]}
     )

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import pytest
 
 import ctrlrt
-from ctrlrt.objects.patches import json_patch
+from ctrlrt._objects.patches import json_patch
 from ctrlrt.testing import FakeClient, NotImitated, eventually
-from ctrlrt.testing.starting import Starter
+from ctrlrt.testing._starting import Starter
 from tests.client.hand_edits import CASES, Edit, Pipeline, edits_of
 
 SEEDS = range(1)

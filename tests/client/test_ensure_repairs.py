@@ -6,11 +6,11 @@ import pytest
 from structlog.testing import capture_logs
 
 import ctrlrt
+from ctrlrt._client.ensure.wanted import Wanted
 from ctrlrt.api.core.v1 import ConfigMap, Secret, Service, ServiceAccount
 from ctrlrt.api.networking.v1 import NetworkPolicy
-from ctrlrt.client.ensure.wanted import Wanted
 from ctrlrt.testing import crash_after_each_write, eventually
-from ctrlrt.testing.crashes import restarted
+from ctrlrt.testing._crashes import restarted
 from tests.client.contract import *  # noqa: F403 (the fixtures)
 from tests.client.contract import Gadget, deployment, meddle, read
 

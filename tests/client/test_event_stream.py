@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ctrlrt import ApiError, Gone, TransportError
-from ctrlrt.client.listing import EventStream, UnreadableEvent
+from ctrlrt._client.listing import EventStream, UnreadableEvent
 
 events = st.fixed_dictionaries(
     {
@@ -90,5 +90,5 @@ def test_a_large_event_is_read_and_an_endless_line_is_refused(monkeypatch):
     large = {"type": "ADDED", "object": {"data": "x" * (5 << 20)}}
     at = range(0, 5 << 20, 1 << 16)
     assert read(line(large), at) == ([large], None)
-    monkeypatch.setattr("ctrlrt.client.listing.MAX_EVENT_BYTES", 1 << 20)
+    monkeypatch.setattr("ctrlrt._client.listing.MAX_EVENT_BYTES", 1 << 20)
     assert "over the limit of 1 MiB" in str(read(line(large), at)[1])

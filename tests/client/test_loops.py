@@ -13,9 +13,9 @@ import uvloop
 from anyio.from_thread import start_blocking_portal
 
 from ctrlrt import Config, TransportError
-from ctrlrt.client.http import HttpTransport
-from ctrlrt.client.transport import Request
-from tests.client.servers import ok, serve, serve_bytes, serving_context
+from ctrlrt._http.pools import HttpTransport
+from ctrlrt._http.transport import Request
+from tests.http.servers import ok, serve, serve_bytes, serving_context
 
 EMPTY = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
 
@@ -71,7 +71,7 @@ def test_what_came_while_the_loop_was_blocked_is_no_silence(run):
 
 
 def test_a_connection_that_grew_old_while_the_loop_was_blocked_is_not_used(run, monkeypatch):
-    monkeypatch.setattr("ctrlrt.client.http.IDLE_LIFE", 0.01)
+    monkeypatch.setattr("ctrlrt._http.pools.IDLE_LIFE", 0.01)
 
     async def answer_once(head, reader, writer):
         writer.write(EMPTY)
@@ -107,7 +107,7 @@ async def tunnel_to(server, tls=None, heads=None):
 
 def test_an_https_proxy_tunnels_to_an_ipv6_address(run, monkeypatch):
     (serving, trust), heads = contexts(), []
-    monkeypatch.setattr("ctrlrt.client.dialing._system_trust", lambda: trust)
+    monkeypatch.setattr("ctrlrt._http.dialing._system_trust", lambda: trust)
 
     async def main():
         async with serve(ok, serving) as server, tunnel_to(server, serving, heads) as proxy:
@@ -119,14 +119,14 @@ def test_an_https_proxy_tunnels_to_an_ipv6_address(run, monkeypatch):
     assert heads == [b"CONNECT [::1]:6443 HTTP/1.1\r\nHost: [::1]:6443\r\n\r\n"]
 
 
-@pytest.mark.parametrize("proxied", [False, True])
-def test_a_request_can_be_cancelled_at_any_turn_of_its_handshake(run, proxied):
+@pytest.mark.parametrize("proxied_rest", [False, True])
+def test_a_request_can_be_cancelled_at_any_turn_of_its_handshake(run, proxied_rest):
     serving, trust = contexts()
 
     async def main():
         async with serve(ok, serving) as server, tunnel_to(server) as proxy:
             for turns in range(200):
-                async with client(server, proxy if proxied else "") as http:
+                async with client(server, proxy if proxied_rest else "") as http:
                     task = asyncio.create_task(http.request(get(tls=trust)))
                     for _ in range(turns):
                         await asyncio.sleep(0)
@@ -140,7 +140,7 @@ def test_a_request_can_be_cancelled_at_any_turn_of_its_handshake(run, proxied):
 
 
 def test_an_address_that_never_answers_does_not_hide_the_next(run, monkeypatch):
-    monkeypatch.setattr("ctrlrt.client.dialing._FALLBACK_SECONDS", 0.01)
+    monkeypatch.setattr("ctrlrt._http.dialing._FALLBACK_SECONDS", 0.01)
 
     async def main():
         # Once its backlog is full, a listener drops further attempts unanswered.

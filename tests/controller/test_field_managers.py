@@ -7,9 +7,9 @@ import pytest
 from structlog.testing import capture_logs
 
 import ctrlrt
+from ctrlrt._telemetry.program import program_name
 from ctrlrt.api.core.v1 import ConfigMap, Secret, ServiceAccount
 from ctrlrt.api.meta.v1 import ObjectMeta
-from ctrlrt.telemetry.program import program_name
 from ctrlrt.testing import settled
 from tests.client.test_ensure_repairs import ensure_as_released
 

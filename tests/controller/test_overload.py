@@ -8,10 +8,10 @@ import pytest
 
 import ctrlrt
 from ctrlrt import Request
-from ctrlrt.controller.event import EventSummary
-from ctrlrt.controller.hot_loops import LONGEST, HotLoops
-from ctrlrt.telemetry.metrics import Metrics
-from ctrlrt.telemetry.work import FieldManager, Work, Write
+from ctrlrt._controller.event import EventSummary
+from ctrlrt._debug.hot_loops import LONGEST, HotLoops
+from ctrlrt._telemetry.metrics import Metrics
+from ctrlrt._telemetry.reconciliation import FieldManager, Reconciliation, Write
 from ctrlrt.testing import eventually, settled
 from tests.kinds import Gadget, gadget
 
@@ -25,7 +25,7 @@ class Story:
         self.loops, self.now, self.version, self.causes = HotLoops("c", Metrics()), 1000.0, 0, []
 
     def reconcile(self, path):
-        work, self.causes = Work("c", FieldManager("c"), {}, "k", self.causes), []
+        work, self.causes = Reconciliation("c", FieldManager("c"), {}, "k", self.causes), []
         reply = b'{"metadata": {"uid": "u", "resourceVersion": "%d"}}' % (self.version + 1)
         work.writes.append(Write("PATCH", "", "Gadget", "n", "g", None, reply, ""))
         self.loops.note(work, self.now)

@@ -10,7 +10,7 @@ import structlog
 import ctrlrt
 import ctrlrt.workqueue
 from ctrlrt import Request, Result
-from ctrlrt.telemetry.logs import configure_logging
+from ctrlrt._telemetry.logs import configure_logging
 from ctrlrt.testing import ManualClock, eventually, settled
 from tests.kinds import Gadget, Spy, gadget
 
@@ -263,7 +263,7 @@ async def test_an_echo_does_not_wait_on_an_idle_queue(manager, client, namespace
             obj.status.note += "x"
             await manager.client.patch_status(obj)
 
-    monkeypatch.setattr("ctrlrt.controller.scheduler._GATHER_SECONDS", 600)
+    monkeypatch.setattr("ctrlrt._controller.scheduler._GATHER_SECONDS", 600)
     manager.controller(Gadget).complete_with_object(reconcile)
     async with manager:
         await client.create(gadget(namespace))

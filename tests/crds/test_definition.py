@@ -7,15 +7,15 @@ from typing import Annotated, Any, Literal
 import pytest
 from pydantic import Field
 
+from ctrlrt._crds.definition import crd_for, crds_for
+from ctrlrt._crds.markers import CelRule, ListType, PrinterColumn, ScaleSubresource, crd
+from ctrlrt._objects.durations import Duration
+from ctrlrt._objects.model import Model, Wire
+from ctrlrt._objects.quantity import Quantity
+from ctrlrt._objects.resource import Resource, Unstructured
 from ctrlrt.api.core.v1 import ConfigMap, Container, ContainerPort, PersistentVolumeClaim, PodTemplateSpec
 from ctrlrt.api.meta.v1 import Condition, LabelSelector, ObjectMeta, Time
-from ctrlrt.crds.definition import crd_for, crds_for
-from ctrlrt.crds.markers import CelRule, ListType, PrinterColumn, ScaleSubresource, crd
 from ctrlrt.errors import ApiError, WiringError
-from ctrlrt.objects.durations import Duration
-from ctrlrt.objects.model import Model, Wire
-from ctrlrt.objects.quantity import Quantity
-from ctrlrt.objects.resource import Resource, Unstructured
 
 GROUP = "definition.example.com"
 

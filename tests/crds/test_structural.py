@@ -10,12 +10,12 @@ import pytest
 from pydantic import BaseModel, Field, Json, JsonValue, PastDate, SecretStr, computed_field, create_model
 from pydantic.json_schema import SkipJsonSchema
 
+from ctrlrt._crds.definition import check_needs_no_conversion, crd_for
+from ctrlrt._crds.markers import CelRule, ListType, crd
+from ctrlrt._objects.model import Model
+from ctrlrt._objects.resource import Resource
 from ctrlrt.api.meta.v1 import Condition
-from ctrlrt.crds.definition import check_needs_no_conversion, crd_for
-from ctrlrt.crds.markers import CelRule, ListType, crd
 from ctrlrt.errors import WiringError
-from ctrlrt.objects.model import Model
-from ctrlrt.objects.resource import Resource
 
 PRESERVE = {"x-kubernetes-preserve-unknown-fields": True}
 ANY = {**PRESERVE, "nullable": True}

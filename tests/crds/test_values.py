@@ -18,10 +18,10 @@ import pytest
 from pydantic import AfterValidator, Field, StringConstraints, create_model
 
 from ctrlrt import ApiError, CelRule, DecodeError, Duration, Model, Quantity, Resource, crd_for
+from ctrlrt._crds.encoded import require_base64
+from ctrlrt._crds.validation import fits
 from ctrlrt.api.core.v1 import Container, ContainerPort, EnvVar, PodTemplateSpec
 from ctrlrt.api.meta.v1 import Time
-from ctrlrt.crds.encoded import require_base64
-from ctrlrt.crds.validation import fits
 
 GROUP = "values.crds.example"
 NUMBERS = itertools.count()

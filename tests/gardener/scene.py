@@ -7,7 +7,7 @@ import anyio
 
 import ctrlrt
 from ctrlrt.testing import eventually
-from ctrlrt.testing.faults import Selection
+from ctrlrt.testing._faults import Selection
 from ctrlrt_gardener.api import ManagedResource
 from ctrlrt_gardener.managed_resource import Settings, markers, setup
 

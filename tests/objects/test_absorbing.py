@@ -1,10 +1,10 @@
 import msgspec
 import pytest
 
+from ctrlrt._objects.edits import Edits
+from ctrlrt._objects.envelope import parts_of
+from ctrlrt._objects.resource import decode
 from ctrlrt.api.core.v1 import Pod
-from ctrlrt.objects.edits import Edits
-from ctrlrt.objects.envelope import parts_of
-from ctrlrt.objects.resource import decode
 
 
 def pod(phase, **metadata):

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from pydantic import Field, ValidationError, field_validator
 
 from ctrlrt import DecodeError, GroupVersionKind, MicroTime, Model, Resource, Time, Unstructured, Wire, WiringError
-from ctrlrt.objects.meta import ObjectMeta
-from ctrlrt.objects.resource import decode, names_of, origin_of
+from ctrlrt._objects.meta import ObjectMeta
+from ctrlrt._objects.resource import decode, names_of, origin_of
 
 
 class Part(Model):

@@ -7,7 +7,7 @@ import pytest
 from pydantic import field_validator, model_validator
 
 from ctrlrt import DecodeError, Model, Resource
-from ctrlrt.objects.partial import decode_partly, fill_from, noting_reads
+from ctrlrt._objects.partial import decode_partly, fill_from, noting_reads
 
 
 class Plain(pydantic.BaseModel):

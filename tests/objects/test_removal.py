@@ -5,9 +5,9 @@ import copy
 import pytest
 
 import ctrlrt
-from ctrlrt.objects.edits import Edits
-from ctrlrt.objects.patches import merge_patch
-from ctrlrt.objects.resource import decode
+from ctrlrt._objects.edits import Edits
+from ctrlrt._objects.patches import merge_patch
+from ctrlrt._objects.resource import decode
 
 
 class Part(ctrlrt.Model):

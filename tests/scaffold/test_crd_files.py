@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ctrlrt import Error
-from ctrlrt.scaffold.crd_files import read_crds
+from ctrlrt._scaffold.crd_files import read_crds
 
 TOKENS = [
     *("a", "kind: CustomResourceDefinition\n", "kind: List\n", "items: ", "<<: ", ": ", "- ", "? ", "&a ", "*a", "  "),

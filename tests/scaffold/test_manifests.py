@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ctrlrt.cli.tool import main
-from ctrlrt.scaffold.yaml_output import to_yaml
+from ctrlrt._cli.tool import main
+from ctrlrt._scaffold.yaml_output import to_yaml
 from ctrlrt.testing import program_path
 
 WEBAPP = f"{Path(__file__).parents[2]}/examples/webapp.py:setup"
@@ -61,7 +61,7 @@ def test_only_selects_parts_and_then_no_image_is_needed(capsys):
 
 
 def test_the_output_is_the_same_in_every_process_and_environment():
-    command = [sys.executable, "-c", "from ctrlrt.cli.tool import main; main()", "manifests", "all", "--image=i"]
+    command = [sys.executable, "-c", "from ctrlrt._cli.tool import main; main()", "manifests", "all", "--image=i"]
     environments = [{"PYTHONHASHSEED": "1"}, {"PYTHONHASHSEED": "2", "CTRLRT_NAMESPACE": "a"}]
 
     first, second = (subprocess.run(command, env=os.environ | env, capture_output=True) for env in environments)
@@ -133,7 +133,7 @@ def setup(manager):
 def test_a_built_in_kind_needs_no_model_and_a_guess_is_owned_up_to(tmp_path):
     (tmp_path / "bare.py").write_text(BARE)
     # In a process that has not imported Secret.
-    command = [sys.executable, "-c", "from ctrlrt.cli.tool import main; main()", "manifests", "bare.py:setup"]
+    command = [sys.executable, "-c", "from ctrlrt._cli.tool import main; main()", "manifests", "bare.py:setup"]
 
     result = subprocess.run([*command, "--only=rbac", "--", "--namespace=a"], cwd=tmp_path, capture_output=True)
 

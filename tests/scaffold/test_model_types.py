@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 from ctrlrt import Model, Quantity, Resource, crd_for, find_condition, remove_condition, set_condition
+from ctrlrt._scaffold.crd_models import models_source, served_versions
 from ctrlrt.api.meta.v1 import ObjectMeta
-from ctrlrt.scaffold.crd_models import models_source, served_versions
 from tests.scaffold.test_models import crd_with, load
 
 TEXT, EITHER = {"type": "string"}, {"x-kubernetes-int-or-string": True}

@@ -14,10 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ctrlrt import Client, Config, Selector, set_condition
+from ctrlrt._cli.tool import main
+from ctrlrt._scaffold.crd_files import MAX_MIB, read_crds
+from ctrlrt._scaffold.crd_models import models_source, served_versions
 from ctrlrt.api.meta.v1 import Condition, LabelSelector, ObjectMeta
-from ctrlrt.cli.tool import main
-from ctrlrt.scaffold.crd_files import MAX_MIB, read_crds
-from ctrlrt.scaffold.crd_models import models_source, served_versions
 from ctrlrt.testing import FakeClient
 from tests.api.samples import Sampler, untyped_fields
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from ctrlrt.cli.tool import main
-from ctrlrt.scaffold.origin import Origin
-from ctrlrt.scaffold.project import project_files
+from ctrlrt._cli.tool import main
+from ctrlrt._scaffold.origin import Origin
+from ctrlrt._scaffold.project import project_files
 
 
 def contents(folder):

@@ -4,10 +4,10 @@ import pytest
 
 import ctrlrt
 from ctrlrt import GroupVersionKind, Manager, WiringError
+from ctrlrt._leaderelection.options import LeaderElection
+from ctrlrt._scaffold.rbac import Account, grants_of, role_documents
 from ctrlrt.api.apps.v1 import Deployment
 from ctrlrt.api.core.v1 import ConfigMap, Node, Secret
-from ctrlrt.manager.leases.options import LeaderElection
-from ctrlrt.scaffold.rbac import Account, grants_of, role_documents
 
 READ = "get list watch"
 EVENTS = {"events": "create patch"}

@@ -7,12 +7,12 @@ import re
 import pytest
 
 import ctrlrt
+from ctrlrt._leaderelection.options import LeaderElection
 from ctrlrt.api.apps.v1 import Deployment
 from ctrlrt.api.core.v1 import ConfigMap, Secret
 from ctrlrt.api.meta.v1 import ObjectMeta
-from ctrlrt.manager.leases.options import LeaderElection
 from ctrlrt.testing import eventually, settled
-from ctrlrt.testing.starting import Starter
+from ctrlrt.testing._starting import Starter
 
 
 def peeking(manager):

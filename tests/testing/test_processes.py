@@ -17,7 +17,7 @@ CTRLRT = Path(sysconfig.get_path("scripts"), "ctrlrt")
 
 PARENT = """
 import sys, threading, time
-from ctrlrt.testing.processes import ProcessGroup
+from ctrlrt.testing._processes import ProcessGroup
 with ProcessGroup() as group:
     log = group.folder / "log"
     stubborn = ["sh", "-c", "trap '' TERM HUP INT; sleep 600 & echo started; wait"]

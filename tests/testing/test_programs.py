@@ -4,7 +4,9 @@ import sys
 import pytest
 
 import ctrlrt
-from ctrlrt.testing import installer, program_path, programs
+from ctrlrt.testing import _installer as installer
+from ctrlrt.testing import _programs as programs
+from ctrlrt.testing import program_path
 
 
 @pytest.fixture(autouse=True)

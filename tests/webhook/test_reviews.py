@@ -8,7 +8,7 @@ import pytest
 
 import ctrlrt
 from ctrlrt.api.meta.v1 import ObjectMeta
-from ctrlrt.webhook.reviews import Reviews
+from ctrlrt.webhook._reviews import Reviews
 from examples import versions
 from examples.versions import OldSchedule, Schedule
 

@@ -9,8 +9,8 @@ import pytest
 from structlog.testing import capture_logs
 
 import ctrlrt
+from ctrlrt._cache.informer import Informer
 from ctrlrt.api.core.v1 import ConfigMap, Event, Namespace
-from ctrlrt.cache.informer import Informer
 from ctrlrt.testing import FaultProxy, eventually, settled
 from ctrlrt_karmada.api.work import ResourceBinding
 from ctrlrt_karmada.dependencies import Settings, reconciler, setup

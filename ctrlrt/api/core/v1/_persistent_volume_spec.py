@@ -2,6 +2,8 @@
 
 from typing import Annotated
 
+from ctrlrt._objects.model import Model, Wire
+from ctrlrt._objects.quantity import Quantity
 from ctrlrt.api.core.v1._node_selector import NodeSelector
 from ctrlrt.api.core.v1._object_reference import ObjectReference
 from ctrlrt.api.core.v1._vsphere_virtual_disk_volume_source import (
@@ -17,8 +19,6 @@ from ctrlrt.api.core.v1._vsphere_virtual_disk_volume_source import (
     QuobyteVolumeSource,
     VsphereVirtualDiskVolumeSource,
 )
-from ctrlrt.objects.model import Model, Wire
-from ctrlrt.objects.quantity import Quantity
 
 
 class AzureFilePersistentVolumeSource(Model):

@@ -2,11 +2,11 @@
 
 from typing import Annotated
 
+from ctrlrt._objects.model import Model, Wire
+from ctrlrt._objects.quantity import Quantity
+from ctrlrt._objects.resource import Resource
+from ctrlrt._objects.times import Time
 from ctrlrt.api.core.v1._pod_spec import PodSpec, ResourceRequirements
-from ctrlrt.objects.model import Model, Wire
-from ctrlrt.objects.quantity import Quantity
-from ctrlrt.objects.resource import Resource
-from ctrlrt.objects.times import Time
 
 
 class ContainerExtendedResourceRequest(Model):

@@ -2,6 +2,9 @@
 
 from typing import Annotated
 
+from ctrlrt._objects.meta import LabelSelector, ObjectMeta
+from ctrlrt._objects.model import Model, Wire
+from ctrlrt._objects.quantity import Quantity
 from ctrlrt.api.core.v1._local_object_reference import LocalObjectReference
 from ctrlrt.api.core.v1._node_selector import NodeSelector, NodeSelectorTerm
 from ctrlrt.api.core.v1._persistent_volume_claim_spec import PersistentVolumeClaimSpec
@@ -19,9 +22,6 @@ from ctrlrt.api.core.v1._vsphere_virtual_disk_volume_source import (
     QuobyteVolumeSource,
     VsphereVirtualDiskVolumeSource,
 )
-from ctrlrt.objects.meta import LabelSelector, ObjectMeta
-from ctrlrt.objects.model import Model, Wire
-from ctrlrt.objects.quantity import Quantity
 
 
 class AppArmorProfile(Model):

@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from ctrlrt.objects.meta import Condition
-from ctrlrt.objects.model import Model, Wire
-from ctrlrt.objects.resource import Resource
+from ctrlrt._objects.meta import Condition
+from ctrlrt._objects.model import Model, Wire
+from ctrlrt._objects.resource import Resource
 
 
 class ClientIPConfig(Model):

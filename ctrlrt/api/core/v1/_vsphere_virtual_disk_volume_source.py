@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from ctrlrt.objects.model import Model, Wire
+from ctrlrt._objects.model import Model, Wire
 
 
 class AWSElasticBlockStoreVolumeSource(Model):

@@ -1,0 +1,233 @@
+"""The client that reads from the cache, and keeps it up to date with its own writes."""
+
+import builtins
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+import anyio.lowlevel
+import msgspec
+import structlog
+
+from ctrlrt._cache.entry import Entry, labels_of
+from ctrlrt._cache.index import Indexer
+from ctrlrt._cache.informer import Informer, Stopped
+from ctrlrt._cache.informers import IndexFunction, Informers
+from ctrlrt._cache.uncached_writes import UncachedWrites
+from ctrlrt._cache.waking import is_waking
+from ctrlrt._client.client import Client
+from ctrlrt._client.discovery import Discovery
+from ctrlrt._client.ensure.steps import Stored
+from ctrlrt._client.listing import BATCH
+from ctrlrt._client.reader import Query, decode_all
+from ctrlrt._client.sending import Reply, Target
+from ctrlrt._http.rest import Rest
+from ctrlrt._objects.kind_view import KindView
+from ctrlrt._objects.partial import noting_reads
+from ctrlrt._objects.selectors import FieldSelector, Selector
+from ctrlrt.errors import DecodeError, NoKindMatch, WiringError
+
+log = structlog.get_logger()
+
+
+class CachedClient(Client):
+    def __init__(self, rest: Rest, discovery: Discovery, informers: Informers) -> None:
+        self._attach(rest, discovery)
+        self._informers = informers
+        self._uncached = UncachedWrites()
+        informers.dropped = self._ensured.forget
+
+    async def __aexit__(self, *_: object) -> None:
+        """The connections are the manager's to close."""
+
+    async def _find(self, view: KindView, namespace: str, name: str) -> Any:
+        informer, entry = await self._entry(view, namespace, name)
+        return None if entry is None else informer.decode(view.model, entry)
+
+    async def _entry(self, view: KindView, namespace: str, name: str) -> tuple[Informer, Entry | None]:
+        while True:
+            informer = self._informers.get(view)
+            try:
+                return informer, await informer.get(namespace, name)
+            except Stopped:
+                continue
+            except NoKindMatch:
+                if not self._counts_as_empty(view, informer):
+                    raise
+                return informer, None
+
+    async def _list(self, view: KindView, query: Query) -> builtins.list[Any]:
+        for path, _, _ in query.fields.terms if view.metadata_only else ():
+            if not path.startswith("metadata."):
+                raise ValueError(f"cached metadata cannot select by {path}: list whole objects, or use api_reader")
+        # Selecting a namespace by field is refused outside the cache, just as naming it is.
+        by_field = (value for path, equal, value in query.fields.terms if equal and path == "metadata.namespace")
+        namespace = query.namespace or next(by_field, "")
+        while True:
+            informer = self._informers.get(view)
+            try:
+                entries, unplaced = await informer.select(namespace, self._index(view, informer, query))
+                break
+            except Stopped:
+                continue
+            except NoKindMatch:
+                if not self._counts_as_empty(view, informer):
+                    raise
+                return []
+        if not namespace and informer.scope.namespaces and not is_waking():
+            await self._check_misses_no_write(view, informer, query)
+        on_invalid = query.on_invalid or (_pass_over if is_waking() else None)
+        for entry, error in unplaced:
+            if _matches(query, entry):
+                if on_invalid is None:
+                    raise error
+                on_invalid(error)
+        if not (query.labels.empty and query.fields.empty):
+            entries = await _matching(query, entries)
+        entries.sort(key=attrgetter("namespace", "name"))
+        return await decode_all(entries, partial(informer.decode, view.model), on_invalid)
+
+    async def _current(self, view: KindView, target: Target) -> bytes | None:
+        known, entry = await self._cached(view, target)
+        if known:
+            return entry.raw if entry else None
+        return await super()._current(view, target)
+
+    async def _with_ownership(self, view: KindView, target: Target) -> Stored | None:
+        known, entry = await self._cached(view, target)
+        if known and (entry is None or entry.managed_fields):
+            return Stored(entry.raw, entry.managed_fields) if entry else None
+        return await super()._with_ownership(view, target)
+
+    async def _cached(self, view: KindView, target: Target) -> tuple[bool, Entry | None]:
+        """Whether the cache can say what the object is, and its entry. One that holds less than everything may not."""
+        scope = self._informers.scope_of(view)
+        if not scope.covers(target.namespace) or scope.transform is not None:
+            return False, None
+        _, entry = await self._entry(view, target.namespace, target.name)
+        return entry is not None or not scope.selective, entry
+
+    def _wrote(self, target: Target, reply: Reply) -> None:
+        self._informers.wrote(target, reply)
+        self._rely_on(target, reply.raw)
+
+    def _rely_on(self, target: Target, raw: bytes) -> None:
+        informers, namespace = self._informers, target.namespace
+        if not (informers.default.covers(namespace) and all(s.covers(namespace) for s in informers.scopes.values())):
+            self._uncached.note(target.resource.gvk, raw)
+
+    async def _check_misses_no_write(self, view: KindView, informer: Informer, query: Query) -> None:
+        index = self._index(view, informer, query)
+        for entry in self._uncached.outside(view.gvk, informer.scope):
+            if not (_matches(query, entry) and informer.scope.selects(msgspec.json.decode(entry.raw))):
+                continue
+            with suppress(DecodeError):
+                if index is not None and index[2] not in index[1](entry):
+                    continue
+            if await self._fetch(view, entry.namespace, entry.name) is None:
+                self._uncached.forget(view.gvk, entry)
+                continue
+            raise WiringError(
+                f"this list would miss {view.gvk.kind} {entry.namespace}/{entry.name}, which this program wrote, since "
+                f"the cache holds that kind only in {', '.join(sorted(informer.scope.namespaces))}: give the list a "
+                "namespace, widen the cache with --namespace or cache.configure, or list through api_reader"
+            )
+
+    def _surely_selects(self, view: KindView, body: dict[str, Any], stored: bytes | None) -> bool:
+        scope = self._informers.scope_of(view)
+        if not scope.selective:
+            return True
+        # The server fills in fields that the body lacks, and a default can put the object on either side.
+        return (
+            scope.fields.empty and scope.selects(body) and (stored is None or scope.labels.matches(labels_of(stored)))
+        )
+
+    def _check_selected(self, view: KindView, raw: bytes) -> None:
+        scope = self._informers.scope_of(view)
+        if not scope.selective or scope.selects(document := msgspec.json.decode(raw)):
+            return
+        if scope.labels.matches(labels_of(raw)):
+            advice = f"set its fields to match {scope.fields}"
+        else:
+            advice = f"give it metadata.labels that match {scope.labels}"
+        raise WiringError(
+            f"{view.gvk.kind} {document['metadata']['name']} was not written, since it would be outside the cache's "
+            f"selector and every read would miss it: {advice}, or write and read it with a model of your own, "
+            f"such as a subclass of {view.model.__name__}"
+        )
+
+    def _deleted(self, target: Target, uid: str) -> None:
+        self._informers.deleted(target, uid)
+
+    def _doubt(self, target: Target) -> None:
+        self._informers.doubt(target)
+
+    def _none_left(self, target: Target, labels: Selector, fields: FieldSelector) -> None:
+        self._informers.doubt_matching(target, labels, fields)
+
+    def _counts_as_empty(self, view: KindView, informer: Informer) -> bool:
+        if view in self._informers.optional:
+            return True
+        # Kinds can be named by users' data, so a read of a missing one leaves nothing behind that waits for it.
+        if not informer.subscribers:
+            self._informers.remove(informer)
+        return False
+
+    def _index(self, view: KindView, informer: Informer, query: Query) -> tuple[object, Indexer, str] | None:
+        if query.lookup is None:
+            return None
+        name, value = query.lookup
+        functions = self._informers.indexes.get(view, {})
+        if name not in functions:
+            raise WiringError(
+                f"{view.gvk} has no index {name!r}: add it with cache.add_index, for the same model and metadata_only"
+            )
+        return (view, name), partial(_index_values, informer, view, name, functions[name]), value
+
+
+def _index_values(
+    informer: Informer, view: KindView, name: str, function: IndexFunction, entry: Entry
+) -> tuple[str, ...]:
+    try:
+        obj = informer.decode(view.model, entry)
+    except DecodeError:
+        # Its place is known all the same, if the function needs none of the broken fields.
+        with noting_reads() as reads, suppress(Exception):
+            values = _distinct(function(informer.decode_partly(view.model, entry)))
+            if not reads.broken:
+                return values
+        raise
+    try:
+        return _distinct(function(obj))
+    except Exception as error:
+        log.exception("An index function failed", index=name, object=f"{entry.namespace}/{entry.name}")
+        problem = f"the index {name} raised {type(error).__name__}"
+    failure = DecodeError(view.gvk.kind, entry.namespace, entry.name, [problem])
+    informer.report(entry, failure)
+    raise failure
+
+
+def _distinct(values: Iterable[str]) -> tuple[str, ...]:
+    return (values,) if isinstance(values, str) else tuple(set(values or ()))
+
+
+def _pass_over(error: DecodeError) -> None:
+    """The informer has already reported the object, with an Event."""
+    log.debug("A handler's list leaves out an object", error=str(error))
+
+
+def _matches(query: Query, entry: Entry) -> bool:
+    return (query.labels.empty or query.labels.matches(labels_of(entry.raw))) and (
+        query.fields.empty or query.fields.matches(msgspec.json.decode(entry.raw))
+    )
+
+
+async def _matching(query: Query, entries: list[Entry]) -> list[Entry]:
+    matching: list[Entry] = []
+    for start in range(0, len(entries), 4 * BATCH):
+        if start:
+            await anyio.lowlevel.checkpoint()
+        matching += (entry for entry in entries[start : start + 4 * BATCH] if _matches(query, entry))
+    return matching

@@ -1,0 +1,81 @@
+"""Everything that a manager holds for one API server."""
+
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+
+import anyio
+
+from ctrlrt._cache.cache import Cache
+from ctrlrt._cache.client import CachedClient
+from ctrlrt._cache.informers import Informers
+from ctrlrt._cache.scope import Scope, namespace_set
+from ctrlrt._client.client import Client
+from ctrlrt._client.discovery import Discovery
+from ctrlrt._client.reader import Reader
+from ctrlrt._config.config import Config
+from ctrlrt._http.rest import Rest
+from ctrlrt._recorder.sink import EventSink
+from ctrlrt._telemetry.clock import Clock
+from ctrlrt._telemetry.metrics import Metrics
+from ctrlrt.errors import ApiError, ConfigError, Unauthorized
+
+# How long Events that are still waiting may hold up the end.
+_FLUSH_SECONDS = 3
+
+
+class Cluster:
+    """A client and its cache. Get one from `manager.cluster` or `manager.add_cluster`."""
+
+    def __init__(
+        self,
+        config: Callable[[], Config],
+        namespaces: Iterable[str],
+        clock: Clock,
+        metrics: Metrics,
+        plugin: Callable[[], str],
+    ) -> None:
+        self._rest = Rest(config, clock=clock, metrics=metrics)
+        discovery = Discovery(self._rest)
+        self._events = EventSink(self._rest, clock)
+        self._informers = Informers(self._rest, discovery, self._events, Scope(namespace_set(namespaces)))
+        self._cached = CachedClient(self._rest, discovery, self._informers)
+        self.client: Client = self._cached
+        self.api_reader = Reader(self._rest, discovery)
+        self.cache = Cache(self._informers, plugin)
+
+    @property
+    def config(self) -> Config:
+        return self._rest.config
+
+    @property
+    def namespaces(self) -> tuple[str, ...]:
+        """Those that the cache is limited to, or none if it holds all."""
+        return tuple(sorted(self._informers.default.namespaces))
+
+    @asynccontextmanager
+    async def _connected(self) -> AsyncIterator[None]:
+        """A wrong address or credential is reported at once. Later, the same faults are waited out."""
+        try:
+            await self._greet()
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._events.run)
+                yield
+                tasks.cancel_scope.cancel()
+            with anyio.move_on_after(_FLUSH_SECONDS):
+                await self._events.flush()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self._rest.aclose()
+
+    async def _greet(self) -> None:
+        try:
+            await self.client.discovery.server_version()
+        except Unauthorized:
+            raise ConfigError(
+                f"{self.config.server} refuses the credentials (401): renew them, or choose another context"
+            ) from None
+        except ApiError as error:
+            if error.code not in (403, 429) and error.code < 500:
+                raise ConfigError(
+                    f"{self.config.server} does not answer as an API server would; check the server's address"
+                ) from None

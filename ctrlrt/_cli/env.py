@@ -1,0 +1,31 @@
+"""Run etcd and kube-apiserver on loopback until interrupted. The path of their kubeconfig goes to standard output."""
+
+import argparse
+import contextlib
+import shlex
+import signal
+import sys
+
+from ctrlrt.testing._controlplane import ControlPlane
+from ctrlrt.testing._programs import program_path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--garbage-collector",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="run the garbage collector, namespace and PVC-protection controllers too (the default)",
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    # SIGINT too, since a shell starts its background jobs with it ignored.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), ControlPlane(garbage_collector=options.garbage_collector) as plane:
+        example = shlex.join([str(program_path("kubectl")), f"--kubeconfig={plane.kubeconfig}", "get", "namespaces"])
+        print(plane.kubeconfig, flush=True)
+        print(f"The control plane is ready. Ctrl-C stops it and deletes its data. Try:\n  {example}", file=sys.stderr)
+        plane.wait()
+    return 0

@@ -1,0 +1,56 @@
+"""Print everything that installs an operator, as YAML. No cluster is needed.
+
+Other flags, and all that follow `--`, go to the manager; `ctrlrt-manager --controllers TARGET --help` lists them.
+"""
+
+import argparse
+import contextlib
+import sys
+
+from ctrlrt._scaffold.installation import PARTS, Installation
+from ctrlrt._scaffold.yaml_output import to_yaml
+from ctrlrt.errors import ConfigError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("target", metavar="TARGET", help="what ctrlrt-manager's --controllers takes")
+    add("--image", default="", help="the image that holds ctrlrt-manager and TARGET; needed for the Deployment")
+    add("--name", default="", help="of the Deployment, its ServiceAccount and its Lease (default: from TARGET)")
+    add("--namespace", default="", help="where it runs (default: NAME-system); after --, the namespaces it works in")
+    add("--replicas", type=int, default=1, help="how many managers run (default: 1)")
+    add("--only", type=_parts, action="extend", metavar="PART,...", help=f"print only some of: {', '.join(PARTS)}")
+    parser.set_defaults(other_flags=[])
+
+
+def run(options: argparse.Namespace) -> int:
+    parts = options.only or PARTS
+    if "deployment" in parts and options.image.split() != [options.image]:
+        raise ConfigError("the Deployment needs --image, such as registry.example.com/operator:1.0; or see --only")
+    if options.replicas < 0:
+        raise ConfigError("--replicas cannot be negative")
+    # Whatever the operator's own code prints must not end up in the YAML.
+    with contextlib.redirect_stdout(sys.stderr):
+        installation = Installation(options.target, options.other_flags, name=options.name, namespace=options.namespace)
+        documents = installation.documents(parts, image=options.image, replicas=options.replicas)
+    if "crds" in parts and installation.borrowed_kinds:
+        print(
+            f"Warning: the CRDs of {', '.join(installation.borrowed_kinds)} are stand-ins, made from partial models. "
+            f"If the cluster has the real ones, keep those: pass --only {','.join(p for p in PARTS if p != 'crds')}",
+            file=sys.stderr,
+        )
+    if "rbac" in parts and (guessed := installation.guessed_resources):
+        print(
+            f"Warning: the role guesses the plural of {', '.join(guessed)}, and is cluster-wide for them. "
+            "To be exact, import a model of each kind, such as `ctrlrt models` prints",
+            file=sys.stderr,
+        )
+    sys.stdout.write(to_yaml(documents))
+    return 0
+
+
+def _parts(text: str) -> list[str]:
+    parts = [part.strip() for part in text.split(",")]
+    if unknown := [part for part in parts if part not in PARTS]:
+        raise argparse.ArgumentTypeError(f"{unknown[0]!r} is none of {', '.join(PARTS)}")
+    return parts

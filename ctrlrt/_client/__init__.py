@@ -1,0 +1,1 @@
+"""Reading and writing objects: discovery, the reader, the client and `ensure`."""

@@ -1,0 +1,163 @@
+"""What every write has in common: its options, its request, and telling the cache how it ended."""
+
+import re
+from typing import Any, Literal, NamedTuple, TypedDict
+
+import msgspec
+
+from ctrlrt._client.discovery import APIResource
+from ctrlrt._client.paths import namespace_for, path_to
+from ctrlrt._client.reader import Reader, parts_in, whole
+from ctrlrt._client.unknown_fields import explained
+from ctrlrt._objects.envelope import Parts, parts_of
+from ctrlrt._objects.kind_view import KindView
+from ctrlrt._objects.resource import PartialObjectMetadata, R, Resource, decode
+from ctrlrt._telemetry.reconciliation import MAX_NOTED_WRITES, Write, current_reconciliation, summary_of
+from ctrlrt.errors import ApiError, LeaseLost, NotFound
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
+
+# The server reads an apply as YAML, which refuses or folds these: DEL, C1 controls, U+2028/9, U+FEFF and U+FFFE/F.
+_NOT_YAML = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]|\xef\xbb\xbf|\xef\xbf[\xbe\xbf]")
+
+
+class WriteOptions(TypedDict, total=False):
+    dry_run: bool
+    field_manager: str
+    field_validation: Literal["Strict", "Warn", "Ignore"]
+
+
+class Target(NamedTuple):
+    """What a write is aimed at. The name is empty where the server picks the objects."""
+
+    resource: APIResource
+    namespace: str
+    name: str
+
+
+class Reply(msgspec.Struct, gc=False):
+    """The answer to a write, parsed once for all who need its parts. They leave those as they are."""
+
+    raw: bytes
+    parts: Parts
+
+
+class Sender(Reader):
+    """Sends writes. The three hooks at the end let a cache keep up with them."""
+
+    _defaults: WriteOptions = {}
+
+    async def _target(self, obj: Resource) -> Target:
+        if not isinstance(obj, Resource):
+            raise TypeError(f"want an object of a ctrlrt.Resource class, not a {type(obj).__name__}")
+        resource = await self._resource(obj.gvk)
+        return Target(resource, namespace_for(resource, obj.metadata.namespace), obj.metadata.name)
+
+    def _field_manager(self, options: WriteOptions) -> str:
+        if named := options.get("field_manager") or self._defaults.get("field_manager"):
+            return named
+        reconciliation = current_reconciliation.get()
+        return reconciliation.field_manager.name if reconciliation else "ctrlrt"
+
+    def _former_field_manager(self, options: WriteOptions) -> str:
+        reconciliation = current_reconciliation.get()
+        return (
+            reconciliation.field_manager.former
+            if reconciliation and self._field_manager(options) == reconciliation.field_manager.name
+            else ""
+        )
+
+    def _dry(self, options: WriteOptions) -> bool:
+        return options.get("dry_run", self._defaults.get("dry_run", False))
+
+    def _chosen_validation(self, options: WriteOptions) -> str:
+        return options.get("field_validation") or self._defaults.get("field_validation", "")
+
+    def _query(self, options: WriteOptions, **more: str) -> dict[str, str]:
+        checked(options)
+        return {
+            "fieldManager": self._field_manager(options),
+            "fieldValidation": self._chosen_validation(options) or "Strict",
+            "dryRun": "All" if self._dry(options) else "",
+            **more,
+        }
+
+    async def _send(self, method: str, target: Target, path: str, body: Any, content_type: str = JSON) -> Reply:
+        resource = target.resource
+        secret = resource.plural == "secrets" and not resource.gvk.group
+        encoded = msgspec.json.encode(body)
+        if content_type == APPLY_PATCH and (not encoded.isascii() or b"\x7f" in encoded):
+            encoded = _NOT_YAML.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), encoded)
+        try:
+            try:
+                response = await self._rest.request(method, path, encoded, content_type=content_type, secret=secret)
+            except NotFound:
+                with self._served(resource):
+                    raise
+            except ApiError as refusal:
+                if (clearer := explained(refusal, resource)) is None:
+                    raise
+                raise clearer from None
+            reply = Reply(response.body, parts_in(response.body))
+        except BaseException as error:
+            # A 404 or 409 shows that the cache is behind. After a 5xx, or no answer, the write may have landed.
+            refused = isinstance(error, ApiError) and error.code < 500 and error.code not in (404, 409)
+            if not (refused or isinstance(error, LeaseLost)):
+                self._doubt(target)
+            _note_write(method, content_type, target, body, b"", summary_of(error))
+            raise
+        _note_write(method, content_type, target, body, reply.raw, "")
+        return reply
+
+    async def _save(
+        self,
+        method: str,
+        target: Target,
+        body: Any,
+        options: WriteOptions,
+        content_type: str = JSON,
+        subresource: str = "",
+        **query: str,
+    ) -> Reply:
+        """A write that is answered with the object itself."""
+        name = None if method == "POST" else target.name
+        path = path_to(target.resource, target.namespace, name, subresource, self._query(options, **query))
+        reply = await self._send(method, target, path, body, content_type)
+        if not self._dry(options):
+            self._wrote(target, reply)
+        return reply
+
+    def _wrote(self, target: Target, reply: Reply) -> None:
+        """The server now holds this object."""
+
+    def _deleted(self, target: Target, uid: str) -> None:
+        """The object with this UID is gone."""
+
+    def _doubt(self, target: Target) -> None:
+        """Only the server can say what the target is now."""
+
+
+def checked(options: WriteOptions) -> WriteOptions:
+    """A misspelt `dry_run` must not become a real write."""
+    if unknown := options.keys() - WriteOptions.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+    return options
+
+
+def _note_write(method: str, content_type: str, target: Target, body: Any, reply: bytes, error: str) -> None:
+    if (reconciliation := current_reconciliation.get()) is not None and len(reconciliation.writes) < MAX_NOTED_WRITES:
+        reconciliation.writes.append(
+            Write(method, content_type, target.resource.gvk.kind, target.namespace, target.name, body, reply, error)
+        )
+
+
+def in_view_of(obj: R, raw: bytes) -> bytes:
+    return whole(KindView(obj.gvk, type(obj)))(parts_of(raw)) if isinstance(obj, PartialObjectMetadata) else raw
+
+
+def reply_for(obj: R, raw: bytes) -> R:
+    return decode(type(obj), in_view_of(obj, raw))

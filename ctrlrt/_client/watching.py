@@ -1,0 +1,45 @@
+"""The plain watch verb, for scripts and tests. Controllers use informers, which also repair faults."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from typing import Any
+
+from ctrlrt._client.listing import Collection
+from ctrlrt._client.reader import whole
+from ctrlrt._objects.envelope import metadata_of
+from ctrlrt._objects.kind_view import KindView
+from ctrlrt._objects.resource import R, decode
+from ctrlrt._telemetry.clock import Clock
+
+Changes = AsyncIterator[tuple[str, R]]
+
+_WATCH_SECONDS = 25
+# Requests start at least this far apart, since a proxy or a stopping server may end each one at once.
+_PACE_SECONDS = 1.0
+
+
+@asynccontextmanager
+async def follow(collection: Collection, view: KindView) -> AsyncIterator[Changes[Any]]:
+    """Lists on entry, so that no change made inside the block can be missed or merged with another."""
+    trim = whole(view)
+    # Real time: the server ends watches by it, and a test's manual clock would never end the pause.
+    clock = Clock()
+    items, listed_at = await collection.fetch(trim)
+
+    async def changes(version: str) -> AsyncGenerator[tuple[str, Any]]:
+        for raw in items:
+            yield "ADDED", decode(view.model, raw)
+        while True:
+            next_at = clock.monotonic() + _PACE_SECONDS
+            async with collection.watch(version, _WATCH_SECONDS) as batches:
+                async for batch in batches:
+                    for event in batch:
+                        raw = trim(event.object)
+                        version = metadata_of(raw).resource_version
+                        if event.type != "BOOKMARK":
+                            yield event.type, decode(view.model, raw)
+            if (pause := next_at - clock.monotonic()) > 0:
+                await clock.sleep(pause)
+
+    async with aclosing(changes(listed_at)) as stream:
+        yield stream

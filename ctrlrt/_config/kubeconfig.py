@@ -1,0 +1,333 @@
+"""Reading and merging kubeconfig files as kubectl does. Errors name places in a file, never its values."""
+
+import base64
+import json
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import yaml
+
+from ctrlrt._config.auth_providers import AuthProvider
+from ctrlrt._config.files import read_file
+from ctrlrt._config.plugins import CredentialPlugin, ExecPlugin
+from ctrlrt._config.urls import is_loopback, server_url
+from ctrlrt.errors import ConfigError
+
+MAX_NODES = 200_000
+EXEC_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
+EXEC_EXTENSION = "client.authentication.k8s.io/exec"
+
+
+class _Section(msgspec.Struct, rename="kebab"):
+    """Any field may be null or missing, and unknown ones are ignored."""
+
+
+class _Named(_Section):
+    name: str | None = None
+
+
+class _Extension(_Named):
+    extension: Any = None
+
+
+class _Variable(_Named):
+    value: str | None = None
+
+
+class _Provider(_Named):
+    config: dict[str, str | None] | None = None
+
+
+class _Exec(msgspec.Struct, rename="camel"):
+    api_version: str | None = None
+    command: str | None = None
+    args: list[str] | None = None
+    env: list[_Variable] | None = None
+    install_hint: str | None = None
+    provide_cluster_info: bool | None = None
+    interactive_mode: str | None = None
+
+
+class _Cluster(_Section):
+    server: str | None = None
+    certificate_authority: str | None = None
+    certificate_authority_data: str | None = None
+    insecure_skip_tls_verify: bool | None = None
+    tls_server_name: str | None = None
+    proxy_url: str | None = None
+    disable_compression: bool | None = None
+    extensions: list[_Extension] | None = None
+
+
+class _User(_Section):
+    token: str | None = None
+    token_file: str | None = msgspec.field(default=None, name="tokenFile")
+    username: str | None = None
+    password: str | None = None
+    client_certificate: str | None = None
+    client_certificate_data: str | None = None
+    client_key: str | None = None
+    client_key_data: str | None = None
+    exec: _Exec | None = None
+    auth_provider: _Provider | None = None
+    as_user: str | None = msgspec.field(default=None, name="as")
+    as_uid: str | None = None
+    as_groups: list[str] | None = None
+    as_user_extra: dict[str, list[str]] | None = None
+
+
+class _Context(_Section):
+    cluster: str | None = None
+    user: str | None = None
+    namespace: str | None = None
+
+
+class _NamedCluster(_Named):
+    cluster: _Cluster | None = None
+
+
+class _NamedUser(_Named):
+    user: _User | None = None
+
+
+class _NamedContext(_Named):
+    context: _Context | None = None
+
+
+class _File(_Section):
+    current_context: str | None = None
+    clusters: list[_NamedCluster] | None = None
+    users: list[_NamedUser] | None = None
+    contexts: list[_NamedContext] | None = None
+
+
+Entry = TypeVar("Entry", bound=_Named)
+T = TypeVar("T")
+
+
+def load_kubeconfig(paths: Sequence[Path], context_name: str | None, make: Callable[..., T]) -> T:
+    """Calls `make` with the keywords of the `Config` that a context describes. The first file to define a name wins."""
+    files = [(path.absolute().parent, _read(path)) for path in paths]
+    try:
+        return make(**_resolve(files, context_name))
+    except ConfigError as error:
+        raise ConfigError(f"kubeconfig {os.pathsep.join(map(str, paths))}: {error}") from None
+
+
+def _resolve(files: Sequence[tuple[Path, _File]], context_name: str | None) -> dict[str, Any]:
+    contexts = _merge("context", ((folder, file.contexts) for folder, file in files))
+    clusters = _merge("cluster", ((folder, file.clusters) for folder, file in files))
+    users = _merge("user", ((folder, file.users) for folder, file in files))
+
+    context_name = context_name or next((file.current_context for _, file in files if file.current_context), None)
+    if not context_name:
+        raise ConfigError(f"no current-context is set; set it or pass --context ({_choices('context', contexts)})")
+    context = _find("context", context_name, contexts)[1].context or _Context()
+
+    cluster_folder, named_cluster = _find("cluster", context.cluster or "", clusters)
+    cluster = named_cluster.cluster or _Cluster()
+    if not cluster.server:
+        raise ConfigError(f"the cluster {context.cluster!r} has no server; add one like https://host:6443")
+    server = server_url(cluster.server)
+    keywords = {"namespace": context.namespace or "default", **_cluster_keywords(cluster, cluster_folder)}
+
+    if context.user and users:
+        user_folder, named_user = _find("user", context.user, users)
+        user = named_user.user or _User()
+        keywords |= _impersonation_keywords(user)
+        # Like kubectl, never send a kubeconfig's credentials over a network in the clear.
+        if server.scheme == "https" or is_loopback(server.host):
+            keywords |= _credential_keywords(user, user_folder)
+            keywords["plugin"] = _plugin(user, user_folder, cluster, keywords["ca_file"])
+    return keywords
+
+
+def _merge(what: str, sections: Iterable[tuple[Path, list[Entry] | None]]) -> dict[str, tuple[Path, Entry]]:
+    """Each entry with the folder of its file, which its relative paths start from."""
+    merged: dict[str, tuple[Path, Entry]] = {}
+    for folder, entries in sections:
+        own = {}
+        for entry in entries or ():
+            if entry.name in own:
+                raise ConfigError(f"one file defines the {what} {entry.name!r} twice; remove or rename one")
+            own[entry.name or ""] = folder, entry
+        merged = own | merged
+    return merged
+
+
+def _find(what: str, name: str, entries: Mapping[str, tuple[Path, Entry]]) -> tuple[Path, Entry]:
+    if name not in entries:
+        raise ConfigError(f"there is no {what} {name!r}; add it or name another ({_choices(what, entries)})")
+    return entries[name]
+
+
+def _choices(what: str, entries: Mapping[str, object]) -> str:
+    names = sorted(entries)
+    return f"its {what}s: {', '.join(names[:10])}{', ...' if names[10:] else ''}" if names else f"it has no {what}s"
+
+
+def _cluster_keywords(cluster: _Cluster, folder: Path) -> dict[str, Any]:
+    ca_data = _decode(cluster.certificate_authority_data, "certificate-authority-data")
+    return {
+        "server": cluster.server,
+        "ca_data": ca_data,
+        "ca_file": None if ca_data else _locate(cluster.certificate_authority, folder, "certificate-authority"),
+        "insecure_skip_tls_verify": bool(cluster.insecure_skip_tls_verify),
+        "tls_server_name": cluster.tls_server_name or None,
+        "proxy_url": cluster.proxy_url or None,
+        "disable_compression": bool(cluster.disable_compression),
+    }
+
+
+def _impersonation_keywords(user: _User) -> dict[str, Any]:
+    return {
+        "impersonate_user": user.as_user or None,
+        "impersonate_uid": user.as_uid or None,
+        "impersonate_groups": tuple(user.as_groups or ()),
+        "impersonate_extra": user.as_user_extra or {},
+    }
+
+
+def _credential_keywords(user: _User, folder: Path) -> dict[str, Any]:
+    cert_data = _decode(user.client_certificate_data, "client-certificate-data")
+    key_data = _decode(user.client_key_data, "client-key-data")
+    return {
+        "token": user.token or None,
+        "token_file": _locate(user.token_file, folder, "tokenFile"),
+        "username": user.username or None,
+        "password": user.password or None,
+        "cert_data": cert_data,
+        "cert_file": None if cert_data else _locate(user.client_certificate, folder, "client-certificate"),
+        "key_data": key_data,
+        "key_file": None if key_data else _locate(user.client_key, folder, "client-key"),
+    }
+
+
+def _plugin(user: _User, folder: Path, cluster: _Cluster, ca_file: Path | None) -> CredentialPlugin | None:
+    """As in kubectl, a credential that is given outright wins, and the plugin is not run."""
+    if user.token or user.token_file or user.username:
+        return None
+    if user.auth_provider and user.auth_provider.name:
+        settings = {key: value for key, value in (user.auth_provider.config or {}).items() if value}
+        return AuthProvider(user.auth_provider.name, settings, folder)
+    if user.exec in (None, _Exec()) or user.client_certificate or user.client_certificate_data:
+        return None
+    assert user.exec
+    return _exec_plugin(user.exec, folder, cluster, ca_file)
+
+
+def _exec_plugin(section: _Exec, folder: Path, cluster: _Cluster, ca_file: Path | None) -> ExecPlugin:
+    if not section.command:
+        raise ConfigError("the user's exec section has no command; name the credential plugin there")
+    if section.api_version not in EXEC_VERSIONS:
+        raise ConfigError(f"the user's exec.apiVersion must be {' or '.join(EXEC_VERSIONS)}")
+    if (mode := section.interactive_mode or "IfAvailable") not in ("Never", "IfAvailable", "Always"):
+        raise ConfigError("the user's exec.interactiveMode must be Never, IfAvailable or Always")
+    return ExecPlugin(
+        api_version=section.api_version,
+        command=str(folder / section.command) if os.sep in section.command else section.command,
+        args=tuple(section.args or ()),
+        env={variable.name: variable.value or "" for variable in section.env or () if variable.name},
+        install_hint=section.install_hint or "",
+        cluster=_cluster_info(cluster) if section.provide_cluster_info else None,
+        ca_file=ca_file,
+        interactive_mode=mode,
+    )
+
+
+def _cluster_info(cluster: _Cluster) -> dict[str, Any]:
+    info = {
+        "server": cluster.server,
+        "tls-server-name": cluster.tls_server_name,
+        "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
+        "certificate-authority-data": cluster.certificate_authority_data,
+        "proxy-url": cluster.proxy_url,
+        "disable-compression": cluster.disable_compression,
+        "config": next((each.extension for each in cluster.extensions or () if each.name == EXEC_EXTENSION), None),
+    }
+    return {key: value for key, value in info.items() if value}
+
+
+def _decode(text: str | None, field: str) -> bytes | None:
+    try:
+        return base64.b64decode("".join((text or "").split()), validate=True) or None
+    except ValueError:
+        raise ConfigError(f"{field} is not base64; copy it again, or use `kubectl config view --raw`") from None
+
+
+def _locate(path: str | None, folder: Path, field: str) -> Path | None:
+    """Reads the file once, so that a wrong path is reported at the start."""
+    if not path:
+        return None
+    read_file(folder / path, field)
+    return folder / path
+
+
+class _Loader(yaml.composer.Composer, yaml.constructor.SafeConstructor, yaml.resolver.Resolver):
+    """libyaml parses, since like Go it allows tabs. Python composes, since C would crash on deep nesting."""
+
+    def __init__(self, text: str) -> None:
+        yaml.composer.Composer.__init__(self)
+        yaml.constructor.SafeConstructor.__init__(self)
+        yaml.resolver.Resolver.__init__(self)
+        parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)(text)
+        self.check_event, self.peek_event, self.get_event = parser.check_event, parser.peek_event, parser.get_event
+
+
+# Go reads these as text.
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+_Loader.add_constructor("tag:yaml.org,2002:value", lambda _, node: node.value)
+_Loader.add_constructor("tag:yaml.org,2002:binary", lambda _, node: base64.b64decode(node.value).decode())
+
+
+def _read(path: Path) -> _File:
+    data = read_file(path, "kubeconfig")
+    try:
+        document = _parse(data.decode(json.detect_encoding(data)))
+        return msgspec.convert({} if document is None else document, _File)
+    except ConfigError as error:
+        problem = str(error)
+    except msgspec.ValidationError as error:
+        problem = (
+            f"has a field of the wrong type ({error}); correct it, with quotes round text that looks like a number"
+        )
+    except UnicodeError:
+        problem = "is not UTF-8 text; check that it is the right file, and save it as UTF-8"
+    except RecursionError:
+        problem = "is nested too deeply; check that it is the right file"
+    except Exception as error:
+        # PyYAML quotes the faulty line, and lets all manner of errors out of a value with a wrong tag.
+        mark = getattr(error, "problem_mark", None)
+        place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        problem = f"is not valid YAML or JSON{place}; correct it, or get the file again"
+    raise ConfigError(f"the kubeconfig {path} {problem}")
+
+
+def _parse(text: str) -> Any:
+    # JSON may be indented with tabs, which YAML may not.
+    with suppress(ValueError):
+        return json.loads(text)
+    loader = _Loader(text)
+    while loader.check_node():
+        node = loader.get_node()
+        assert node
+        _check_size(node)
+        if (document := loader.construct_document(node)) is not None:
+            return document
+    return None
+
+
+def _check_size(root: yaml.Node) -> None:
+    pending, count = [root], 0
+    while pending:
+        node = pending.pop()
+        if isinstance(node, yaml.CollectionNode):
+            count += len(node.value)
+            if count > MAX_NODES:
+                raise ConfigError(f"expands to more than {MAX_NODES} values; remove its aliases or split it")
+            for child in node.value:
+                pending += child if isinstance(child, tuple) else [child]

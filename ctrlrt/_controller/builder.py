@@ -1,0 +1,310 @@
+"""Wires a controller: `manager.controller(Kind).owns(Other).complete(reconcile)`."""
+
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial, wraps
+from typing import Any, Generic, Self, TypeVar, overload
+
+from ctrlrt._cache.cluster import Cluster
+from ctrlrt._controller.channel import Channel
+from ctrlrt._controller.controller import Controller, Source, specify
+from ctrlrt._controller.departures import Departures
+from ctrlrt._controller.event import Handler, Predicate
+from ctrlrt._controller.failure_events import record_failure
+from ctrlrt._controller.finalizer import Finalizer, with_object
+from ctrlrt._controller.owners import for_object, for_owner
+from ctrlrt._controller.pipeline import Pipeline
+from ctrlrt._controller.result import Result
+from ctrlrt._controller.scheduler import Scheduler
+from ctrlrt._controller.subscriptions import Function
+from ctrlrt._controller.wiring import Permission, Runtime, WatchSpec, check_async
+from ctrlrt._controller.workers import Reconciler, Workers
+from ctrlrt._crds.built_in import built_in_model
+from ctrlrt._debug.hot_loops import HotLoops
+from ctrlrt._objects.gvk import GroupVersionKind
+from ctrlrt._objects.kind_view import Kind, view_of
+from ctrlrt._objects.request import Request
+from ctrlrt._objects.resource import R, Unstructured
+from ctrlrt._telemetry.reconciliation import FieldManager
+from ctrlrt.errors import NoKindMatch, WiringError
+from ctrlrt.workqueue import RateLimiter, WorkQueue
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class ControllerOptions(Generic[K]):
+    """The arguments of `manager.controller`."""
+
+    kind: Kind | None
+    name: str
+    #: Asked once the wiring is complete, since it depends on which CRDs are declared.
+    field_manager: Callable[[], FieldManager]
+    key: type[K]
+    workers: int
+    rate_limiter: RateLimiter[K] | None
+    timeout: float | None
+    shard_key: Callable[[K], str] | None
+    predicates: Iterable[Predicate[Any]]
+    cluster: Cluster
+    metadata_only: bool
+    optional: bool
+
+
+class Builder(Generic[T, K]):
+    """Returned by `manager.controller`. `T` is the primary kind's model, and `K` the type of the keys."""
+
+    def __init__(
+        self, runtime: Runtime, options: ControllerOptions[K], completed: Callable[[Controller[Any]], None]
+    ) -> None:
+        if not (isinstance(options.workers, int) and options.workers >= 1):
+            raise WiringError(f"{options.name} needs at least one worker, not {options.workers!r}")
+        if options.timeout is not None and not options.timeout > 0:
+            raise WiringError(f"the timeout of {options.name} is a number of seconds above 0, or None")
+        if not isinstance(options.key, type) or options.key.__hash__ is None:
+            raise WiringError(f"the key of {options.name} must be a hashable class, such as a frozen dataclass")
+        self._runtime, self._options, self._completed = runtime, options, completed
+        self._specs: list[WatchSpec] = []
+        self._done = False
+        if options.kind is not None:
+            if options.key is not Request:
+                raise WiringError(
+                    f"{options.name} has keys of its own: pass None as its kind, and use .watches(Kind, ...)"
+                )
+            self._watch(
+                options.kind, None, options.predicates, options.cluster, options.metadata_only, options.optional, 0
+            )
+        elif options.predicates or options.metadata_only or options.optional:
+            raise WiringError(f"{options.name} has no kind, so give predicates, metadata_only and optional to .watches")
+
+    @overload
+    def owns(
+        self, kind: type[R], *, predicates: Iterable[Predicate[R]] = (), optional: bool = False, delay: float = 0
+    ) -> Self: ...
+    @overload
+    def owns(
+        self,
+        kind: GroupVersionKind,
+        *,
+        predicates: Iterable[Predicate[Unstructured]] = (),
+        optional: bool = False,
+        delay: float = 0,
+    ) -> Self: ...
+    @overload
+    def owns(
+        self,
+        kind: Kind,
+        *,
+        metadata_only: bool,
+        predicates: Iterable[Predicate[Any]] = (),
+        optional: bool = False,
+        delay: float = 0,
+    ) -> Self: ...
+    def owns(
+        self,
+        kind: Kind,
+        *,
+        predicates: Iterable[Predicate[Any]] = (),
+        metadata_only: bool = False,
+        optional: bool = False,
+        delay: float = 0,
+    ) -> Self:
+        """Reconcile an object when one of this kind that it controls changes."""
+        options = self._options
+        if options.kind is None:
+            raise WiringError(f"{options.name} has no kind that could own anything: use .watches with a handler")
+        self._watch(
+            kind,
+            _owner_handler(options.kind, options.cluster),
+            predicates,
+            options.cluster,
+            metadata_only,
+            optional,
+            delay,
+        )
+        self._allow(kind, ("create", "update", "patch", "delete"))
+        # Needed to set blockOwnerDeletion, where the OwnerReferencesPermissionEnforcement admission plug-in is on.
+        self._allow(options.kind, ("update",), "finalizers")
+        return self
+
+    @overload
+    def watches(
+        self,
+        source: type[R] | Channel[R],
+        handler: Handler[R, K] | None = None,
+        *,
+        predicates: Iterable[Predicate[R]] = (),
+        cluster: Cluster | None = None,
+        optional: bool = False,
+        delay: float = 0,
+    ) -> Self: ...
+    @overload
+    def watches(self, source: Function[K], *, delay: float = 0) -> Self: ...
+    @overload
+    def watches(
+        self,
+        source: GroupVersionKind,
+        handler: Handler[Unstructured, K] | None = None,
+        *,
+        predicates: Iterable[Predicate[Unstructured]] = (),
+        cluster: Cluster | None = None,
+        optional: bool = False,
+        delay: float = 0,
+    ) -> Self: ...
+    @overload
+    def watches(
+        self,
+        source: Kind,
+        handler: Handler[Any, K] | None = None,
+        *,
+        metadata_only: bool,
+        predicates: Iterable[Predicate[Any]] = (),
+        cluster: Cluster | None = None,
+        optional: bool = False,
+        delay: float = 0,
+    ) -> Self: ...
+    def watches(
+        self,
+        source: Source,
+        handler: Handler[Any, K] | None = None,
+        *,
+        predicates: Iterable[Predicate[Any]] = (),
+        cluster: Cluster | None = None,
+        metadata_only: bool = False,
+        optional: bool = False,
+        delay: float = 0,
+    ) -> Self:
+        """Reconcile the keys that `handler` makes of each event that passes all `predicates`.
+
+        With a `delay`, a key waits that many seconds after its first event, so that a burst costs one reconcile.
+        An `optional` kind counts as empty while it is not served, and is picked up within 10 s once it is.
+        """
+        self._watch(source, handler, predicates, cluster, metadata_only, optional, delay)
+        return self
+
+    def complete(self, reconcile: Reconciler[K]) -> Controller[K]:
+        """Finish with a reconciler that is given keys."""
+        check_async(reconcile, "a reconciler")
+        self._check_open()
+        options, runtime = self._options, self._runtime
+        if not self._specs:
+            raise WiringError(f"{options.name} watches nothing: give it a kind, or call .watches")
+        labels, show_failure = {"controller": options.name}, None
+        if options.kind is not None:
+            gvk = view_of(options.kind).gvk
+            labels |= {"controllerGroup": gvk.group, "controllerKind": gvk.kind}
+            show_failure = partial(record_failure, options.cluster, view_of(options.kind, options.metadata_only))
+            if _reports_status(options.kind):
+                self._allow(options.kind, ("get", "update", "patch"), "status")
+        queue = WorkQueue(
+            name=options.name, rate_limiter=options.rate_limiter, clock=runtime.clock, metrics=runtime.metrics
+        )
+        scheduler = Scheduler(queue, runtime.shards, options.shard_key, HotLoops(options.name, runtime.metrics))
+        workers = Workers(
+            options.name,
+            options.field_manager,
+            labels,
+            options.workers,
+            options.timeout,
+            reconcile,
+            scheduler,
+            runtime,
+            show_failure,
+        )
+        controller = Controller(options.name, options.key, runtime, scheduler, workers)
+        for spec in self._specs:
+            controller._add(spec)
+        self._done = True
+        self._completed(controller)
+        return controller
+
+    def complete_with_object(
+        self, reconcile: Callable[[T], Awaitable[Result | None]], *, finalizer: Finalizer[T] | None = None
+    ) -> Controller[K]:
+        """Finish with a reconciler that is given the object, and never a missing or terminating one."""
+        check_async(reconcile, "a reconciler")
+        options = self._options
+        if options.kind is None:
+            raise WiringError(f"{options.name} has no kind whose objects it could read: use .complete")
+        if finalizer is not None:
+            check_async(finalizer.cleanup, "a finalizer's cleanup")
+            self._allow(options.kind, ("patch",))
+            # Whatever a predicate thinks of it, an object that is being deleted must get its clean-up.
+            if filters := self._specs[0].predicates:
+                self._specs[0] = replace(self._specs[0], predicates=[_or_terminating(p, finalizer) for p in filters])
+        view = view_of(options.kind, options.metadata_only)
+        departures = None if finalizer is None else Departures(options.cluster, view, finalizer.name)
+        by_key: Any = with_object(options.cluster, view, reconcile, finalizer, departures)
+        controller = self.complete(by_key)
+        if departures is not None:
+            deliver = partial(controller._deliver, 0)
+            # `ctrlrt why` must not show what this watch drops, since the first one may well have passed it.
+            pipeline = Pipeline(
+                options.name, [departures.wakes], for_object, deliver, replace(self._runtime, history=None)
+            )
+            controller._attach(departures.subscription(pipeline))
+        return controller
+
+    def _watch(
+        self,
+        source: Source,
+        handler: Handler[Any, Any] | None,
+        predicates: Iterable[Predicate[Any]],
+        cluster: Cluster | None,
+        metadata_only: bool,
+        optional: bool,
+        delay: float,
+    ) -> None:
+        self._check_open()
+        self._specs.append(
+            specify(
+                self._runtime, self._options.key, source, handler, predicates, cluster, metadata_only, optional, delay
+            )
+        )
+
+    def _allow(self, kind: Kind, verbs: tuple[str, ...], subresource: str = "") -> None:
+        self._runtime.permissions.append(Permission(kind, verbs, subresource, self._options.cluster))
+
+    def _check_open(self) -> None:
+        if self._done:
+            raise WiringError(f"{self._options.name} is complete already: add a source with `await controller.watch`")
+
+
+def _reports_status(kind: Kind) -> bool:
+    """Whether its controller can be expected to write its status. A built-in kind's is Kubernetes' own to write."""
+    has_status = isinstance(kind, GroupVersionKind) or "status" in kind.model_fields
+    return has_status and built_in_model(view_of(kind).gvk) is None
+
+
+def _owner_handler(kind: Kind, cluster: Cluster) -> Handler[Any, Request]:
+    """Only the server knows the scope of a kind that has no model."""
+    if not isinstance(kind, GroupVersionKind):
+        return for_owner(kind)
+    by_scope = {namespaced: for_owner(kind, namespaced=namespaced) for namespaced in (True, False)}
+
+    async def owners(event: Any) -> Any:
+        if not (keys := by_scope[True](event)):
+            return keys
+        try:
+            return keys if (await cluster.client.discovery.resource(kind)).namespaced else by_scope[False](event)
+        except NoKindMatch:
+            # An owner that appears with its kind is woken by its own watch.
+            return ()
+
+    return owners
+
+
+def _or_terminating(predicate: Predicate[Any], finalizer: Finalizer[Any]) -> Predicate[Any]:
+    @wraps(predicate)
+    def passes(event: Any) -> bool:
+        metadata = event.metadata
+        if metadata.deletion_timestamp is None or finalizer.name not in metadata.finalizers:
+            return predicate(event)
+        return event.type == "create" or _began_terminating(event) or predicate(event)
+
+    return passes
+
+
+def _began_terminating(event: Any) -> bool:
+    return event.type == "update" and event.old_metadata.deletion_timestamp is None

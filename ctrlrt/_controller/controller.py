@@ -1,0 +1,164 @@
+"""A controller, once it is wired."""
+
+import contextvars
+import time
+from collections.abc import Callable, Coroutine, Hashable, Iterable
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import anyio
+
+from ctrlrt._cache.cluster import Cluster
+from ctrlrt._controller.channel import Channel
+from ctrlrt._controller.event import Event, Handler, Predicate, Replayed, is_resync, summarize
+from ctrlrt._controller.owners import for_object
+from ctrlrt._controller.pipeline import Pipeline
+from ctrlrt._controller.result import check_seconds
+from ctrlrt._controller.scheduler import Scheduler
+from ctrlrt._controller.subscriptions import (
+    ChannelSubscription,
+    Function,
+    FunctionSubscription,
+    KindSubscription,
+    Subscription,
+)
+from ctrlrt._controller.watch import Watch
+from ctrlrt._controller.wiring import READ, Permission, Runtime, WatchSpec, checked_predicates
+from ctrlrt._controller.workers import Workers
+from ctrlrt._objects.kind_view import Kind, KindView, view_of
+from ctrlrt._objects.request import Request
+from ctrlrt.errors import WiringError
+from ctrlrt.workqueue import LOW_PRIORITY
+
+K = TypeVar("K", bound=Hashable)
+Source = Kind | Channel[Any] | Function[Any]
+
+# Of the keys that one event or one loop of `enqueue` calls wakes, only so many have the ordinary priority. The rest
+# give way to other edits, but still go before the keys of a first list or a resync.
+_FAN_OUT, _FAN_OUT_PRIORITY = 10, LOW_PRIORITY // 2
+# Calls of `enqueue` that are closer together than this count as one loop.
+_LOOP_SECONDS = 0.001
+
+
+class Controller(Generic[K]):
+    """Returned by `complete` and `complete_with_object`."""
+
+    def __init__(self, name: str, key: type[K], runtime: Runtime, scheduler: Scheduler[K], workers: Workers[K]) -> None:
+        self.name = name
+        self._key, self._runtime, self._scheduler, self._workers = key, runtime, scheduler, workers
+        self._watches: list[Watch] = []
+        self._enqueued_at, self._enqueued = 0.0, 0
+        self._start: Callable[[Callable[[], Coroutine[Any, Any, None]]], object] | None = None
+
+    def enqueue(self, key: K, *, after: float = 0) -> None:
+        """Have the key reconciled, now or in `after` seconds. Call it on the event loop."""
+        self._check(key)
+        check_seconds(after, "after")
+        now = time.monotonic()
+        self._enqueued = self._enqueued + 1 if now - self._enqueued_at < _LOOP_SECONDS else 0
+        self._enqueued_at = now
+        self._scheduler.wake(key, "enqueue", _priority_at(self._enqueued), after)
+
+    async def watch(
+        self,
+        source: Source,
+        handler: Handler[Any, K] | None = None,
+        *,
+        predicates: Iterable[Predicate[Any]] = (),
+        cluster: Cluster | None = None,
+        metadata_only: bool = False,
+        optional: bool = False,
+        delay: float = 0,
+    ) -> Watch:
+        """As the builder's `watches`, but while running. It does not wait for the source to sync."""
+        return self._add(
+            specify(self._runtime, self._key, source, handler, predicates, cluster, metadata_only, optional, delay)
+        )
+
+    def _add(self, spec: WatchSpec) -> Watch:
+        return self._attach(self._subscription(spec))
+
+    def _attach(self, subscription: Subscription) -> Watch:
+        watch = Watch(subscription, self._watches.remove)
+        self._watches.append(watch)
+        if self._start is not None:
+            self._start(watch._run)
+        return watch
+
+    def _subscription(self, spec: WatchSpec) -> Subscription:
+        if isinstance(spec.source, Function):
+            return FunctionSubscription(spec.source, partial(self.enqueue, after=spec.delay))
+        deliver = partial(self._deliver, spec.delay)
+        pipeline = Pipeline(self.name, spec.predicates, spec.handler, deliver, self._runtime)
+        if isinstance(spec.source, Channel):
+            return ChannelSubscription(spec.source, pipeline)
+        informers = spec.cluster._informers
+        informers.wired.add(spec.source)
+        if spec.optional:
+            informers.optional.add(spec.source)
+        return KindSubscription(informers, spec.source, pipeline)
+
+    def _deliver(self, delay: float, key: K, event: Event[Any], position: int) -> None:
+        if type(key) is not self._key:
+            self._check(key)
+        if isinstance(event, Replayed) and self._scheduler.shard(key) not in event._shards:
+            return
+        priority = LOW_PRIORITY if event.initial or is_resync(event) else _priority_at(position)
+        self._scheduler.wake(key, summarize(event), priority, delay)
+
+    def _check(self, key: object) -> None:
+        if not isinstance(key, self._key):
+            raise TypeError(f"the keys of {self.name} are of type {self._key.__name__}, not {type(key).__name__}")
+
+    async def _run_watches(self) -> None:
+        # A watch that a reconcile adds must not inherit that reconcile's log fields or guard.
+        context = contextvars.copy_context()
+        async with anyio.create_task_group() as tasks:
+            self._start = lambda run: context.run(tasks.start_soon, run)
+            try:
+                for watch in self._watches:
+                    tasks.start_soon(watch._run)
+                await anyio.sleep_forever()
+            finally:
+                self._start = None
+
+    def _replay(self, shards: frozenset[int]) -> None:
+        for watch in self._watches:
+            watch._subscription.replay(shards)
+        self._scheduler.unpark()
+
+
+def _priority_at(position: int) -> int:
+    return 0 if position < _FAN_OUT else _FAN_OUT_PRIORITY
+
+
+def specify(
+    runtime: Runtime,
+    key: type[Any],
+    source: Source,
+    handler: Handler[Any, Any] | None,
+    predicates: Iterable[Predicate[Any]],
+    cluster: Cluster | None,
+    metadata_only: bool,
+    optional: bool,
+    delay: float,
+) -> WatchSpec:
+    """Check the arguments of `watches`, and note what they need."""
+    checked = checked_predicates(predicates)
+    if isinstance(source, Function):
+        if handler is not None or checked:
+            raise WiringError("a function source gives keys itself, so it takes no handler and no predicates")
+    elif handler is None and not issubclass(Request, key):
+        raise WiringError(f"with keys of type {key.__name__}, each watch needs a handler that makes them")
+    if handler is not None and not callable(handler):
+        raise WiringError(f"a handler is a function of an Event, not a {type(handler).__name__}")
+    if not delay >= 0:
+        raise WiringError(f"delay is a number of seconds, not {delay}")
+    cluster = cluster or runtime.cluster
+    if isinstance(source, Channel | Function):
+        return WatchSpec(source, handler or for_object, checked, cluster, optional, delay)
+    view: KindView = view_of(source, metadata_only)
+    cluster.cache._note_use(view)
+    if (needed := Permission(source, READ, "", cluster, metadata_only)) not in runtime.permissions:
+        runtime.permissions.append(needed)
+    return WatchSpec(view, handler or for_object, checked, cluster, optional, delay)

@@ -1,0 +1,97 @@
+"""Logs where a slow reconcile is waiting, and cancels it at its timeout."""
+
+import asyncio
+import math
+import traceback
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import anyio
+import structlog
+
+from ctrlrt._telemetry.clock import Clock, Timer
+from ctrlrt._telemetry.reconciliation import Reconciliation
+from ctrlrt.errors import Error
+
+#: Seconds after which a reconcile's stack is logged.
+SLOW = 60.0
+_FRAMES = 25
+
+log = structlog.get_logger()
+
+
+class TimedOut(Error):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"the reconcile was cancelled after its timeout of {seconds:g} s")
+
+
+@dataclass(slots=True)
+class Run:
+    """A running reconcile. `scope` and `task` are its worker's."""
+
+    reconciliation: Reconciliation
+    shard: int
+    scope: anyio.CancelScope
+    task: "asyncio.Task[Any]"
+    started: float
+    logged: bool = False
+    timed_out: bool = False
+
+
+class Overdue:
+    """One timer serves all of a controller's reconciles. It is set for the earliest deadline, and lapses when idle."""
+
+    def __init__(self, clock: Clock, timeout: float | None, running: Mapping[Any, Run]) -> None:
+        self._clock, self._running = clock, running
+        self.timeout = math.inf if timeout is None else timeout
+        self._first_look = min(SLOW, self.timeout)
+        self._timer: Timer | None = None
+        self._due = math.inf
+
+    def watch(self, run: Run) -> None:
+        if run.started + self._first_look < self._due:
+            self._set_timer(run.started + self._first_look)
+
+    def stop(self) -> None:
+        self._set_timer(math.inf)
+
+    def _set_timer(self, due: float) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._due = due
+        self._timer = None if due == math.inf else self._clock.call_later(due - self._clock.monotonic(), self._look)
+
+    def _look(self) -> None:
+        # Event loops round their timers, and may fire a little early.
+        now = max(self._clock.monotonic(), self._due)
+        self._set_timer(min((self._check(run, now) for run in self._running.values()), default=math.inf))
+
+    def _check(self, run: Run, now: float) -> float:
+        """Gives the time at which the run needs the next look."""
+        if not run.scope.cancel_called and now >= run.started + self.timeout:
+            _log_stack("A reconcile has timed out, and is being cancelled", run, now)
+            run.timed_out = True
+            run.scope.cancel()
+        if not run.logged and now >= run.started + SLOW:
+            run.logged = True
+            _log_stack("A reconcile is still running", run, now)
+        return min(
+            math.inf if run.logged else run.started + SLOW,
+            math.inf if run.scope.cancel_called else run.started + self.timeout,
+        )
+
+
+def _log_stack(text: str, run: Run, now: float) -> None:
+    """The stack has source lines and no local variables, which may hold a Secret's data."""
+    frames = list(_awaiting(run.task.get_coro()))[-_FRAMES:]
+    stack = "".join(traceback.StackSummary.extract(iter(frames)).format())
+    log.warning(text, **run.reconciliation.log_fields(), seconds=round(now - run.started), stack=stack)
+
+
+def _awaiting(coroutine: Any) -> Iterator[tuple[FrameType, int]]:
+    """`Task.get_stack` gives only the outermost frame of a suspended task."""
+    while (frame := getattr(coroutine, "cr_frame", None)) is not None:
+        yield frame, frame.f_lineno
+        coroutine = coroutine.cr_await

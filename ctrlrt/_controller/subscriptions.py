@@ -1,0 +1,154 @@
+"""The three things that a controller can watch: a kind, a channel and a function."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import anyio
+
+from ctrlrt._cache.entry import Entry
+from ctrlrt._cache.informer import Informer
+from ctrlrt._cache.informers import Informers
+from ctrlrt._controller.channel import Channel
+from ctrlrt._controller.event import Event, Replayed
+from ctrlrt._controller.pipeline import Pipeline
+from ctrlrt._controller.user_errors import run_task
+from ctrlrt._objects.kind_view import KindView
+from ctrlrt.errors import ServerError
+
+K = TypeVar("K")
+
+
+@dataclass(frozen=True)
+class Function(Generic[K]):
+    """A source of keys: `produce(enqueue)` runs in every replica, and afresh whenever one gains a Lease.
+
+    With shards, each key is passed to its shard's holder. If it raises, the manager stops.
+    """
+
+    produce: Callable[[Callable[[K], None]], Awaitable[None]]
+
+
+class Subscription(ABC):
+    """A source, attached to one controller."""
+
+    def __init__(self) -> None:
+        self.synced = asyncio.Event()
+
+    @property
+    def idle(self) -> bool:
+        return True
+
+    def obstacle(self) -> str:
+        """The error that keeps it from syncing, if any."""
+        return ""
+
+    @abstractmethod
+    async def run(self) -> None: ...
+
+    def replay(self, shards: frozenset[int]) -> None:  # noqa: B027
+        """Announce again all that is there, as at the start."""
+
+    def detach(self) -> None:  # noqa: B027
+        """Called once it is stopped, whether or not it ever ran."""
+
+
+class KindSubscription(Subscription):
+    def __init__(self, informers: Informers, view: KindView, pipeline: Pipeline) -> None:
+        super().__init__()
+        self._informers, self._view, self._pipeline = informers, view, pipeline
+        self._informer: Informer | None = None
+
+    @property
+    def idle(self) -> bool:
+        return self._pipeline.idle
+
+    def obstacle(self) -> str:
+        informer = self._informer
+        if informer is None or informer.failure is None or self._goes_without(informer):
+            return ""
+        return f"{self._view.gvk}: {informer.failure}"
+
+    async def run(self) -> None:
+        informer = self._informer = self._informers.get(self._view)
+        self._decode = partial(informer.decode, self._view.model)
+        for partition in informer.held:
+            self._announce(partition.store.all_watched())
+        informer.subscribers.append(self._hear)
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._pipeline.run)
+                while not (informer.usable or self._goes_without(informer)):
+                    await informer.changed()
+                await self._pipeline.drained()
+                self.synced.set()
+        finally:
+            self._informer = None
+            self._informers.unsubscribe(informer, self._hear)
+
+    def replay(self, shards: frozenset[int]) -> None:
+        for partition in self._informer.held if self._informer else ():
+            for entry in partition.store.entries():
+                self._pipeline.offer(Replayed(self._view.gvk, self._decode, entry, shards))
+
+    def _goes_without(self, informer: Informer) -> bool:
+        """An optional kind holds up no controller, even while reads of it raise."""
+        away = not informer.reflectors and isinstance(informer.failure, ServerError)
+        return (informer.absent or away) and self._view in self._informers.optional
+
+    def _announce(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            self._pipeline.offer(Event("create", self._view.gvk, self._decode, entry, None, True))
+
+    def _hear(self, old: Entry | None, new: Entry | None, listed: bool) -> None:
+        gvk = self._view.gvk
+        if new is None:
+            assert old is not None
+            event = Event("delete", gvk, self._decode, old, None, False, listed)
+        elif old is None:
+            initial = listed and self._informer is not None and not self._informer.has_listed(new.namespace)
+            event = Event("create", gvk, self._decode, new, None, initial)
+        else:
+            event = Event("update", gvk, self._decode, new, old)
+        self._pipeline.offer(event)
+
+
+class ChannelSubscription(Subscription):
+    """It listens from the moment that it is wired, so nothing that is sent before the start is lost."""
+
+    def __init__(self, channel: Channel[Any], pipeline: Pipeline) -> None:
+        super().__init__()
+        self._channel, self._pipeline = channel, pipeline
+        channel._pipelines.append(pipeline)
+
+    @property
+    def idle(self) -> bool:
+        return self._pipeline.idle
+
+    async def run(self) -> None:
+        self.synced.set()
+        await self._pipeline.run()
+
+    def detach(self) -> None:
+        self._channel._pipelines.remove(self._pipeline)
+
+
+class FunctionSubscription(Subscription):
+    def __init__(self, source: Function[Any], enqueue: Callable[[Any], None]) -> None:
+        super().__init__()
+        self._source, self._enqueue = source, enqueue
+        self._attempt: anyio.CancelScope | None = None
+
+    async def run(self) -> None:
+        self.synced.set()
+        while True:
+            with anyio.CancelScope() as self._attempt:
+                await run_task(partial(self._source.produce, self._enqueue), "a function source")
+                await anyio.sleep_forever()
+
+    def replay(self, shards: frozenset[int]) -> None:
+        if self._attempt:
+            self._attempt.cancel()

@@ -1,0 +1,70 @@
+"""What a controller needs of its manager, and what a manager learns from being wired."""
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ctrlrt._cache.cluster import Cluster
+from ctrlrt._controller.event import Handler, Predicate
+from ctrlrt._controller.shards import Shards
+from ctrlrt._debug.history import History
+from ctrlrt._objects.kind_view import Kind
+from ctrlrt._telemetry.clock import Clock
+from ctrlrt._telemetry.metrics import Metrics
+from ctrlrt.errors import WiringError
+
+READ = ("get", "list", "watch")
+
+
+class Permission(NamedTuple):
+    """`kind` may also be a resource's name, such as `deployments.apps`."""
+
+    kind: Kind | str
+    verbs: tuple[str, ...]
+    subresource: str
+    cluster: Cluster
+    metadata_only: bool = False
+
+
+@dataclass
+class Runtime:
+    cluster: Cluster
+    clock: Clock
+    metrics: Metrics
+    shards: Shards | None
+    permissions: list[Permission] = field(default_factory=list)
+    history: History | None = None
+
+
+@dataclass(frozen=True)
+class WatchSpec:
+    """One call of `watches`, checked. `source` is a `KindView`, a `Channel` or a `Function`."""
+
+    source: Any
+    handler: Handler[Any, Any]
+    predicates: Sequence[Predicate[Any]]
+    cluster: Cluster
+    optional: bool
+    delay: float
+
+
+def checked_predicates(predicates: Iterable[Predicate[Any]]) -> tuple[Predicate[Any], ...]:
+    if callable(predicates):
+        raise WiringError("predicates is a list: write predicates=[...]")
+    checked = tuple(predicates)
+    for predicate in checked:
+        # A coroutine is always true, so an async predicate would pass everything.
+        if not callable(predicate) or inspect.iscoroutinefunction(predicate):
+            raise WiringError(f"a predicate is a plain function of an Event, not {predicate!r}; a handler may be async")
+    return checked
+
+
+def check_async(function: Callable[..., object], role: str) -> None:
+    """A lambda or a callable object may return an awaitable, so only a plain `def` is surely a slip."""
+    plain = inspect.isfunction(function) or inspect.ismethod(function)
+    if not callable(function):
+        raise WiringError(f"{role} must be an async function, not a {type(function).__name__}")
+    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inspect.unwrap(function))
+    if plain and function.__name__ != "<lambda>" and not is_async:
+        raise WiringError(f"{role} must be async: write `async def {function.__name__}`")

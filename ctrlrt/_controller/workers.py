@@ -1,0 +1,226 @@
+"""The loop that takes keys and runs the reconciler on them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Hashable
+from functools import cache
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+import anyio
+import structlog
+from structlog.contextvars import bind_contextvars, clear_contextvars, get_contextvars
+
+from ctrlrt._controller.metrics import ControllerMetrics
+from ctrlrt._controller.overdue import Overdue, Run, TimedOut
+from ctrlrt._controller.result import Result
+from ctrlrt._controller.scheduler import Scheduler
+from ctrlrt._controller.user_errors import BUGS, is_cancelled, stray_cancellation
+from ctrlrt._controller.wiring import Runtime
+from ctrlrt._debug.history import Outcome
+from ctrlrt._http.guard import write_guard
+from ctrlrt._telemetry.reconciliation import FieldManager, Reconciliation, current_reconciliation, summary_of
+from ctrlrt._telemetry.tracing import find_tracer, span
+from ctrlrt.errors import AlreadyExists, Conflict, Error, LeaseLost, TerminalError
+from ctrlrt.workqueue import ShutDown
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Tracer
+
+K = TypeVar("K", bound=Hashable)
+Reconciler = Callable[[K], Awaitable[Result | None]]
+
+_SUCCESS = Outcome("success")
+
+log = structlog.get_logger()
+
+
+class Workers(Generic[K]):
+    def __init__(
+        self,
+        name: str,
+        field_manager: Callable[[], FieldManager],
+        labels: dict[str, str],
+        count: int,
+        timeout: float | None,
+        reconcile: Reconciler[K],
+        scheduler: Scheduler[K],
+        runtime: Runtime,
+        show_failure: Callable[[Reconciliation, Exception, bool], None] | None,
+    ) -> None:
+        self._name, self.labels, self.count = name, labels, count
+        self._reconcile, self._scheduler, self._clock = reconcile, scheduler, runtime.clock
+        self._history, self._show_failure = runtime.history, show_failure
+        self._field_manager = cache(field_manager)
+        self._tracer: Tracer | None = None
+        self.running: dict[K, Run] = {}
+        self._overdue = Overdue(runtime.clock, timeout, self.running)
+        #: The last error of each key that is waiting for a retry.
+        self.failing: dict[K, str] = {}
+        self._metrics = ControllerMetrics(runtime.metrics, name, count, self.running.__len__)
+        #: How many keys have been taken and let go.
+        self.finished = 0
+        self._one_ended = asyncio.Event()
+
+    async def run(self) -> None:
+        """Returns once the queue is shut down and every running reconcile has ended."""
+        self._tracer = find_tracer()
+        try:
+            async with anyio.create_task_group() as tasks:
+                for _ in range(self.count):
+                    tasks.start_soon(self._work)
+        finally:
+            self._overdue.stop()
+
+    def cancel(self, shard: int) -> None:
+        for run in self.running.values():
+            if run.shard == shard:
+                # The key is another replica's now, so it gets no retry here.
+                run.timed_out = False
+                run.scope.cancel()
+
+    async def drained(self, shard: int | None = None) -> None:
+        while any(shard in (None, run.shard) for run in self.running.values()):
+            self._one_ended.clear()
+            await self._one_ended.wait()
+
+    async def _work(self) -> None:
+        """One scope serves until it is cancelled, since one for each reconcile would cost more than many reconciles."""
+        queue, log_fields, task = self._scheduler.queue, get_contextvars(), asyncio.current_task()
+        assert task is not None
+        while True:
+            with anyio.CancelScope() as scope:
+                while not scope.cancel_called:
+                    try:
+                        key, priority = await queue.get()
+                    except ShutDown:
+                        return
+                    await self._take(key, priority, scope, task)
+                    # What one reconcile has bound must not show in the next one's log lines.
+                    if get_contextvars() != log_fields:
+                        clear_contextvars()
+                        bind_contextvars(**log_fields)
+
+    async def _take(self, key: K, priority: int, scope: anyio.CancelScope, task: "asyncio.Task[object]") -> None:
+        scheduler = self._scheduler
+        reconciliation = Reconciliation(self._name, self._field_manager(), self.labels, key, scheduler.start(key))
+        try:
+            shard = 0
+            if scheduler.shards is not None and not self._admit(shard := scheduler.shard(key)):
+                self._abandon(key)
+                return
+            run = self.running[key] = Run(reconciliation, shard, scope, task, self._clock.monotonic())
+            self._overdue.watch(run)
+            current_reconciliation.set(reconciliation)
+            await self._run(key, priority, run)
+        finally:
+            current_reconciliation.set(None)
+            reconciliation.ensured, reconciliation.warnings = None, ()
+            self.running.pop(key, None)
+            scheduler.finish(key, reconciliation)
+            self.finished += 1
+            self._one_ended.set()
+
+    def _admit(self, shard: int) -> bool:
+        assert self._scheduler.shards is not None
+        if (guard := self._scheduler.shards.guards.get(shard)) is None:
+            return False
+        write_guard.set(guard)
+        try:
+            guard()
+        except LeaseLost:
+            return False
+        return True
+
+    def _abandon(self, key: K) -> None:
+        self._scheduler.abandon(key)
+        self.failing.pop(key, None)
+
+    async def _run(self, key: K, priority: int, run: Run) -> None:
+        reconciliation, started, waited = run.reconciliation, run.started, self._scheduler.queue._last_wait
+        try:
+            result = await (self._call(key, run) if self._tracer is None else self._traced(self._tracer, key, run))
+            if result is not None and not isinstance(result, Result):
+                raise TypeError(f"a reconciler returns a Result or None, not a {type(result).__name__}")
+        except asyncio.CancelledError:
+            if is_cancelled():
+                self._abandon(key)
+                raise
+            outcome = self._fail(key, priority, reconciliation, stray_cancellation("the reconciler"))
+        except Exception as error:
+            outcome = self._fail(key, priority, reconciliation, error)
+        else:
+            outcome = self._succeed(key, priority, reconciliation, result)
+        now = self._clock.monotonic()
+        self._metrics.seconds.observe(now - started)
+        if self._history is not None:
+            self._history.reconciled(reconciliation, waited, now - started, outcome)
+
+    async def _call(self, key: K, run: Run) -> Result | None:
+        try:
+            return await self._reconcile(key)
+        except asyncio.CancelledError:
+            if not run.timed_out:
+                raise
+        # Nothing is awaited from here until the worker has left its cancelled scope.
+        self._metrics.timeouts.inc()
+        raise TimedOut(self._overdue.timeout)
+
+    async def _traced(self, tracer: "Tracer", key: K, run: Run) -> Result | None:
+        reconciliation = run.reconciliation
+        reconciliation.tracer = tracer
+        with span(
+            tracer,
+            f"reconcile {self._name}",
+            {f"ctrlrt.{n}": value for n, value in reconciliation.log_fields().items()},
+        ):
+            return await self._call(key, run)
+
+    def _succeed(self, key: K, priority: int, reconciliation: Reconciliation, result: Result | None) -> Outcome:
+        if self.failing:
+            self.failing.pop(key, None)
+        if result is None or result.requeue_after is None:
+            self._scheduler.succeeded(key, reconciliation, None, priority)
+            self._metrics.results["success"].inc()
+            return _SUCCESS
+        priority = priority if result.priority is None else result.priority
+        self._scheduler.succeeded(key, reconciliation, result.requeue_after, priority)
+        self._metrics.results["requeue_after"].inc()
+        return Outcome("success", next_in=min(result.requeue_after, 1e9))
+
+    def _fail(self, key: K, priority: int, reconciliation: Reconciliation, error: Exception) -> Outcome:
+        metrics, terminal = self._metrics, _is_terminal(error)
+        metrics.results["error"].inc()
+        metrics.errors.inc()
+        if terminal:
+            metrics.terminal_errors.inc()
+        elif isinstance(error, BUGS):
+            metrics.panics.inc()
+        delay = self._scheduler.failed(key, reconciliation.changes, priority, retry=not terminal)
+        text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        trace = None if isinstance(error, Error) else error
+        # Losing a race is routine, unless it keeps happening.
+        routine = not terminal and _is_race(error) and self._scheduler.queue.failures(key) <= 3
+        if self._show_failure is not None and not routine:
+            self._show_failure(reconciliation, error, not terminal)
+        if delay is None:
+            self.failing.pop(key, None)
+            log.error("Reconcile failed, and is not retried", error=text, exc_info=trace)
+        else:
+            self.failing[key] = text
+            report = log.info if routine else log.error
+            report("Reconcile failed", error=text, retry_in=round(delay, 3), exc_info=trace)
+        return Outcome("terminal error" if terminal else "error", summary_of(error), delay)
+
+
+def _is_race(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_is_race, error.exceptions))
+    return any(isinstance(each, Conflict | AlreadyExists) for each in (error, error.__cause__))
+
+
+def _is_terminal(error: BaseException | None, depth: int = 0) -> bool:
+    """Also when it was raised `from` one. A group is, only if all its errors are: the others deserve their retry."""
+    if error is None or depth > 20:
+        return False
+    if isinstance(error, BaseExceptionGroup):
+        return all(_is_terminal(each, depth + 1) for each in error.exceptions)
+    return isinstance(error, TerminalError) or _is_terminal(error.__cause__, depth + 1)

@@ -1,0 +1,121 @@
+"""The endpoint that `ctrlrt why` and `ctrlrt inspect` read. It has no authentication, so it is on loopback only."""
+
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from ctrlrt._cache.informer import Informer
+from ctrlrt._config.urls import is_loopback
+from ctrlrt._controller.controller import Controller
+from ctrlrt._controller.wiring import Runtime
+from ctrlrt._debug.history import History, Json, subject_of
+from ctrlrt._manager.lifecycle import Lifecycle
+from ctrlrt._objects.request import Request
+from ctrlrt._server.address import Address
+from ctrlrt._server.serving import NOT_FOUND, Reply, Server
+from ctrlrt.errors import ConfigError
+
+if TYPE_CHECKING:
+    from aiohttp.web import BaseRequest
+
+DEBUG_FLAG = "--debug-bind-address"
+_MAX_LISTED = 20
+
+
+def debug_server(address: Address, runtime: Runtime, lifecycle: Lifecycle) -> Server:
+    address = address._replace(host=address.host or "127.0.0.1")
+    if not is_loopback(address.host):
+        raise ConfigError(
+            f"{DEBUG_FLAG} must be on loopback, such as 127.0.0.1:8082; reach it with kubectl port-forward"
+        )
+    runtime.history = History(runtime.clock)
+    return Server("debug", DEBUG_FLAG, address, _Pages(runtime, runtime.history, lifecycle).handle)
+
+
+class _Pages:
+    def __init__(self, runtime: Runtime, history: History, lifecycle: Lifecycle) -> None:
+        self._runtime, self._history, self._lifecycle = runtime, history, lifecycle
+
+    async def handle(self, request: "BaseRequest") -> Reply:
+        # A web page can reach a forwarded port under a name of its own.
+        if not is_loopback(request.url.host):
+            return Reply(403, "use a loopback address\n")
+        if request.path not in ("/why", "/inspect"):
+            return NOT_FOUND
+        page = self._inspect() if request.path == "/inspect" else self._why(request.query.get("subject", "").lower())
+        return Reply(200, msgspec.json.encode(page), "application/json")
+
+    def _why(self, subject: str) -> Json:
+        kind, _, key = subject.partition("/")
+        controllers = self._lifecycle.controllers
+        matching = [each for each in controllers if kind in (_kind_of(each), each.name.lower())]
+        subjects = {subject, *(subject_of(_kind_of(each), key) for each in matching)}
+        records = sorted(chain.from_iterable(map(self._history.about, subjects)), key=lambda record: record["time"])
+        return {
+            "records": records,
+            "now": [{"controller": each.name, **_state(each, key)} for each in matching],
+            "kinds": sorted({_kind_of(each) for each in controllers}),
+        }
+
+    def _inspect(self) -> Json:
+        lifecycle, now = self._lifecycle, self._runtime.clock.monotonic()
+        return {
+            "controllers": [_controller(each, now) for each in lifecycle.controllers],
+            "informers": [
+                _informer(number, informer)
+                for number, cluster in enumerate(lifecycle.clusters)
+                for informer in cluster._informers
+            ],
+            "leases": lifecycle.coordinator.held() if lifecycle.coordinator else [],
+        }
+
+
+def _kind_of(controller: Controller[Any]) -> str:
+    return controller._workers.labels.get("controllerKind", controller.name).lower()
+
+
+def _state(controller: Controller[Any], text: str) -> Json:
+    scheduler, workers = controller._scheduler, controller._workers
+    key = next((key for key in chain(workers.running, scheduler.causes) if str(key).lower() == text), None)
+    if key is not None:
+        return (
+            {"state": "running"} if key in workers.running else {"state": "queued", "dueIn": scheduler.queue.due(key)}
+        )
+    if scheduler.shards is not None and controller._key is Request:
+        namespace, _, name = text.rpartition("/")
+        if (shard := scheduler.shard(Request(namespace=namespace, name=name))) not in scheduler.shards.guards:
+            return {"state": "elsewhere", "shard": shard}
+    return {"state": "idle"}
+
+
+def _controller(controller: Controller[Any], now: float) -> Json:
+    scheduler, workers = controller._scheduler, controller._workers
+    queue = scheduler.queue
+    return {
+        "name": controller.name,
+        "workers": workers.count,
+        "ready": len(queue),
+        "delayed": max(len(scheduler.causes) - len(queue), 0),
+        "reconciles": workers.finished,
+        "running": [{"key": str(key), "seconds": round(now - queue._held[key], 3)} for key in workers.running],
+        "failingCount": len(workers.failing),
+        "failing": [
+            {"key": str(key), "failures": queue.failures(key), "retryIn": queue.due(key), "error": error[:500]}
+            for key, error in islice(workers.failing.items(), _MAX_LISTED)
+        ],
+    }
+
+
+def _informer(cluster: int, informer: Informer) -> Json:
+    return {
+        "cluster": cluster,
+        "kind": str(informer.gvk),
+        "metadataOnly": informer.metadata_only,
+        "synced": informer.synced,
+        "objects": informer.size,
+        "undecodable": len(informer.invalid),
+        "ageSeconds": round(informer.staleness(), 3),
+        "error": str(informer.failure or ""),
+        "lastError": informer.last_error,
+    }

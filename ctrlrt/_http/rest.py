@@ -1,0 +1,252 @@
+"""Requests to one API server, with credentials, retries, typed errors, warnings and the write guard."""
+
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cached_property, partial
+from urllib.parse import urlsplit
+
+import structlog
+from prometheus_client import Counter
+
+from ctrlrt._config.config import Config
+from ctrlrt._config.credentials import Credential, Credentials
+from ctrlrt._http.guard import write_guard
+from ctrlrt._http.pools import HttpTransport
+from ctrlrt._http.redaction import redact_error, redact_text
+from ctrlrt._http.status import api_error, missing_rule
+from ctrlrt._http.transport import ConnectionLost, Headers, Pool, Request, Response, Stream, Transport
+from ctrlrt._http.user_agent import user_agent
+from ctrlrt._telemetry.clock import Clock
+from ctrlrt._telemetry.metrics import Metrics
+from ctrlrt._telemetry.reconciliation import current_reconciliation
+from ctrlrt._telemetry.tracing import span
+from ctrlrt.errors import ApiError, TransportError
+
+DEFAULT_TIMEOUT = 35.0
+"""The server gives a write 34 s, webhooks included, so by then its own answer has come."""
+MAX_RETRIES = 10
+RESET_DELAY = 1.0
+MAX_ERROR_BYTES = 1 << 20
+
+_NO_ANSWER = "<error>"
+
+log = structlog.get_logger()
+
+
+class Rest:
+    """Constructing it does no I/O and needs no event loop. A function in place of `config` is called on first use."""
+
+    def __init__(
+        self,
+        config: Config | Callable[[], Config],
+        *,
+        clock: Clock,
+        metrics: Metrics | None = None,
+        transport: Transport | None = None,
+    ) -> None:
+        self._config, self.clock = config, clock
+        if transport is not None:
+            self._transport = transport
+        self._requests_total = (metrics or Metrics()).counter(
+            "rest_client_requests_total", "HTTP requests by status code, method and host.", ("code", "method", "host")
+        )
+        self._counters: dict[tuple[int | str, str], Counter] = {}
+        #: What the User-Agent names. By default, the program that Python was started with.
+        self.programs: tuple[str, ...] = ()
+        #: The size of a list's next page, for each resource whose pages have had to shrink.
+        self.page_sizes: dict[object, int] = {}
+        self._stream_warnings: set[str] = set()
+        #: Told of each request that RBAC refuses.
+        self.on_denial: Callable[[ApiError], None] = lambda error: None
+
+    @cached_property
+    def config(self) -> Config:
+        return self._config() if callable(self._config) else self._config
+
+    @cached_property
+    def credentials(self) -> Credentials:
+        return Credentials(self.config, self.clock)
+
+    @cached_property
+    def _transport(self) -> Transport:
+        return HttpTransport(self.config)
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        *,
+        content_type: str = "application/json",
+        accept: str = "application/json",
+        pool: Pool = "requests",
+        timeout: float | None = None,
+        secret: bool = False,
+        on_progress: Callable[[int], None] | None = None,
+    ) -> Response:
+        """The server's answer, or the `ApiError` for a status of 300 or more.
+
+        `timeout` limits each silence of the server, or for a Lease each whole attempt. No retry starts later than that
+        after the first attempt did. Time spent waiting for a free slot does not count.
+        With `secret`, errors and warnings keep only wording that cannot hold a value.
+        """
+        compress = method == "GET" and not self.config.disable_compression
+        headers = self._headers(accept, "gzip" if compress else "identity")
+        if body is not None:
+            headers += (("Content-Type", content_type),)
+        request = Request(method, path, pool, DEFAULT_TIMEOUT if timeout is None else timeout, headers, body)
+        request.on_progress = on_progress
+        if method != "GET" and pool != "leases":
+            request.guard = write_guard.get()
+        if (reconciliation := current_reconciliation.get()) is None or reconciliation.tracer is None:
+            return await self._exchange(request, headers, secret)
+        attributes = {"http.request.method": method, "url.path": path.partition("?")[0]}
+        with span(reconciliation.tracer, method, attributes, client=True) as current:
+            response = await self._exchange(request, headers, secret)
+            current.set_attribute("http.response.status_code", response.status)
+            return response
+
+    async def _exchange(self, request: Request, headers: Headers, secret: bool) -> Response:
+        deadline = self.clock.monotonic() + request.timeout
+        try:
+            return await self._attempt(request, headers, secret)
+        except (ApiError, ConnectionLost) as error:
+            if (delay := self._retry_delay(request, deadline, error)) is None:
+                raise
+        await self.clock.sleep(delay)
+        attempt = partial(self._attempt, request, headers, secret)
+        return await self._retry(attempt, partial(self._retry_delay, request, deadline))
+
+    @asynccontextmanager
+    async def stream(
+        self, path: str, *, accept: str = "application/json", read_timeout: float, pool: Pool = "watches"
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """The chunks of a GET as they come. Silence for `read_timeout`, a reset or a cut raises `TransportError`."""
+        request = partial(Request, "GET", path, pool, read_timeout)
+        headers = self._headers(accept, "identity")
+        credential = self.credentials.fresh() or await self.credentials.load()
+        async with AsyncExitStack() as stack:
+            stream = await self._open(stack, request(credential.headers + headers, tls=credential.tls))
+            if stream.status == 401 and (renewed := await self.credentials.replace(credential)):
+                await stack.aclose()
+                stream = await self._open(stack, request(renewed.headers + headers, tls=renewed.tls))
+            if stream.status >= 300:
+                raise self._refusal(stream.status, await _error_body(stream), stream.headers, secret=False)
+            # A quiet watch is probed again and again, and would repeat its warnings for ever.
+            for warning in set(_warnings(stream.headers)) - self._stream_warnings:
+                self._stream_warnings.add(warning)
+                _log_warning(warning, "GET", path)
+            yield stream.chunks
+
+    async def aclose(self) -> None:
+        if "config" in vars(self) or not callable(self._config):
+            await self._transport.aclose()
+
+    def _headers(self, accept: str, encoding: str) -> Headers:
+        return ("User-Agent", user_agent(self.programs)), ("Accept-Encoding", encoding), ("Accept", accept)
+
+    async def _attempt(self, request: Request, headers: Headers, secret: bool) -> Response:
+        credential = self.credentials.fresh() or await self.credentials.load()
+        response = await self._send(request, headers, credential)
+        if response.status == 401 and (renewed := await self.credentials.replace(credential)):
+            response = await self._send(request, headers, renewed)
+        # Admission, which is what quotes values, never sees a read.
+        secret = secret and request.method != "GET"
+        if "Warning" in response.headers:
+            for warning in _warnings(response.headers):
+                _log_warning(redact_text(warning) if secret else warning, request.method, request.path)
+        if response.status < 300:
+            return response
+        raise self._refusal(response.status, response.body, response.headers, secret)
+
+    async def _send(self, request: Request, headers: Headers, credential: Credential) -> Response:
+        request.headers, request.tls = credential.headers + headers, credential.tls
+        if request.guard:
+            request.guard()
+        try:
+            response = await self._transport.request(request)
+        except TransportError:
+            self._note_failure(request)
+            raise
+        self._count(response.status, request.method)
+        return response
+
+    async def _open(self, stack: AsyncExitStack, request: Request) -> Stream:
+        try:
+            stream = await stack.enter_async_context(self._transport.stream(request))
+        except TransportError:
+            self._note_failure(request)
+            raise
+        self._count(stream.status, request.method)
+        return stream
+
+    def _refusal(self, status: int, body: bytes, headers: Mapping[str, str], secret: bool) -> ApiError:
+        """`str(error)` names a rule that RBAC lacks, while its `message` stays the server's."""
+        error = api_error(status, body, headers.get("Retry-After"))
+        if secret:
+            error = redact_error(error)
+        if rule := missing_rule(error):
+            error.args = (f"{error.message}; its role needs the rule of {rule}",)
+            self.on_denial(error)
+        return error
+
+    def _note_failure(self, request: Request) -> None:
+        self._count(_NO_ANSWER, request.method)
+        # The cause may be a CA or a client certificate that has been rotated since its file was read.
+        self.credentials.expire()
+
+    def _retry_delay(self, request: Request, deadline: float, error: BaseException | None) -> float | None:
+        """None unless the server itself asked for a retry, or the request was a read."""
+        if isinstance(error, ApiError) and (error.code == 429 or error.code >= 500):
+            delay = error.retry_after
+        else:
+            delay = RESET_DELAY if isinstance(error, ConnectionLost) and request.method == "GET" else None
+        return delay if delay is not None and self.clock.monotonic() + delay < deadline + request.queued else None
+
+    async def _retry(
+        self, attempt: Callable[[], Awaitable[Response]], delay_after: Callable[[BaseException | None], float | None]
+    ) -> Response:
+        import tenacity
+
+        delay: float | None = None
+
+        def should_retry(error: BaseException) -> bool:
+            nonlocal delay
+            delay = delay_after(error)
+            return delay is not None
+
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(should_retry),
+            wait=lambda _: delay or 0,
+            stop=tenacity.stop_after_attempt(MAX_RETRIES),
+            sleep=self.clock.sleep,
+            reraise=True,
+        )
+        return await retrying(attempt)
+
+    def _count(self, code: int | str, method: str) -> None:
+        if (counter := self._counters.get((code, method))) is None:
+            host = urlsplit(self.config.server).netloc
+            counter = self._counters[code, method] = self._requests_total.labels(str(code), method, host)
+        counter.inc()
+
+
+async def _error_body(stream: Stream) -> bytes:
+    body = bytearray()
+    async for chunk in stream.chunks:
+        body += chunk
+        if len(body) > MAX_ERROR_BYTES:
+            break
+    return bytes(body)
+
+
+def _warnings(headers: Mapping[str, str]) -> Iterator[str]:
+    for name, value in headers.items():
+        if name.lower() == "warning":
+            for quoted in re.findall(r'299 \S+ "((?:[^"\\]|\\.)*)"', value):
+                yield re.sub(r"\\(.)", r"\1", quoted)
+
+
+def _log_warning(warning: str, method: str, path: str) -> None:
+    log.warning("The API server sent a warning", warning=warning, method=method, path=path.partition("?")[0])

@@ -1,0 +1,157 @@
+"""What the manager sees of leader election and sharding. A leader is the holder of the only shard, number 0."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, Protocol
+
+import anyio
+import structlog
+
+from ctrlrt._controller.controller import Controller
+from ctrlrt._controller.shards import Shards
+from ctrlrt._leaderelection.agreement import wait_for_agreement
+from ctrlrt._leaderelection.forwarding import Forwarder
+from ctrlrt._leaderelection.lock import Lock
+from ctrlrt._leaderelection.observer import Observer
+from ctrlrt._leaderelection.placement import place, stop_when_usable
+from ctrlrt._leaderelection.store import Store
+from ctrlrt._leaderelection.tasks import background
+from ctrlrt._leaderelection.term import Term
+from ctrlrt._leaderelection.twins import Twins
+from ctrlrt._telemetry.metrics import Metrics
+from ctrlrt.errors import ConfigError
+
+log = structlog.get_logger()
+
+
+class LeaderCallbacks(Protocol):
+    """The work that Leases guard."""
+
+    def gained(self, shard: int, guard: Callable[[], None]) -> None:
+        """Start the shard's work. `guard` raises `LeaseLost` from the moment that this work may no longer write."""
+
+    async def drain(self, shard: int) -> None:
+        """Return once no work of the shard is running or will start."""
+
+    def lost(self, shard: int) -> None:
+        """Cancel the shard's work at once."""
+
+
+class Coordinator(ABC):
+    #: With shards, what passes keys between the replicas.
+    forwarder: Forwarder | None = None
+
+    def __init__(self, store: Store, metrics: Metrics, callbacks: LeaderCallbacks, names: Sequence[str]) -> None:
+        self._store, self._callbacks, self._names = store, callbacks, names
+        self._campaigning = True
+        self._twins: Twins | None = None
+        self._terms: dict[int, Term] = {}
+        status = metrics.gauge("leader_election_master_status", "1 while this replica holds the Lease.", ("name",))
+        self._status = [status.labels(name) for name in names]
+        self._slow_path = metrics.counter(
+            "leader_election_slowpath_total", "Renewals that had to read the Lease after a failed update.", ("name",)
+        ).labels(store.options.id)
+
+    async def run(self) -> None:
+        """Campaign and renew until cancelled, which also fails every guard.
+
+        Raises `LeaseLost` if a leader loses its Lease, and `ConfigError` if replicas disagree on the shards.
+        """
+        first, second, left_out = await place(self._store, self._names[0])
+        self._store.namespace = first.namespace
+        try:
+            async with background() as tasks:
+                if second:
+                    self._twins = Twins(second, [self._lock_on(second, n) for n in self._names], self._observe(second))
+                    tasks.start_soon(self._twins.observer.run)
+                if left_out:
+                    tasks.start_soon(stop_when_usable, left_out, self._names[0])
+                await self._run()
+        except ConfigError:
+            await self.release()
+            raise
+
+    async def release(self) -> None:
+        """Hand back the Leases, after `run` has ended and only if no work is left running. Never raises."""
+        async with anyio.create_task_group() as tasks:
+            for shard in range(len(self._names)):
+                tasks.start_soon(self._release, shard)
+
+    def forward_keys(self, shards: Shards, controllers: Sequence[Controller[Any]]) -> None:
+        """Have generic events reach the holder of their key's shard. Called before `run`."""
+        self.forwarder = Forwarder(self._store, shards, controllers)
+
+    def stop_campaigning(self) -> None:
+        """Gain nothing more, but keep renewing."""
+        self._campaigning = False
+
+    def held(self) -> list[dict[str, Any]]:
+        now = self._store.clock.monotonic()
+        return [
+            {
+                "lease": term.lease,
+                "shard": shard,
+                "holder": self._store.identity,
+                "heldSeconds": round(now - term.began, 3),
+                "remainingSeconds": round(term.remaining(), 3),
+            }
+            for shard, term in sorted(self._terms.items())
+            if term.holds()
+        ]
+
+    @abstractmethod
+    async def _run(self) -> None: ...
+
+    @abstractmethod
+    def _lock_on(self, store: Store, name: str) -> Lock: ...
+
+    @abstractmethod
+    def _observe(self, store: Store) -> Observer: ...
+
+    @cached_property
+    def _locks(self) -> list[Lock]:
+        return [self._lock_on(self._store, name) for name in self._names]
+
+    @cached_property
+    def _observer(self) -> Observer:
+        return self._observe(self._store)
+
+    async def _agree(self) -> None:
+        await wait_for_agreement(self._store)
+        if self._twins:
+            await wait_for_agreement(self._twins.store)
+
+    async def _work_under(self, shard: int, term: Term) -> None:
+        """Start the shard's work. If its Lease has a twin, take that first and keep it: losing it ends the `term`."""
+        if self._twins is None:
+            self._start_work(shard, term)
+            return
+        twin = await self._twins.acquire(shard, term)
+        self._start_work(shard, twin)
+        await self._twins.locks[shard].keep(twin)
+        term.end(f"the Lease {twin.lease} was lost, as {twin.ending}")
+        self._cancel_work(shard)
+
+    async def _release(self, shard: int) -> None:
+        """The twin goes first, so that the next holder finds both free. Together they take no longer than one may."""
+        with self._store.clock.move_on_after(self._store.options.renew_deadline):
+            if self._twins:
+                await self._twins.locks[shard].release()
+            await self._locks[shard].release()
+
+    def _start_work(self, shard: int, term: Term) -> None:
+        if self._campaigning and term.holds():
+            self._terms[shard] = term
+            self._status[shard].set(1)
+            log.info("Acquired the Lease", lease=term.lease, holder=self._store.identity)
+            self._callbacks.gained(shard, term.guard)
+
+    def _cancel_work(self, shard: int) -> None:
+        if term := self._forget(shard):
+            self._callbacks.lost(shard)
+            log.error("Lost the Lease", lease=term.lease, reason=term.ending)
+
+    def _forget(self, shard: int) -> Term | None:
+        self._status[shard].set(0)
+        return self._terms.pop(shard, None)

@@ -1,0 +1,293 @@
+"""The order in which a manager starts and stops.
+
+Start: servers, connections, CRDs, caches, start functions, runnables and workers, the election.
+Stop: running reconciles finish, then runnables end, the Lease is released, and the rest goes in reverse.
+"""
+
+import asyncio
+import contextvars
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
+from typing import Any
+
+import anyio
+import structlog
+from anyio.abc import TaskStatus
+
+from ctrlrt._controller.controller import Controller
+from ctrlrt._controller.user_errors import run_task
+from ctrlrt._controller.watch import Watch
+from ctrlrt._controller.wiring import Runtime
+from ctrlrt._leaderelection import coordinator_for
+from ctrlrt._leaderelection.options import LeaderElection
+from ctrlrt._manager.leader_callbacks import LeaderCallbacks, Runnable
+from ctrlrt._manager.syncing import move_on_if_stalled
+from ctrlrt._objects.resource import Resource
+from ctrlrt._telemetry.logs import configure_logging, hide_local_variables
+from ctrlrt._telemetry.tasks import sole
+from ctrlrt.errors import Error, WiringError
+
+log = structlog.get_logger()
+
+
+class Lifecycle:
+    def __init__(
+        self, runtime: Runtime, election: LeaderElection | None, install_crds: bool, sync_timeout: float, grace: float
+    ) -> None:
+        self.clusters = [runtime.cluster]
+        self.controllers: list[Controller[Any]] = []
+        self.crds: list[type[Resource]] = []
+        #: The group and kind of each that has a conversion webhook.
+        self.converted: Callable[[], Collection[tuple[str, str]]] = tuple
+        self.hooks: list[Runnable] = []
+        #: Called, perhaps more than once, when the manager begins to stop or loses its Lease.
+        self.ending: Callable[[], None] = lambda: None
+        #: Entered first and left last, on every replica.
+        self.servers: list[Callable[[], AbstractAsyncContextManager[object]]] = []
+        #: Whether all the servers have started.
+        self.serving = False
+        #: Whether one of them serves webhooks.
+        self.has_webhooks: Callable[[], bool] = lambda: False
+        #: Whether the start functions have run.
+        self.prepared = False
+        #: Set once every controller's sources have synced.
+        self.synced = asyncio.Event()
+        self.caches_running = asyncio.Event()
+        self._runtime, self._install_crds, self._sync_timeout = runtime, install_crds, sync_timeout
+        self._grace = math.inf if grace < 0 else grace
+        self._callbacks = LeaderCallbacks(
+            runtime.shards, self.clusters, self.controllers, self._fail, runtime.clock, self._grace
+        )
+        self.coordinator = (
+            coordinator_for(election, runtime.cluster._rest, runtime.clock, runtime.metrics, self._callbacks)
+            if election
+            else None
+        )
+        if self.coordinator and runtime.shards and election and election.shards:
+            self.coordinator.forward_keys(runtime.shards, self.controllers)
+        self._names: dict[str, bool] = {}
+        self._barriers: dict[str, list[Watch]] = {}
+        self._runnables: list[Runnable] = []
+        self.stopping = asyncio.Event()
+        self._failure: Exception | None = None
+        self._starting: anyio.CancelScope | None = None
+        self.has_run = False
+        self._start_watches: Callable[[Runnable], object] | None = None
+        self._start_work: Callable[[Runnable], object] | None = None
+
+    def reserve(self, name: str) -> None:
+        if name in self._names:
+            raise WiringError(f"two controllers are named {name!r}: give one another name, with name=")
+        self._names[name] = False
+
+    def add_controller(self, controller: Controller[Any]) -> None:
+        self._names[controller.name] = True
+        self._barriers[controller.name] = controller._watches.copy()
+        self.controllers.append(controller)
+        if self._start_watches is not None:
+            self._start_watches(controller._run_watches)
+        if self._start_work is not None:
+            self._start_work(partial(self._run_workers, controller))
+
+    def add_runnable(self, runnable: Runnable, needs_lease: bool) -> None:
+        if needs_lease and self.coordinator is not None:
+            self._callbacks.add_runnable(runnable)
+        elif self._start_work is not None:
+            self._start_work(runnable)
+        else:
+            self._runnables.append(runnable)
+
+    def check_not_started(self, call: str) -> None:
+        if self.has_run:
+            raise WiringError(f"{call} belongs in setup, before the manager starts")
+
+    def check(self) -> None:
+        """Find the mistakes that show only once all the wiring is done."""
+        for name, complete in self._names.items():
+            if not complete:
+                raise WiringError(f"the controller {name} has no reconciler: end its wiring with .complete(reconcile)")
+        for cluster in self.clusters:
+            cluster.cache._check_plugins()
+
+    def stop(self) -> None:
+        self.ending()
+        self.stopping.set()
+        if self._starting is not None:
+            self._starting.cancel()
+
+    @asynccontextmanager
+    async def in_background(self) -> AsyncIterator[None]:
+        try:
+            async with anyio.create_task_group() as tasks:
+                await tasks.start(self.run)
+                yield
+                self.stop()
+        except BaseExceptionGroup as group:
+            error = sole(group)
+        else:
+            return
+        raise error
+
+    async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
+        if self.has_run:
+            raise WiringError("a manager runs only once: make another")
+        self.check()
+        self.has_run = True
+        if structlog.is_configured():
+            hide_local_variables()
+        else:
+            configure_logging()
+        started = False
+        try:
+            with anyio.CancelScope() as self._starting:
+                async with AsyncExitStack() as stack:
+                    if not self.stopping.is_set():
+                        await self._prepare(stack)
+                        self._starting, started = None, True
+                        await self._work(task_status)
+        except BaseExceptionGroup as group:
+            error: BaseException | None = sole(group)
+        else:
+            error = self._failure
+        if error is not None:
+            raise error
+        if not started:
+            task_status.started()
+
+    async def _prepare(self, stack: AsyncExitStack) -> None:
+        for server in self.servers:
+            await stack.enter_async_context(server())
+        self.serving = True
+        for cluster in self.clusters:
+            await stack.enter_async_context(cluster._connected())
+        if self._install_crds and self.crds:
+            from ctrlrt._manager.installing import install_crds
+
+            await install_crds(self._runtime.cluster, self.crds, self.converted(), self._runtime.clock)
+        for cluster in self.clusters:
+            await stack.enter_async_context(cluster._informers.running())
+        self.caches_running.set()
+        self._start_watches = await stack.enter_async_context(self._tasks())
+        for controller in self.controllers:
+            self._start_watches(controller._run_watches)
+        await self._first_lists()
+        for hook in self.hooks:
+            await run_task(hook, "a start function")
+        self.prepared = True
+
+    async def _first_lists(self) -> None:
+        pending = [informer for cluster in self.clusters for informer in cluster._informers]
+
+        async def attempted() -> None:
+            while pending:
+                await pending[0].attempted()
+                del pending[0]
+
+        await self._wait_for_sync(
+            attempted,
+            lambda: f"{pending[0].gvk} could not be listed within {self._sync_timeout:g} s: raise --cache-sync-timeout",
+        )
+
+    async def _wait_for_sync(self, synced: Callable[[], Awaitable[None]], complaint: Callable[[], str]) -> None:
+        """A process with webhooks waits on: its exit would fail every request that they admit or convert."""
+        with move_on_if_stalled(self._sync_timeout, self.clusters, self._runtime.clock):
+            await synced()
+            return
+        if not self.has_webhooks():
+            raise Error(complaint())
+        log.error("Still waiting for the cache, and serving webhooks meanwhile", error=complaint())
+        await synced()
+
+    async def _work(self, task_status: TaskStatus[None]) -> None:
+        """The Lease is renewed until all work has ended, and released only if none had to be cut short."""
+        async with anyio.create_task_group() as election:
+            election.start_soon(self._campaign)
+            async with self._tasks() as self._start_work:
+                for runnable in self._runnables:
+                    self._start_work(runnable)
+                for controller in self.controllers:
+                    self._start_work(partial(self._run_workers, controller))
+                if self.coordinator is not None:
+                    self._start_work(self._callbacks.run)
+                task_status.started()
+                await self.stopping.wait()
+                drained = await self._drain()
+            election.cancel_scope.cancel()
+        if not drained:
+            self._fail(Error(f"reconciles were still running after the grace period of {self._grace:g} s"))
+        elif self.coordinator is not None:
+            await self.coordinator.release()
+        if self.coordinator is not None and self.coordinator.forwarder is not None:
+            await self.coordinator.forwarder.flush()
+
+    async def _campaign(self) -> None:
+        """A replica that cannot sync must not take a Lease from one that can."""
+        for barrier in list(self._barriers.values()):
+            for watch in barrier:
+                await watch.wait_synced()
+        self.synced.set()
+        log.info("manager started", controllers=[controller.name for controller in self.controllers])
+        if self.coordinator is not None and not self.stopping.is_set():
+            try:
+                await self.coordinator.run()
+            finally:
+                self.ending()
+
+    async def _run_workers(self, controller: Controller[Any]) -> None:
+        barrier = self._barriers[controller.name]
+        for watch in barrier:
+            if obstacle := watch._subscription.obstacle():
+                log.warning("A controller is waiting for a kind", controller=controller.name, error=obstacle)
+
+        async def synced() -> None:
+            for watch in barrier:
+                await watch.wait_synced()
+
+        def complaint() -> str:
+            obstacles = filter(None, (watch._subscription.obstacle() for watch in barrier))
+            reasons = "; ".join(obstacles) or "its first lists or their handlers are slow; raise --cache-sync-timeout"
+            return f"the controller {controller.name} could not sync within {self._sync_timeout:g} s: {reasons}"
+
+        await self._wait_for_sync(synced, complaint)
+        await controller._workers.run()
+
+    async def _drain(self) -> bool:
+        log.info("manager stopping")
+        if self.coordinator is not None:
+            self.coordinator.stop_campaigning()
+        for controller in self.controllers:
+            controller._scheduler.queue.shut_down()
+        if any(controller._workers.running for controller in self.controllers):
+            with self._runtime.clock.move_on_after(self._grace) as limit:
+                for controller in self.controllers:
+                    await controller._workers.drained()
+            return not limit.cancelled_caught
+        return True
+
+    @asynccontextmanager
+    async def _tasks(self) -> AsyncIterator[Callable[[Runnable], object]]:
+        """Tasks that are cancelled when the block ends. An error in one stops the manager in good order."""
+        context, open_ = contextvars.copy_context(), True
+
+        async def supervise(function: Callable[[], Awaitable[object]]) -> None:
+            try:
+                await run_task(function, "a runnable")
+            except Exception as error:
+                self._fail(error)
+
+        async with anyio.create_task_group() as tasks:
+            try:
+                yield lambda function: open_ and context.run(tasks.start_soon, supervise, function)
+            finally:
+                open_ = False
+                tasks.cancel_scope.cancel()
+
+    def _fail(self, error: Exception) -> None:
+        if self._failure is None:
+            cause = sole(error)
+            self._failure = cause if isinstance(cause, Exception) else error
+        else:
+            log.error("Another error while stopping", error=str(sole(error)))
+        self.stop()

@@ -1,0 +1,1 @@
+"""A manager as a program: flags, settings, plug-ins and `run`."""

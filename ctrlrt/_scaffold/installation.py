@@ -1,0 +1,104 @@
+"""Everything that installs an operator, from its wiring alone."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from pathlib import PurePath
+
+from ctrlrt._crds.definition import check_needs_no_conversion, crds_for
+from ctrlrt._crds.markers import options_of
+from ctrlrt._program.plugins import load_plugins
+from ctrlrt._program.program import Program
+from ctrlrt._scaffold.deployment import deployment
+from ctrlrt._scaffold.rbac import Account, Json, grants_of, guessed_resources, role_documents
+from ctrlrt._scaffold.webhooks import certificate_documents, webhook_documents, with_conversion
+from ctrlrt.errors import ConfigError
+
+PARTS = ("namespace", "crds", "rbac", "certificate", "deployment", "webhooks")
+"""In the order in which they can be applied."""
+
+# Leaves room for suffixes such as `-system`.
+_LONGEST_NAME = 50
+_ALWAYS_THERE = ("default", "kube-system", "kube-public", "kube-node-lease")
+
+
+class Installation:
+    """`target` is what `--controllers` takes, and `flags` are the manager's. The environment's flags do not count."""
+
+    def __init__(self, target: str, flags: Sequence[str] = (), *, name: str = "", namespace: str = "") -> None:
+        plugins = load_plugins(target)
+        name = name or (_name_of(plugins[0].name) if len(plugins) == 1 else "ctrlrt-manager")
+        # It names a Service, which must start with a letter.
+        if len(name) > _LONGEST_NAME or not re.fullmatch(r"[a-z]([-a-z0-9]*[a-z0-9])?", name):
+            raise ConfigError(
+                f"{name!r} cannot name objects: give --name up to {_LONGEST_NAME} lower-case letters, digits and "
+                "dashes, with a letter first"
+            )
+        if namespace and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", namespace):
+            raise ConfigError(
+                f"{namespace!r} is no namespace: give --namespace up to 63 lower-case letters, digits and dashes"
+            )
+        self.account = Account(namespace or f"{name}-system", name)
+        self._owns_namespace = not namespace
+        # Of a flag that is given twice, the last counts.
+        own = ["--leader-elect", f"--leader-election-id={name}", "--health-probe-bind-address=:8081", *flags]
+        program = Program(plugins, own, {})
+        # `all` is spelt out, as the image may hold controllers that the role was not made for.
+        self._flags = [f"--controllers={','.join(plugin.name for plugin in plugins)}", *own]
+        self._settings, self._manager = program.standard, program.wire()
+        if self._settings.install_crds:
+            self._manager.permissions("customresourcedefinitions.apiextensions.k8s.io", verbs=["create"])
+
+    @property
+    def borrowed_kinds(self) -> list[str]:
+        """The kinds whose models are partial, so whose real CRDs are somebody else's."""
+        return sorted({model.gvk.kind for model in self._manager._lifecycle.crds if options_of(model).partial})
+
+    @property
+    def guessed_resources(self) -> list[str]:
+        return guessed_resources(self._manager)
+
+    def documents(self, parts: Collection[str], *, image: str = "", replicas: int = 1) -> list[Json]:
+        account, webhooks = self.account, self._manager.webhooks
+        serves = webhooks._wanted
+        makers: dict[str, Callable[[], list[Json]]] = {
+            "namespace": self._namespace,
+            "crds": self._crds,
+            "rbac": self._rbac,
+            "certificate": lambda: certificate_documents(account) if serves else [],
+            "deployment": lambda: [deployment(account, image, replicas, self._flags, self._settings, webhooks=serves)],
+            "webhooks": lambda: webhook_documents(webhooks, account) if serves else [],
+        }
+        return [document for part in PARTS if part in parts for document in makers[part]()]
+
+    def _namespace(self) -> list[Json]:
+        name = self.account.namespace
+        if name in _ALWAYS_THERE:
+            return []
+        # A namespace that the user names may hold other pods, which this level could lock out.
+        labels = {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}} if self._owns_namespace else {}
+        return [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, **labels}}]
+
+    def _crds(self) -> list[Json]:
+        manager = self._manager
+        crds = [with_conversion(crd, manager.webhooks, self.account) for crd in crds_for(manager._lifecycle.crds)]
+        for crd in crds:
+            if "conversion" not in crd["spec"]:
+                check_needs_no_conversion(crd)
+        return crds
+
+    def _rbac(self) -> list[Json]:
+        account = self.account
+        election = self._settings.manager_arguments()["leader_election"]
+        metadata = {"name": account.name, "namespace": account.namespace}
+        return [
+            {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata},
+            *role_documents(grants_of(self._manager, election, account.namespace), account),
+        ]
+
+
+def _name_of(plugin: str) -> str:
+    """An entry point's name, a file's stem or a module's dotted path."""
+    location = plugin.rpartition(":")[0] or plugin
+    if location.endswith(".py"):
+        location = PurePath(location).stem
+    return re.sub(r"[^a-z0-9]+", "-", location.lower()).strip("-")

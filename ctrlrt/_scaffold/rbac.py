@@ -1,0 +1,181 @@
+"""The least that a wired manager must be allowed in its own cluster, as Roles and their bindings."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ctrlrt._controller.wiring import READ
+from ctrlrt._crds.built_in import built_in_model
+from ctrlrt._leaderelection.options import LeaderElection
+from ctrlrt._manager.manager import Manager
+from ctrlrt._objects.gvk import GroupVersionKind
+from ctrlrt._objects.kind_view import KindView, view_of
+from ctrlrt._objects.resource import Resource, plural_of
+from ctrlrt.errors import WiringError
+
+Json = dict[str, Any]
+
+CLUSTER_WIDE = ""
+_RBAC = "rbac.authorization.k8s.io"
+_RESOURCE = re.compile(r"(\*|[a-z][-a-z0-9]*)(?:\.(\*|[a-z0-9][-a-z0-9.]*))?")
+_WORD = re.compile(r"\*|[a-z][-a-z0-9:]*")
+
+
+class Grant(NamedTuple):
+    namespace: str
+    group: str
+    resource: str
+    verb: str
+
+
+class Account(NamedTuple):
+    """A ServiceAccount."""
+
+    namespace: str
+    name: str
+
+
+class _NamedKind(NamedTuple):
+    view: KindView
+    plural: str
+    namespaced: bool | None
+    """None if the kind has no model, so that its plural is a guess."""
+
+
+def grants_of(manager: Manager, election: LeaderElection | None, home: str) -> set[Grant]:
+    """`home` is the namespace that the manager runs in.
+
+    A kind that is cached in only some namespaces is granted in those alone. A resource given by name never is.
+    """
+    informers, needs = manager.cluster._informers, _needs(manager)
+    # Metadata has a cache of its own, whose namespaces may be others than those of the whole objects.
+    cached: dict[tuple[str, str], list[frozenset[str]]] = defaultdict(list)
+    for kind, verbs, _ in needs:
+        if "watch" in verbs and not isinstance(kind, str):
+            cached[_group_kind(kind.view.gvk)].append(informers.scope_of(kind.view).namespaces)
+    grants, events = set(), set()
+    for kind, verbs, subresource in needs:
+        namespaces = frozenset[str]()
+        if isinstance(kind, str):
+            group, plural = _parse(kind)
+        else:
+            group, plural = kind.view.gvk.group, kind.plural
+            if kind.namespaced and all(scopes := cached[_group_kind(kind.view.gvk)]):
+                namespaces = namespaces.union(*scopes)
+            if plural == "events" and group in ("", "events.k8s.io") and set(verbs) <= {"create", "patch"}:
+                events.add(group)
+                continue
+        if bad := [word for word in (*verbs, *filter(None, [subresource])) if not _WORD.fullmatch(word)]:
+            raise WiringError(f"permissions: {bad[0]!r} is neither a verb nor a subresource, which are in lower case")
+        resource = f"{plural}/{subresource}" if subresource else plural
+        grants |= {Grant(where, group, resource, verb) for where in namespaces or [CLUSTER_WIDE] for verb in verbs}
+    return grants | _event_grants(grants, events) | _lease_grants(election, home) | _crd_grants(informers.optional)
+
+
+def guessed_resources(manager: Manager) -> list[str]:
+    """Those of kinds that have no model, so that only a server could tell their names, and that no wildcard covers."""
+    needs = _needs(manager)
+    everywhere = {(verb, subresource) for kind, verbs, subresource in needs if kind == "*.*" for verb in verbs}
+    guesses = {
+        f"{kind.plural}.{kind.view.gvk.group}".rstrip(".")
+        for kind, verbs, subresource in needs
+        if not isinstance(kind, str) and kind.namespaced is None
+        if not everywhere.issuperset((verb, subresource) for verb in verbs)
+    }
+    return sorted(guesses)
+
+
+def role_documents(grants: set[Grant], account: Account) -> Iterator[Json]:
+    """A role and its binding for each scope. Their name cannot be that of a built-in role, or of another operator's."""
+    name = f"ctrlrt:{account.namespace}:{account.name}"
+    for namespace in sorted({grant.namespace for grant in grants}):
+        kind = "ClusterRole" if namespace == CLUSTER_WIDE else "Role"
+        metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
+        rules = _rules({grant for grant in grants if grant.namespace == namespace})
+        yield {"apiVersion": f"{_RBAC}/v1", "kind": kind, "metadata": metadata, "rules": rules}
+        yield {
+            "apiVersion": f"{_RBAC}/v1",
+            "kind": f"{kind}Binding",
+            "metadata": metadata,
+            "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": account.name, "namespace": account.namespace}],
+        }
+
+
+def _event_grants(others: set[Grant], groups: set[str]) -> set[Grant]:
+    """An Event goes where its object is. The cache records one itself for an object that it cannot decode."""
+    namespaces = {grant.namespace for grant in others}
+    return {
+        Grant(namespace, group, "events", verb)
+        for namespace in ([CLUSTER_WIDE] if CLUSTER_WIDE in namespaces or not namespaces else namespaces)
+        for group in groups | {""}
+        for verb in ("create", "patch")
+    }
+
+
+def _lease_grants(election: LeaderElection | None, home: str) -> set[Grant]:
+    if election is None:
+        return set()
+    verbs = (*READ, "create", "update", *(["delete"] if election.shards else []))
+    return {Grant(election.namespace or home, "coordination.k8s.io", "leases", verb) for verb in verbs}
+
+
+def _crd_grants(optional: set[KindView]) -> set[Grant]:
+    """Only its CRD tells a kind with no served version from one that is not installed, and no Role can grant that."""
+    if not any("." in view.gvk.group and built_in_model(view.gvk) is None for view in optional):
+        return set()
+    return {Grant(CLUSTER_WIDE, "apiextensions.k8s.io", "customresourcedefinitions", verb) for verb in ("get", "list")}
+
+
+def _rules(grants: set[Grant]) -> list[Json]:
+    """A group's resources share a rule only if they have the same verbs."""
+    verbs, resources = defaultdict(list), defaultdict(list)
+    for grant in sorted(grants):
+        verbs[grant.group, grant.resource].append(grant.verb)
+    for (group, resource), its_verbs in verbs.items():
+        resources[group, tuple(its_verbs)].append(resource)
+    return [
+        {"apiGroups": [group], "resources": names, "verbs": list(its_verbs)}
+        for (group, its_verbs), names in resources.items()
+    ]
+
+
+def _needs(manager: Manager) -> list[tuple[_NamedKind | str, tuple[str, ...], str]]:
+    """Each kind or resource, with its verbs and its subresource."""
+    informers = manager.cluster._informers
+    needs: list[tuple[_NamedKind | str, tuple[str, ...], str]] = [
+        (_named(view, view.model), READ, "") for view in informers.scopes.keys() | informers.indexes.keys()
+    ]
+    for kind, verbs, subresource, cluster, metadata_only in manager._runtime.permissions:
+        if cluster is manager.cluster:
+            named = kind if isinstance(kind, str) else _named(view_of(kind, metadata_only), view_of(kind).model)
+            needs.append((named, verbs, subresource))
+    return needs
+
+
+def _parse(resource: str) -> tuple[str, str]:
+    if not (match := _RESOURCE.fullmatch(resource)):
+        raise WiringError(
+            f"permissions: {resource!r} is no resource; write its plural and group, as in deployments.apps, "
+            "and give a subresource with subresource="
+        )
+    return match[2] or "", match[1]
+
+
+def _named(view: KindView, given: type[Resource]) -> _NamedKind:
+    """Any model of the kind can tell its names."""
+    for model in (given, built_in_model(view.gvk), *_subclasses(Resource)):
+        if model and (names := model.__names__) and _group_kind(names.gvk) == _group_kind(view.gvk):
+            return _NamedKind(view, names.plural, names.namespaced)
+    return _NamedKind(view, plural_of(view.gvk.kind), None)
+
+
+def _group_kind(gvk: GroupVersionKind) -> tuple[str, str]:
+    return gvk.group, gvk.kind
+
+
+def _subclasses(model: type[Resource]) -> Iterator[type[Resource]]:
+    for subclass in model.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)

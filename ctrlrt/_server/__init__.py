@@ -1,0 +1,1 @@
+"""The HTTP servers of a manager: probes, metrics and their certificates."""

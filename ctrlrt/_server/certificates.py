@@ -1,0 +1,106 @@
+"""Serving certificates: from files that may be rotated, or made up for one run."""
+
+import codecs
+import ssl
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
+from pathlib import Path
+
+import structlog
+
+from ctrlrt._config.tls import private_file
+from ctrlrt._telemetry.metrics import Metrics
+from ctrlrt.errors import ConfigError
+
+_MAX_BYTES = 1 << 20
+
+log = structlog.get_logger()
+
+
+class CertWatcher:
+    """Serves `tls.crt` and `tls.key` of a folder. It looks at them at each handshake, so it needs no timer.
+
+    While they cannot be used, as halfway through a rotation, the last good pair is served.
+    """
+
+    def __init__(self, folder: Path, flag: str, metrics: Metrics) -> None:
+        self._folder, self._flag = folder, flag
+        self._reads = metrics.counter("certwatcher_read_certificate_total", "Loads of a serving certificate.")
+        self._errors = metrics.counter("certwatcher_read_certificate_errors_total", "Loads that failed.")
+        self._pems, self._problem = b"", ""
+
+    def context(self) -> ssl.SSLContext:
+        """Raises `ConfigError` unless the files can be used now."""
+        self._load()
+        listening = _context(self._pems)
+        listening.sni_callback = self._choose
+        return listening
+
+    def _choose(self, connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
+        try:
+            self._load()
+            self._problem = ""
+        except ConfigError as error:
+            self._reads.inc()
+            self._errors.inc()
+            if str(error) != self._problem:
+                self._problem = str(error)
+                log.warning("The last good serving certificate stays in use", error=self._problem)
+        connection.context = self._current
+
+    def _load(self) -> None:
+        pems = self._read("tls.crt") + b"\n" + self._read("tls.key")
+        if pems != self._pems:
+            try:
+                self._current, self._pems = _context(pems), pems
+            except ssl.SSLError:
+                raise ConfigError(
+                    f"tls.crt and tls.key in {self._folder} must be a matching pair in PEM, not encrypted"
+                ) from None
+            self._reads.inc()
+
+    def _read(self, name: str) -> bytes:
+        path = self._folder / name
+        try:
+            if not path.is_file():
+                raise ConfigError(f"there is no file {path}; mount the certificate there, or change {self._flag}")
+            with path.open("rb") as file:
+                content = file.read(_MAX_BYTES + 1)
+        except OSError as error:
+            raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+        if len(content) > _MAX_BYTES:
+            raise ConfigError(f"{path} is over the limit of {_MAX_BYTES >> 20} MiB")
+        return content.removeprefix(codecs.BOM_UTF8)
+
+
+def self_signed() -> ssl.SSLContext:
+    """For localhost. It encrypts but proves nothing, so callers must skip verification."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives.asymmetric import ec
+    from cryptography.hazmat.primitives.hashes import SHA256
+    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "localhost")])
+    hosts = x509.SubjectAlternativeName([x509.DNSName("localhost"), x509.IPAddress(ip_address("127.0.0.1"))])
+    certificate = (
+        x509.CertificateBuilder()
+        .subject_name(name)
+        .issuer_name(name)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - timedelta(hours=1))
+        .not_valid_after(now + timedelta(days=3650))
+        .add_extension(hosts, critical=False)
+        .sign(key, SHA256())
+    )
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    return _context(certificate.public_bytes(Encoding.PEM) + private)
+
+
+def _context(pems: bytes) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    with private_file(pems) as path:
+        # Without a password, OpenSSL would prompt for that of an encrypted key.
+        context.load_cert_chain(path, password="")
+    return context

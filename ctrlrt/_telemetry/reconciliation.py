@@ -1,0 +1,109 @@
+"""The reconcile that the current task is running, for logs and for the client."""
+
+import sys
+import time
+import uuid
+from collections.abc import Hashable, Iterable, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from ctrlrt.errors import ApiError, DecodeError
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Tracer
+
+#: A reconcile may write without end, and each note holds a reply.
+MAX_NOTED_WRITES = 100
+
+
+class Change(msgspec.Struct, frozen=True, gc=False):
+    """One step in an object's history."""
+
+    uid: str
+    old_version: str
+    new_version: str
+
+
+class Write(msgspec.Struct, frozen=True):
+    """A write that was sent, and the body of its reply or the summary of its error."""
+
+    method: str
+    content_type: str
+    kind: str
+    namespace: str
+    name: str
+    body: Any
+    reply: bytes
+    error: str
+
+
+def summary_of(error: BaseException) -> str:
+    """What is noted of an error. Its text may quote values, and its traceback would hold the reconcile in a cycle."""
+    if isinstance(error, DecodeError):
+        return str(error)[:400]
+    fields = [cause.field[:200] for cause in error.causes[:4] if cause.field] if isinstance(error, ApiError) else []
+    return type(error).__name__ + (f" ({', '.join(fields)})" if fields else "")
+
+
+class FieldManager(msgspec.Struct, frozen=True):
+    """Who a controller's writes say that they are from."""
+
+    name: str
+    #: Those whose fields `ensure` takes over.
+    replaces: tuple[str, ...] = ()
+    #: The name that earlier releases wrote under, if it was another. Unrelated operators may have used it too.
+    former: str = ""
+
+
+def manager_names(replaces: Iterable[str]) -> tuple[str, ...]:
+    names = tuple(replaces)
+    if isinstance(replaces, str) or not all(isinstance(name, str) and name for name in names):
+        raise TypeError('replaces is a list of the names of field managers, as in replaces=["old-manager"]')
+    return names
+
+
+class Reconciliation:
+    """One run of a reconciler on one key."""
+
+    def __init__(
+        self, controller: str, field_manager: FieldManager, labels: dict[str, str], key: Hashable, causes: Sequence[Any]
+    ) -> None:
+        self.controller, self.field_manager = controller, field_manager
+        self.labels, self.key, self.causes = labels, key, causes
+        #: The digest of each body that it has ensured. None once it has ended, as its tasks may live on.
+        self.ensured: dict[Hashable, bytes] | None = {}
+        #: Guarded writes made so far, by which their echoes can be told from other writers' events.
+        self.changes: list[Change] = []
+        #: The resourceVersions that its writes to cached kinds were answered with.
+        self.versions: list[str] = []
+        self.writes: list[Write] = []
+        self.tracer: Tracer | None = None
+        self.logged_id = ""
+        #: In real time, whatever the manager's clock.
+        self.began = time.monotonic()
+        #: Whether it has asked to run again at once.
+        self.repeats = False
+        #: For each Warning Event that it recorded: the object's UID, and the error that was being handled.
+        self.warnings: tuple[tuple[str, BaseException | None], ...] = ()
+
+    def note_warning(self, uid: str) -> None:
+        self.warnings = (*self.warnings[-15:], (uid, sys.exception()))
+
+    def has_warned(self, uid: str, error: BaseException) -> bool:
+        """Whether it recorded a Warning on that object, or on any other while it handled `error` or its cause."""
+        return any(
+            about == uid or (handled is not None and (handled is error or handled is error.__cause__))
+            for about, handled in self.warnings
+        )
+
+    def log_fields(self) -> dict[str, Any]:
+        """Worked out only when something is logged, which most reconciles never do."""
+        self.logged_id = self.logged_id or str(uuid.uuid4())
+        named = {field: text for field in ("namespace", "name") if (text := getattr(self.key, field, ""))}
+        whole = {} if type(self.key).__name__ == "Request" else {"key": str(self.key)}
+        return {**self.labels, **named, **whole, "reconcileID": self.logged_id, "triggers": [*map(str, self.causes)]}
+
+
+current_reconciliation: ContextVar[Reconciliation | None] = ContextVar("current_work", default=None)

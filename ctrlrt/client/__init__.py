@@ -1,1 +1,0 @@
-"""Talking to an API server: configuration, credentials, transport, discovery and verbs."""

@@ -1,1 +1,0 @@
-"""The manager, and the program that is built around it."""

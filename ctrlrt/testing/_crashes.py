@@ -1,0 +1,114 @@
+"""Kills a reconciler after each of its writes in turn, to show that no write depends on the next one being made."""
+
+import copy
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from ctrlrt._client.client import Client
+from ctrlrt._client.ensure.memory import Memory
+from ctrlrt._client.sending import JSON, Reply, Target
+
+C = TypeVar("C", bound=Client)
+
+_MAX_RECONCILES = 10
+
+
+class _Killed(BaseException):
+    """No `except Exception` stops it."""
+
+
+def restarted(client: C) -> C:
+    """The client as a new process would have it."""
+    twin = copy.copy(client)
+    twin._ensured = Memory()
+    return twin
+
+
+class _Process:
+    """One life of the controller. It dies as its write number `fatal` lands, and can write nothing afterwards."""
+
+    def __init__(self, client: Client, fatal: int | None = None) -> None:
+        self.client = restarted(client)
+        self.writes: list[tuple[str, bytes]] = []
+        self._fatal, self._send = fatal, client._send
+        # On the instance, so that `with_options` copies it too.
+        vars(self.client)["_send"] = self._send_or_die
+
+    @property
+    def dead(self) -> bool:
+        return self._fatal is not None and len(self.writes) >= self._fatal
+
+    async def _send_or_die(self, method: str, target: Target, path: str, body: Any, content_type: str = JSON) -> Reply:
+        if self.dead:
+            raise _Killed
+        reply = await self._send(method, target, path, body, content_type)
+        self.writes.append((f"{method} {path.partition('?')[0]}", reply.raw))
+        if self.dead:
+            self.client._doubt(target)
+            raise _Killed
+        return reply
+
+    async def run(self, reconcile: Callable[[Any], Awaitable[object]]) -> None:
+        """Reconcile, retrying as a controller does, until death or until a reconcile changes nothing."""
+        previous: list[tuple[str, bytes]] = []
+        for attempt in range(1, _MAX_RECONCILES + 1):
+            start = len(self.writes)
+            try:
+                await self._reconcile(reconcile)
+            except Exception:
+                if self.dead:
+                    return
+                if attempt == _MAX_RECONCILES:
+                    raise
+                continue
+            # Writes that get the same answers twice, as a repeated apply does, have changed nothing.
+            if self.dead or self.writes[start:] in ([], previous):
+                return
+            previous = self.writes[start:]
+        raise AssertionError(f"reconcile number {_MAX_RECONCILES} still changes something: {self.writes[-1][0]}")
+
+    async def _reconcile(self, reconcile: Callable[[Any], Awaitable[object]]) -> None:
+        try:
+            await reconcile(self.client)
+        except* _Killed:
+            pass
+
+
+async def crash_after_each_write(
+    arrange: Callable[[], Awaitable[C]],
+    reconcile: Callable[[C], Awaitable[object]],
+    check: Callable[[C], Awaitable[object]],
+) -> int:
+    """Check that `reconcile` converges undisturbed, and when killed after each write. Returns the number of kills.
+
+    For each round, `arrange` sets the scene afresh and returns a client, fake or real. `reconcile` is called until
+    it changes nothing, and must write through the client that it is given. `check` then asserts the outcome.
+    """
+    __tracebackhide__ = True
+
+    async def converge(client: C, story: str) -> _Process:
+        process = _Process(client)
+        try:
+            await process.run(reconcile)
+            if await check(client) is False:
+                raise AssertionError("the check returned False")
+        except Exception as error:
+            error.add_note(story)
+            raise
+        return process
+
+    writes = len((await converge(await arrange(), "This happened without any crash.")).writes)
+    if not writes:
+        raise AssertionError("reconcile made no write through the client that it was given, so nothing was tested")
+    for fatal in range(1, writes + 1):
+        client = await arrange()
+        doomed = _Process(client, fatal)
+        await doomed.run(reconcile)
+        if not doomed.dead:
+            raise AssertionError(
+                f"reconcile made {writes} writes, and now {len(doomed.writes)}: arrange must start afresh"
+            )
+        await converge(
+            client, f"This happened after a crash that followed write {fatal}: {doomed.writes[fatal - 1][0]}"
+        )
+    return writes

@@ -1,0 +1,94 @@
+"""A client for unit tests that take milliseconds."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn, overload
+
+from ctrlrt._client.client import Client
+from ctrlrt._client.discovery import APIResource, Discovery
+from ctrlrt._client.reader import Query
+from ctrlrt._client.sending import Target
+from ctrlrt._config.config import Config
+from ctrlrt._http.rest import Rest
+from ctrlrt._objects.gvk import GroupVersionKind
+from ctrlrt._objects.kind_view import Kind, KindView, view_of
+from ctrlrt._objects.resource import R, Resource, Unstructured
+from ctrlrt._telemetry.clock import Clock
+from ctrlrt.errors import ApiError, NoKindMatch, TransportError, WiringError
+from ctrlrt.testing._fake.refusals import NotImitated
+from ctrlrt.testing._fake.server import Failure, FakeServer
+from ctrlrt.testing._traffic import Traffic
+
+_Index = tuple[KindView, Callable[[Any], Iterable[str]]]
+
+
+class FakeClient(Client, Traffic):
+    """A `Client` whose server is in memory. What it cannot imitate raises `NotImitated`.
+
+    It starts with copies of `objects`, status included. It serves their kinds, `kinds`, and the built-in ones.
+    """
+
+    def __init__(self, *objects: Resource, kinds: Iterable[type[Resource]] = ()) -> None:
+        if not all(isinstance(obj, Resource) for obj in objects):
+            raise TypeError("FakeClient takes objects; pass models as kinds=[...]")
+        self._server = FakeServer([*kinds, *(type(obj) for obj in objects if obj.__names__)])
+        rest = Rest(Config(server="http://fake.invalid", proxy_url=""), clock=Clock(), transport=self._server)
+        self._attach(rest, Discovery(rest))
+        self.requests = self._server.requests
+        self._indexes: dict[tuple[GroupVersionKind, str], _Index] = {}
+        for obj in objects:
+            self._server.seed(obj)
+
+    def fail(
+        self,
+        error: type[ApiError | TransportError],
+        method: str | None = None,
+        path: str = "*",
+        *,
+        times: int | None = 1,
+        landed: bool = False,
+    ) -> None:
+        """Fail the next `times` requests that match, or with None all: `client.fail(Conflict, "PATCH", "*/status")`.
+
+        `path` is a shell-style pattern. With `landed`, the write takes effect all the same, as when a reply is lost.
+        """
+        if not (isinstance(error, type) and issubclass(error, ApiError | TransportError)):
+            raise TypeError("fail takes the class of an error, such as ctrlrt.Conflict or ctrlrt.TransportError")
+        self._server.failures.append(Failure(error, method, path, times, landed))
+
+    @overload
+    def add_index(self, kind: type[R], name: str, function: Callable[[R], Iterable[str]]) -> None: ...
+    @overload
+    def add_index(
+        self, kind: GroupVersionKind, name: str, function: Callable[[Unstructured], Iterable[str]]
+    ) -> None: ...
+    def add_index(self, kind: Kind, name: str, function: Callable[[Any], Iterable[str]]) -> None:
+        """As `manager.cache.add_index`, for `list(kind, index=(name, value))`."""
+        view = view_of(kind)
+        self._indexes[view.gvk, name] = view, function
+
+    def api_client(self) -> NoReturn:
+        raise NotImitated("kubernetes-asyncio's client")
+
+    async def _list(self, view: KindView, query: Query) -> list[Any]:
+        plain = query._replace(lookup=None)
+        objects = await super()._list(view, plain)
+        if query.lookup is None:
+            return objects
+        name, value = query.lookup
+        if (view.gvk, name) not in self._indexes:
+            raise WiringError(f"{view.gvk.kind} has no index {name!r}: add it with add_index")
+        indexed_form, function = self._indexes[view.gvk, name]
+        indexed = objects if indexed_form == view else await super()._list(indexed_form, plain)
+        hits = {obj.metadata.uid for obj in indexed if value in list(function(obj))}
+        return [obj for obj in objects if obj.metadata.uid in hits]
+
+    async def _resource(self, gvk: GroupVersionKind) -> APIResource:
+        try:
+            return await super()._resource(gvk)
+        except NoKindMatch:
+            raise NoKindMatch(f"FakeClient does not know the kind {gvk}: pass its model in kinds=[...]") from None
+
+    async def _parent(self, obj: Resource, subresource: str) -> Target:
+        if subresource != "status":
+            raise NotImitated(f"the subresource {subresource}")
+        return await super()._parent(obj, subresource)

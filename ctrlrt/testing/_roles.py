@@ -1,0 +1,53 @@
+"""Running a manager with no more than the role that `ctrlrt manifests` would give it."""
+
+import dataclasses
+import secrets
+from functools import partial
+
+from ctrlrt._client.client import Client
+from ctrlrt._config.config import Config
+from ctrlrt._leaderelection.options import LeaderElection
+from ctrlrt._manager.manager import Manager
+from ctrlrt._objects.resource import Unstructured
+from ctrlrt._scaffold.rbac import Account, Grant, grants_of, role_documents
+from ctrlrt.api.authorization.v1 import ResourceAttributes, SubjectAccessReview
+from ctrlrt.errors import ApiError
+from ctrlrt.testing._waiting import eventually
+
+
+class Role:
+    """A new identity with no rights. Give `config` to a manager, wire it, and then call `grant`."""
+
+    def __init__(self, admin: Config, namespace: str) -> None:
+        self._admin, self._account = admin, Account(namespace, f"manager-{secrets.token_hex(4)}")
+        self._user = f"system:serviceaccount:{namespace}:{self._account.name}"
+        self.config = dataclasses.replace(admin, namespace=namespace, impersonate_user=self._user)
+
+    async def grant(self, manager: Manager, election: LeaderElection | None) -> None:
+        """Install the CRDs and the role. From then on a refusal stops the manager, even if its caller copes."""
+        installer = Manager(self._admin, install_crds=True)
+        # A CRD that has converters is installed with the webhooks.
+        converted = manager.webhooks._conversions.kinds
+        installer.crds(*(kind for kind in manager._lifecycle.crds if (kind.gvk.group, kind.gvk.kind) not in converted))
+        grants = grants_of(manager, election, self._account.namespace)
+        async with installer:
+            for document in role_documents(grants, self._account):
+                await installer.client.create(Unstructured.from_dict(document))
+            # The server learns of each role and binding through a watch of its own.
+            for grant in {grant.namespace: grant for grant in grants}.values():
+                await eventually(partial(self._is_allowed, installer.client, grant))
+
+        def fail(error: ApiError) -> None:
+            manager._lifecycle._fail(AssertionError(f"a permission is missing: {error}"))
+
+        for cluster in manager._lifecycle.clusters:
+            cluster._rest.on_denial = fail
+
+    async def _is_allowed(self, client: Client, grant: Grant) -> bool:
+        resource, _, subresource = grant.resource.partition("/")
+        review = SubjectAccessReview()
+        review.spec.user = self._user
+        review.spec.resource_attributes = ResourceAttributes(
+            namespace=grant.namespace, group=grant.group, resource=resource, subresource=subresource, verb=grant.verb
+        )
+        return (await client.create(review)).status.allowed

@@ -1,0 +1,66 @@
+"""Waiting until a manager has nothing left to do."""
+
+import anyio
+
+from ctrlrt._cache.entry import same_version
+from ctrlrt._cache.partition import Partition
+from ctrlrt._manager.manager import Manager
+
+
+async def settled(manager: Manager, *, timeout: float = 30) -> None:
+    """Wait until the manager has heard of every change made so far, and its controllers have nothing left to do.
+
+    Keys that wait for a `requeue_after` do not count, but those that wait for a retry do: after `timeout` seconds
+    this fails with their errors.
+    """
+    __tracebackhide__ = True
+    problem, pause = "the server did not answer", 0.002
+    with anyio.move_on_after(timeout):
+        while True:
+            before = _progress(manager)
+            problem = _busy(manager) or await _behind(manager) or _busy(manager)
+            if not problem and _progress(manager) == before:
+                return
+            problem = problem or "reconciles keep running"
+            await anyio.sleep(pause)
+            pause = min(pause * 2, 0.05)
+    raise AssertionError(f"the manager did not settle within {timeout:g} s: {problem}")
+
+
+def _progress(manager: Manager) -> int:
+    return sum(controller._workers.finished for controller in manager._lifecycle.controllers)
+
+
+def _busy(manager: Manager) -> str:
+    if not manager._lifecycle.has_run:
+        raise AssertionError("the manager is not running: call settled inside `async with manager`")
+    if (failure := manager._lifecycle._failure) is not None:
+        raise AssertionError(f"the manager has failed: {failure}") from failure
+    for controller in manager._lifecycle.controllers:
+        for key, error in controller._workers.failing.items():
+            return f"{controller.name} keeps failing on {key}: {error}"
+        for watch in controller._watches:
+            if not (watch.synced and watch._subscription.idle):
+                return f"{controller.name} is waiting for {watch._subscription.obstacle() or 'a source or a handler'}"
+        waiting = (key for key, causes in controller._scheduler.causes.items() if causes != ["timer"])
+        if not controller._scheduler.queue.idle or next(waiting, None) is not None:
+            return f"{controller.name} still has keys to reconcile"
+    return ""
+
+
+async def _behind(manager: Manager) -> str:
+    for cluster in manager._lifecycle.clusters:
+        for informer in cluster._informers:
+            for partition in informer.partitions:
+                if informer.subscribers and not await _has_caught_up(partition):
+                    return f"the watch of {informer.gvk} is behind the server"
+    return ""
+
+
+async def _has_caught_up(partition: Partition) -> bool:
+    """Contents are compared, since on a quiet kind the watch's resourceVersion stays behind a list's."""
+    listed, _ = await partition.collection.fetch(partition.entry_for)
+    store = partition.store
+    return len(listed) == len(store.all_watched()) and all(
+        same_version(entry, store.watched((entry.namespace, entry.name))) for entry in listed
+    )
