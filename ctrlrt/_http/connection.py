@@ -9,8 +9,6 @@ from typing import Any
 
 import httptools
 
-from ctrlrt._http.batching import Batcher
-
 IDLE_LIFE = 4.0
 """Longer than the gap between lease renewals. With a request's default limit, it bounds a silence to under 40 s."""
 
@@ -53,28 +51,20 @@ class Connection(asyncio.Protocol):
         # It grows in place and is handed over without a copy: joining a huge list's chunks would stall the loop.
         self._body = io.BytesIO()
         self._waiter: asyncio.Future[None] | None = None
-        self._batcher: Batcher | None = None
         self._on_progress: Callable[[int], None] | None = None
         self._streaming = self._paused = False
         self._head_bytes = 0
         self.deadline = self._timer_due = math.inf
         self._timer: asyncio.TimerHandle | None = None
 
-    def send(
-        self,
-        message: bytes,
-        *,
-        streaming: bool,
-        batcher: Batcher | None = None,
-        on_progress: Callable[[int], None] | None = None,
-    ) -> None:
+    def send(self, message: bytes, *, streaming: bool, on_progress: Callable[[int], None] | None = None) -> None:
         """A streaming exchange wakes its waiter for the head and for each chunk, and any other only at its end.
 
         Until then, `on_progress` is told the size of the body so far.
         """
         self._on_progress = on_progress
         self.status, self.complete, self.reusable, self.headers = 0, False, False, {}
-        self._streaming, self._batcher, self._head_bytes = streaming, batcher, 0
+        self._streaming, self._head_bytes = streaming, 0
         if self.error is None and self.transport.is_closing():
             self.abort()
         if self.error is None:
@@ -179,13 +169,9 @@ class Connection(asyncio.Protocol):
 
     def _wake(self) -> None:
         waiter, self._waiter = self._waiter, None
-        if waiter is None or waiter.done():
-            return
-        self.deadline = math.inf
-        if self._batcher is None:
+        if waiter is not None and not waiter.done():
+            self.deadline = math.inf
             waiter.set_result(None)
-        else:
-            self._batcher.wake(waiter, not self._streaming)
 
     def _set_timer(self, due: float) -> None:
         if self._timer is not None:

@@ -16,7 +16,6 @@ from typing import Self
 from weakref import WeakSet
 
 from ctrlrt._config.config import Config
-from ctrlrt._http.batching import BUSY, Batcher
 from ctrlrt._http.compression import inflate
 from ctrlrt._http.connection import IDLE_LIFE, Connection, NotHttp, TooLarge
 from ctrlrt._http.dialing import Dialer
@@ -35,7 +34,6 @@ class HttpTransport:
         self._server, self._dialer = config.server, Dialer(config)
         self._idle: dict[Pool, deque[Connection]] = {"requests": deque(), "watches": deque(), "leases": deque()}
         self._slots = asyncio.Semaphore(MAX_REQUESTS)
-        self._batcher = Batcher()
         self._open: WeakSet[Connection] = WeakSet()
         self._generation, self._closed = object(), False
         self._tls: ssl.SSLContext | None = None
@@ -57,12 +55,8 @@ class HttpTransport:
             arrived = now()
             await self._slots.acquire()
             request.queued += now() - arrived
-        connection, batcher = None, self._batcher
-        batcher.under_way += limited
+        connection = None
         try:
-            if limited and batcher.under_way >= BUSY:
-                # The rest of the batch runs first, since a send may hand the CPU to whoever receives it.
-                await asyncio.sleep(0)
             deadline = (began := now()) + request.timeout
             connection = self._reuse(request, began) or await self._dial(request, deadline)
             # No other task can run between this check and the first byte.
@@ -70,10 +64,9 @@ class HttpTransport:
                 request.guard()
             # A Lease's holder must know by a fixed time whether it still leads, so progress earns it no more.
             on_progress = None if request.pool == "leases" else partial(_note_progress, connection, request, now)
-            connection.send(message, streaming=False, batcher=batcher if limited else None, on_progress=on_progress)
+            connection.send(message, streaming=False, on_progress=on_progress)
             while not connection.complete:
                 await connection.wait(deadline)
-            batcher.note_reply_time(now() - began)
             return Response(connection.status, connection.headers, connection.take())
         except OSError as error:
             if limited and connection and connection.status and not isinstance(error, NotHttp | TooLarge):
@@ -83,7 +76,6 @@ class HttpTransport:
             if connection is not None:
                 self._put_back(connection, request.pool, now())
             if limited:
-                batcher.under_way -= 1
                 self._slots.release()
 
     @asynccontextmanager
@@ -92,7 +84,7 @@ class HttpTransport:
         try:
             try:
                 connection = self._reuse(request, now()) or await self._dial(request, now() + request.timeout)
-                connection.send(message, streaming=True, batcher=self._batcher if request.pool == "watches" else None)
+                connection.send(message, streaming=True)
                 while not connection.status:
                     await connection.wait(now() + request.timeout)
             except OSError as error:
