@@ -1,12 +1,13 @@
 """Requests to one API server, with credentials, retries, typed errors, warnings and the write guard."""
 
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property, partial
 from urllib.parse import urlsplit
 
 import structlog
+import tenacity
 from prometheus_client import Counter
 
 from ctrlrt._config.config import Config
@@ -109,14 +110,22 @@ class Rest:
 
     async def _exchange(self, request: Request, headers: Headers, secret: bool) -> Response:
         deadline = self.clock.monotonic() + request.timeout
+
+        def out_of_time(state: tenacity.RetryCallState) -> bool:
+            return self.clock.monotonic() + state.upcoming_sleep >= deadline + request.queued
+
+        retrying = tenacity.AsyncRetrying(
+            retry=lambda state: _retry_delay(request, state) is not None,
+            wait=lambda state: _retry_delay(request, state) or 0,
+            stop=lambda state: state.attempt_number > MAX_RETRIES or out_of_time(state),
+            sleep=self.clock.sleep,
+            reraise=True,
+        )
         try:
-            return await self._attempt(request, headers, secret)
-        except (ApiError, ConnectionLost) as error:
-            if (delay := self._retry_delay(request, deadline, error)) is None:
-                raise
-        await self.clock.sleep(delay)
-        attempt = partial(self._attempt, request, headers, secret)
-        return await self._retry(attempt, partial(self._retry_delay, request, deadline))
+            return await retrying(self._attempt, request, headers, secret)
+        except (ApiError, TransportError) as error:
+            # tenacity's frames refer to the error. That cycle would keep all the caller's objects alive.
+            raise error.with_traceback(None)  # noqa: B904
 
     @asynccontextmanager
     async def stream(
@@ -196,40 +205,19 @@ class Rest:
         # The cause may be a CA or a client certificate that has been rotated since its file was read.
         self.credentials.expire()
 
-    def _retry_delay(self, request: Request, deadline: float, error: BaseException | None) -> float | None:
-        """None unless the server itself asked for a retry, or the request was a read."""
-        if isinstance(error, ApiError) and (error.code == 429 or error.code >= 500):
-            delay = error.retry_after
-        else:
-            delay = RESET_DELAY if isinstance(error, ConnectionLost) and request.method == "GET" else None
-        return delay if delay is not None and self.clock.monotonic() + delay < deadline + request.queued else None
-
-    async def _retry(
-        self, attempt: Callable[[], Awaitable[Response]], delay_after: Callable[[BaseException | None], float | None]
-    ) -> Response:
-        import tenacity
-
-        delay: float | None = None
-
-        def should_retry(error: BaseException) -> bool:
-            nonlocal delay
-            delay = delay_after(error)
-            return delay is not None
-
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(should_retry),
-            wait=lambda _: delay or 0,
-            stop=tenacity.stop_after_attempt(MAX_RETRIES),
-            sleep=self.clock.sleep,
-            reraise=True,
-        )
-        return await retrying(attempt)
-
     def _count(self, code: int | str, method: str) -> None:
         if (counter := self._counters.get((code, method))) is None:
             host = urlsplit(self.config.server).netloc
             counter = self._counters[code, method] = self._requests_total.labels(str(code), method, host)
         counter.inc()
+
+
+def _retry_delay(request: Request, state: tenacity.RetryCallState) -> float | None:
+    """Seconds until the next attempt. None unless the server asked for a retry, or a read lost its connection."""
+    error = state.outcome and state.outcome.exception()
+    if isinstance(error, ApiError) and (error.code == 429 or error.code >= 500):
+        return error.retry_after
+    return RESET_DELAY if isinstance(error, ConnectionLost) and request.method == "GET" else None
 
 
 async def _error_body(stream: Stream) -> bytes:
