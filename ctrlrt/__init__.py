@@ -3,7 +3,6 @@
 Names and submodules are imported on first use, so a program pays only for the parts that it needs.
 """
 
-import gc
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -262,14 +261,7 @@ if not TYPE_CHECKING:  # Seeing it, a type checker would accept any name.
         if name not in __all__:
             raise AttributeError(f"module 'ctrlrt' has no attribute {name!r}")
         module = next((module for module, names in _MODULES.items() if name in names), "errors")
-        # Imports make much that lasts and next to no garbage, so collecting during them only slows the start.
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
-            value = globals()[name] = getattr(import_module(f"ctrlrt.{module}"), name)
-        finally:
-            if collecting:
-                gc.enable()
+        value = globals()[name] = getattr(import_module(f"ctrlrt.{module}"), name)
         return value
 
     def __dir__():

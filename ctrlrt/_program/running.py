@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from ctrlrt._program.collector import tune_collector
 from ctrlrt._program.flags import UsageError
 from ctrlrt._program.plugins import Plugin, Setup
 from ctrlrt._program.program import Program
@@ -66,7 +65,6 @@ def serve(program: Program) -> None:
             asyncio.Runner(loop_factory=_loop_factory()) as runner,
             _signals(manager, runner.get_loop()),
         ):
-            tune_collector(runner.get_loop())
             runner.run(manager.run())
     except (ConfigError, WiringError):
         raise
