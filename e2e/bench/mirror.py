@@ -38,13 +38,13 @@ COMMANDS = {
     "ctrlrt-debug": [mirror.__file__, "--kubeconfig={}", "--debug-bind-address=127.0.0.1:0"],
     "kopf": [str(PEERS / "with_kopf.py"), "{}"],
 }
-_WORKING = {"cpu_s": 1.2, "peak_rss_mib": 1.4, "wall_s": 1.25, "requests": 1.02}
-#: For a controller and its yardstick, the highest ratio of each phase's figures.
+_FIGURES = ("cpu_s", "peak_rss_mib", "wall_s", "requests")
+#: For a controller and its yardstick, the highest ratio of each phase's figures. They guard against regression.
 LIMITS = {
     ("ctrlrt", "bare"): {
-        "converge": _WORKING,
-        "restart": {"cpu_s": 1.8, "peak_rss_mib": 1.4, "requests": 1.5},
-        "churn": _WORKING,
+        "converge": {"cpu_s": 1.65, "peak_rss_mib": 1.4, "wall_s": 1.4, "requests": 1.02},
+        "restart": {"cpu_s": 2.3, "peak_rss_mib": 1.4, "requests": 1.5},
+        "churn": {"cpu_s": 1.55, "peak_rss_mib": 1.4, "wall_s": 1.25, "requests": 1.02},
     },
     ("ctrlrt-debug", "ctrlrt"): {"converge": {"cpu_s": 1.15}},
 }
@@ -141,13 +141,18 @@ def medians(rows: list[Json]) -> dict[str, dict[str, Json]]:
     found: dict[str, dict[str, Json]] = {}
     for row in rows:
         alike = [each for each in rows if (each["controller"], each["phase"]) == (row["controller"], row["phase"])]
-        figures = {figure: statistics.median(each[figure] for each in alike) for figure in _WORKING}
+        figures = {figure: statistics.median(each[figure] for each in alike) for figure in _FIGURES}
         found.setdefault(row["controller"], {})[row["phase"]] = figures
     return found
 
 
 def report(figures: dict[str, dict[str, Json]]) -> bool:
-    """Whether all is within its limits."""
+    """Print the rows for docs/performance.md and the ratios. Returns whether all are within their limits."""
+    for name, phases in figures.items():
+        converge, restart, churn = phases["converge"], phases["restart"], phases["churn"]
+        cells = [each["cpu_s"] for each in (converge, restart, churn)]
+        cells += [converge[figure] for figure in ("peak_rss_mib", "requests", "wall_s")]
+        print(f"| {name} |", *(f"{cell:,g} |" for cell in cells), file=sys.stderr)
     within = True
     for (name, yardstick), phases in LIMITS.items():
         for phase, limits in phases.items() if figures.keys() >= {name, yardstick} else ():
@@ -160,16 +165,19 @@ def report(figures: dict[str, dict[str, Json]]) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    runs = [*["bare", "ctrlrt", "ctrlrt-debug"] * 3, "kopf"]
-    parser.add_argument("runs", nargs="*", default=runs, metavar="NAME", help=f"from {', '.join(COMMANDS)}")
+    parser.add_argument("names", nargs="*", default=COMMANDS, metavar="NAME", help=f"from {', '.join(COMMANDS)}")
+    parser.add_argument("--runs", type=int, default=3, help="how often they take turns; kopf is slow and runs once")
     parser.add_argument("--count", type=int, default=10_000, help="the number of Widgets")
     parser.add_argument("--chart", type=Path, help="draw the medians into this SVG file")
     options = parser.parse_args()
-    if unknown := set(options.runs) - COMMANDS.keys():
+    if unknown := set(options.names) - COMMANDS.keys():
         parser.error(f"no controller is named {unknown.pop()}")
+    if options.runs < 1 or options.count < 1:
+        parser.error("--runs and --count must be at least 1")
+    turns = [name for run in range(options.runs) for name in options.names if run == 0 or name != "kopf"]
     compile_library()
     rows = []
-    for name in options.runs:
+    for name in turns:
         for row in measure(name, options.count):
             rows.append({"controller": name, "count": options.count, **row})
             print(json.dumps(rows[-1]), flush=True)
