@@ -62,6 +62,8 @@ class Edits:
             )
         if same(stored, after):
             return stored, stored
+        if written_part == "status" and part is None and model is not None:
+            return stored, after  # A first status has nothing to be compared with.
         # Edits are measured against a fresh decode: what the model normalises must not count as one.
         if model is not None and part not in (None, _NULL) and "status" in after:
             status = validate(model, bytes(part))
