@@ -40,7 +40,7 @@ def _facts(model: type, field: str) -> list[str]:
     match model.__module__.split("."):
         case ["ctrlrt", "api", group, version, *_]:
             pass
-        case ["ctrlrt", "objects", "meta"]:
+        case ["ctrlrt", "_objects", "meta"]:
             group, version = "meta", "v1"
         case _:
             return []
