@@ -1,0 +1,31 @@
+"""Lazy exports for a package that lists its public names once, as imports that type checkers can follow."""
+
+import ast
+from importlib import import_module
+from typing import Any
+
+
+def defer_imports(namespace: dict[str, Any]) -> bool:
+    """Give the package with these globals an `__all__` and lazy attributes, from the imports in its `if` block.
+
+    Returns False if the package was installed without its source. It must then run those imports itself.
+    """
+    package, loader = namespace["__name__"], namespace["__spec__"].loader
+    if not (source := hasattr(loader, "get_source") and loader.get_source(package)):
+        return False
+    block = next(node for node in ast.parse(source).body if isinstance(node, ast.If))
+    imports = [node for node in block.body if isinstance(node, ast.ImportFrom)]
+    modules = {alias.name: str(node.module) for node in imports for alias in node.names}
+
+    def load(name: str) -> Any:
+        if name not in modules:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        if modules[name] == package:
+            return import_module(f"{package}.{name}")
+        namespace[name] = getattr(import_module(modules[name]), name)
+        return namespace[name]
+
+    # Submodules are left out, since `import *` would otherwise hide a program's own `api` or `handlers`.
+    namespace["__all__"] = sorted(name for name, module in modules.items() if module != package)
+    namespace.update(__getattr__=load, __dir__=lambda: list(modules))
+    return True
