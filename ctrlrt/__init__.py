@@ -87,6 +87,8 @@ if TYPE_CHECKING or not _defer_imports(globals()):
     from ctrlrt._objects.selectors import Selector as Selector
     from ctrlrt._objects.times import MicroTime as MicroTime
     from ctrlrt._objects.times import Time as Time
+    from ctrlrt._objects.yaml_reader import YamlReader as YamlReader
+    from ctrlrt._objects.yaml_reader import load_yaml as load_yaml
     from ctrlrt._program.plugins import Setup as Setup
     from ctrlrt._program.running import run as run
     from ctrlrt._recorder.recorder import Recorder as Recorder
@@ -116,3 +118,4 @@ if TYPE_CHECKING or not _defer_imports(globals()):
     from ctrlrt.errors import TransportError as TransportError
     from ctrlrt.errors import Unauthorized as Unauthorized
     from ctrlrt.errors import WiringError as WiringError
+    from ctrlrt.errors import YamlError as YamlError

@@ -4,6 +4,7 @@ Error
 ├── ConfigError            a kubeconfig, credential or flag cannot be used
 ├── WiringError            a mistake in `setup`, or a call that its wiring does not allow
 ├── DecodeError            an object does not fit its model
+├── YamlError              text is not YAML or JSON, or passes a limit
 ├── NoKindMatch            the server does not serve the kind
 ├── AlreadyOwned           the object has another controller
 ├── TerminalError          raised by a reconciler: do not retry
@@ -40,6 +41,17 @@ class DecodeError(Error):
     def __str__(self) -> str:
         subject = f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
         return f"{subject.rstrip()} does not fit its model: {'; '.join(self.problems)}"
+
+
+class YamlError(Error):
+    """Text is not YAML or JSON, or passes a limit. `reason` quotes none of it, and `line` counts from 1."""
+
+    def __init__(self, reason: str, line: int | None = None) -> None:
+        super().__init__(reason, line)
+        self.reason, self.line = reason, line
+
+    def __str__(self) -> str:
+        return f"line {self.line}: {self.reason}" if self.line else self.reason
 
 
 class NoKindMatch(Error):

@@ -1,23 +1,20 @@
 """Reading and merging kubeconfig files as kubectl does. Errors name places in a file, never its values."""
 
 import base64
-import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
-import yaml
 
 from ctrlrt._config.auth_providers import AuthProvider
 from ctrlrt._config.files import read_file
 from ctrlrt._config.plugins import CredentialPlugin, ExecPlugin
 from ctrlrt._config.urls import is_loopback, server_url
-from ctrlrt.errors import ConfigError
+from ctrlrt._objects.yaml_reader import YamlReader
+from ctrlrt.errors import ConfigError, YamlError
 
-MAX_NODES = 200_000
 EXEC_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
 EXEC_EXTENSION = "client.authentication.k8s.io/exec"
 
@@ -267,67 +264,16 @@ def _locate(path: str | None, folder: Path, field: str) -> Path | None:
     return folder / path
 
 
-class _Loader(yaml.composer.Composer, yaml.constructor.SafeConstructor, yaml.resolver.Resolver):
-    """libyaml parses, since like Go it allows tabs. Python composes, since C would crash on deep nesting."""
-
-    def __init__(self, text: str) -> None:
-        yaml.composer.Composer.__init__(self)
-        yaml.constructor.SafeConstructor.__init__(self)
-        yaml.resolver.Resolver.__init__(self)
-        parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)(text)
-        self.check_event, self.peek_event, self.get_event = parser.check_event, parser.peek_event, parser.get_event
-
-
-# Go reads these as text.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
-_Loader.add_constructor("tag:yaml.org,2002:value", lambda _, node: node.value)
-_Loader.add_constructor("tag:yaml.org,2002:binary", lambda _, node: base64.b64decode(node.value).decode())
-
-
 def _read(path: Path) -> _File:
-    data = read_file(path, "kubeconfig")
+    """Like kubectl, reads only the first document."""
     try:
-        document = _parse(data.decode(json.detect_encoding(data)))
-        return msgspec.convert({} if document is None else document, _File)
-    except ConfigError as error:
-        problem = str(error)
+        _, document = next(iter(YamlReader(read_file(path, "kubeconfig"))), (1, {}))
+        return msgspec.convert(document, _File)
+    except YamlError as error:
+        problem = f"is not valid YAML or JSON ({error}); correct it, or get the file again"
     except msgspec.ValidationError as error:
         problem = (
-            f"has a field of the wrong type ({error}); correct it, with quotes round text that looks like a number"
+            f"has a field of the wrong type ({error}); correct it, "
+            "with quotes round text that looks like a number or a boolean"
         )
-    except UnicodeError:
-        problem = "is not UTF-8 text; check that it is the right file, and save it as UTF-8"
-    except RecursionError:
-        problem = "is nested too deeply; check that it is the right file"
-    except Exception as error:
-        # PyYAML quotes the faulty line, and lets all manner of errors out of a value with a wrong tag.
-        mark = getattr(error, "problem_mark", None)
-        place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        problem = f"is not valid YAML or JSON{place}; correct it, or get the file again"
     raise ConfigError(f"the kubeconfig {path} {problem}")
-
-
-def _parse(text: str) -> Any:
-    # JSON may be indented with tabs, which YAML may not.
-    with suppress(ValueError):
-        return json.loads(text)
-    loader = _Loader(text)
-    while loader.check_node():
-        node = loader.get_node()
-        assert node
-        _check_size(node)
-        if (document := loader.construct_document(node)) is not None:
-            return document
-    return None
-
-
-def _check_size(root: yaml.Node) -> None:
-    pending, count = [root], 0
-    while pending:
-        node = pending.pop()
-        if isinstance(node, yaml.CollectionNode):
-            count += len(node.value)
-            if count > MAX_NODES:
-                raise ConfigError(f"expands to more than {MAX_NODES} values; remove its aliases or split it")
-            for child in node.value:
-                pending += child if isinstance(child, tuple) else [child]

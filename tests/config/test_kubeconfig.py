@@ -113,15 +113,14 @@ def test_outside_a_pod_in_cluster_says_so(service_account):
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
 BAD = {
     "no current-context": "",
-    "not valid YAML or JSON at line 2": f"a: b\ntoken: {SECRET}: [",
+    "not valid YAML or JSON (line 2: ": f"a: b\ntoken: {SECRET}: [",
     "not valid YAML": f"token: !!int {SECRET}",
-    "is not valid YAML or JSON at line 1": f"a: !!python/name:os.getcwd {SECRET}",
     "wrong type": f"just {SECRET}",
     "$.users[0].user.token": document(user={"token": [SECRET]}),
     "not UTF-8": b"token: \xff\xfe" + SECRET.encode(),
-    "nested too deeply": "[" * 100_000,
+    "nested more than 128": "[" * 100_000,
     "expands to more than": BOMB,
-    "remove its aliases": "a: &a [*a]",
+    "contains its own alias": "a: &a [*a]",
     "larger than 4 MiB": "#" * (5 << 20),
     "no cluster 'one'": document() | {"clusters": []},
     "no user 'one'": document() | {"users": [{"name": "other"}]},

@@ -107,10 +107,10 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ({"name": "a.yaml", "content": "aGk=", "encoding": "base64+gz"}, "not valid base64"),
         (
             {"name": "a.yaml", "content": "password: [hunter2"},
-            r"a\.yaml: did not find expected ',' or '\]' \(line \d\)$",
+            r"a\.yaml: line \d: invalid YAML: did not find expected ',' or '\]'$",
         ),
         ({"name": "a.yaml", "content": BOMB}, "expands to more than"),
-        ({"name": "a.yaml", "content": "[" * 500 + "]" * 500}, "nested more than 100 deep"),
+        ({"name": "a.yaml", "content": "[" * 500 + "]" * 500}, "nested more than 100 levels deep"),
         (encoded("a.bin", bytes(33 * 2**20), "base64+gz"), "limit of 32 MiB"),
     ],
 )

@@ -46,37 +46,8 @@ def problem(text, key="k"):
     return str(found)
 
 
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("[y, Y, yes, Yes, YES, on, On, ON, true, True, TRUE]", [True] * 11),
-        ("[n, N, no, No, NO, off, Off, OFF, false, False, FALSE]", [False] * 11),
-        ("[0755, 0o755, 0x1F, 0b101, 1_000, +12, -0x10, 0, -0]", [493, 493, 31, 5, 1000, 12, -16, 0, 0]),
-        ("[089, 1e3, .5, 5., 1_0.5, 2.0, -1.5e-1]", [89, 1000, 0.5, 5, 10.5, 2, -0.15]),
-        ("[2024-01-01, 2024-01-01T10:00:00Z, 1:30]", ["2024-01-01", "2024-01-01T10:00:00Z", "1:30"]),
-        ("[=, 1e400, !unknown 12, yEs, 1.2.3, '1', 0x, _1]", ["=", "1e400", "12", "yEs", "1.2.3", "1", "0x", "_1"]),
-        ("[!!binary aGk=, !!str 12, !!int '12', !!float 1, !!bool 'yes']", ["hi", "12", 12, 1, True]),
-        ("[~, null, Null, NULL, !!null '']", [None] * 5),
-        ("[9223372036854775807, 1e20]", [2**63 - 1, 1e20]),
-        ("{on: a, 0755: b, 1.50: c, 1e3: d, 'on': e}", {"true": "a", "493": "b", "1.5": "c", "1000": "d", "on": "e"}),
-        ("{k: 1, k: 2}", {"k": 2}),
-        ("[&m {a: 1}, {a: 9, <<: *m}, {<<: *m, a: 9}]", [{"a": 1}, {"a": 1}, {"a": 9}]),
-        ("{<<: [{a: 1}, {a: 2, b: 2}]}", {"a": 1, "b": 2}),
-        ("{'<<': 1}", {"<<": 1}),
-        ("[&x 1, *x, &x 2, *x]", [1, 1, 2, 2]),
-        ("\n  k:\tv\t", {"k": "v"}),
-    ],
-)
-def test_values_mean_what_they_mean_to_go(text, expected):
-    assert json.dumps(value(text)) == json.dumps(expected)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [".inf", "-.Inf", ".nan", "{~: a}", "{[a]: b}", "{{ a }}", "*a", "&a [*a]", "{<<: 1}", "!!binary '%'", "!!int a"],
-)
-def test_values_that_json_cannot_hold_are_errors(text):
-    assert problem(doc("a", f"data: {text}\n")).startswith("index 0 in 'k' in secret 'ns/s', line 4: ")
+def test_a_value_that_json_cannot_hold_is_a_problem():
+    assert problem(doc("a", "data: .inf\n")).startswith("index 0 in 'k' in secret 'ns/s', line 4: ")
 
 
 @pytest.mark.parametrize(
@@ -200,6 +171,11 @@ def test_many_references_to_a_secret_share_one_budget():
     assert "more than 64 MiB" in str(found)
 
 
+def test_what_aliases_add_counts_towards_the_budget():
+    manifest = doc("a", f"x: &x {'a' * 100_000}\ny: [{'*x, ' * 25}]\n---\n")
+    assert "more than 64 MiB" in str(decode(manifest * 30)[-1])
+
+
 FRAGMENTS = [
     *["---", "...", "\n", "\n", "\r\n", "\r", "\t", " ", "  ", BOM, "%YAML 1.1", "%TAG ! x", "#", "\x00", "\x85"],
     *["{", "}", "[", "]", ",", ": ", "- ", "? ", "'", '"', "\\", "|", ">", "&", "*", "&a ", "*a", "<<: ", "!", "!!"],
@@ -262,7 +238,7 @@ def test_tag_directives_never_reach_the_parser_whose_work_on_them_is_quadratic(s
 
 def test_one_piece_cannot_switch_to_another_encoding():
     [problem] = decode_secrets([("ns/s", {"k": b"---\n" + "%TAG !a! b\n".encode("utf-16")})])
-    assert problem.reason == "invalid text: UTF-16 in the middle of UTF-8"
+    assert problem.reason == "the text is not UTF-8; save it as UTF-8"
 
 
 def test_a_tag_directive_inside_a_value_is_text():

@@ -169,17 +169,17 @@ BAD_FILES = {
     "helm block": ("{{- if .Values.crds }}\n" + TEXT + "{{- end }}\n", "Helm template; render it first"),
     "helm value": (TEXT.replace("scope: Namespaced", "scope: {{ .Values.scope }}"), "Helm template"),
     "helm string": (TEXT.replace("group: models.example.com", 'group: "{{ .Values.group }}"'), "Helm template"),
-    "syntax": (TEXT.replace("  scope:", "\tscope:"), "crds.yaml: it is neither YAML nor JSON: line 8"),
-    "latin-1": (TEXT.replace("What", "Qué").encode("latin-1"), "line 36 is not UTF-8"),
+    "syntax": (TEXT.replace("  scope:", "\tscope:"), "crds.yaml: line 8: invalid YAML"),
+    "latin-1": (TEXT.replace("What", "Qué").encode("latin-1"), "line 36: the text is not UTF-8"),
     "v1beta1": (TEXT.replace("k8s.io/v1", "k8s.io/v1beta1"), "v1beta1 CRD"),
     "no scope": (TEXT.replace("scope: Namespaced", ""), "missing required field `scope`"),
     "bad type": (TEXT.replace("type: number", "type: float"), "'float' - at `$.spec.versions[2].schema"),
     "two schemas": (f"{TEXT}---\n{TEXT.replace('ratio', 'rate')}", "given twice, with different schemas"),
     "deep yaml": ("- " * 100_000, "nested more than 150"),
     "deep json": ("[" * 100_000, "nested more than 150"),
-    "loop": ("&a [*a]", "nested more than 150"),
-    "aliases": (BOMB, "more than 2,000,000 values"),
-    "python": ("!!python/name:os.getcwd", "could not determine a constructor"),
+    "loop": ("&a [*a]", "contains its own alias"),
+    "aliases": (BOMB, "excessive aliasing"),
+    "python": ("!!python/name:os.getcwd", "found no CustomResourceDefinition"),
 }
 
 

@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 
 import brotli
 
-from ctrlrt_gardener.managed_resource.decoding import go_yaml, scalars
+from ctrlrt import YamlError, YamlReader
 from ctrlrt_gardener.managed_resource.decoding.limits import (
     MAX_DEPTH,
     MAX_KEY_BYTES,
+    MAX_TOTAL_VALUES,
     MIB,
     Budget,
     Malformed,
-    OverBudget,
-    too_deep,
 )
 
 _SNIFFED_BYTES = 1024
@@ -101,9 +100,11 @@ def _json_documents(data: bytes, budget: Budget) -> Iterator[Document]:
         start = blanks.end()
         try:
             value, end = decoder.raw_decode(text, start)
-            yield Document(position, line, _checked(value, 0))
-        except Malformed as error:
-            yield Document(position, line, error)
+            if isinstance(value, dict):
+                [(_, value)] = YamlReader(text[start:end], max_depth=MAX_DEPTH)
+            yield Document(position, line, value)
+        except YamlError as error:
+            yield Document(position, line, Malformed(error.reason))
         except (ValueError, RecursionError) as error:
             # Nothing tells where the next value starts, so the rest is abandoned.
             yield Document(position, getattr(error, "lineno", line), _json_error(error))
@@ -114,19 +115,9 @@ def _json_documents(data: bytes, budget: Budget) -> Iterator[Document]:
 def _json_error(error: Exception) -> Malformed:
     if isinstance(error, json.JSONDecodeError):
         return Malformed(f"invalid JSON (text that starts with {{ is read as JSON): {error.msg.removesuffix(' at')}")
-    return too_deep() if isinstance(error, RecursionError) else Malformed("invalid JSON: a number is too long")
-
-
-def _checked(value: Any, depth: int) -> Any:
-    if isinstance(value, float):
-        return scalars.json_number(value)
-    if not isinstance(value, dict | list):
-        return value
-    if depth == MAX_DEPTH:
-        raise too_deep()
-    if isinstance(value, list):
-        return [_checked(item, depth + 1) for item in value]
-    return {key: _checked(item, depth + 1) for key, item in value.items()}
+    if isinstance(error, RecursionError):
+        return Malformed(f"nested more than {MAX_DEPTH} levels deep")
+    return Malformed("invalid JSON: a number is too long")
 
 
 def _yaml_documents(text: bytes, budget: Budget) -> Iterator[Document]:
@@ -152,12 +143,14 @@ def _piece_documents(piece: bytes, position: int, line: int, budget: Budget) -> 
     """A piece holds one document, and more where text follows a `...` line."""
     for part in _between_end_markers(piece):
         budget.spend(documents=1)
+        reader = YamlReader(part.decode(errors="surrogateescape"), max_depth=MAX_DEPTH, max_values=MAX_TOTAL_VALUES)
         try:
-            parsed = go_yaml.parse(part, budget) or [(1, None)]
-        except OverBudget:
-            raise
-        except Malformed as error:
-            parsed = [(error.line or 1, error)]
+            # All or nothing, since half a manifest must not be applied.
+            parsed = list(reader) or [(1, None)]
+        except YamlError as error:
+            parsed = [(error.line or 1, Malformed(error.reason))]
+        # The text itself is paid for already, but not what its aliases add.
+        budget.spend(documents=len(parsed) - 1, values=reader.values, size=max(0, reader.characters - len(part)))
         for offset, content in parsed:
             yield Document(position, line + offset - 1, content)
         line += part.count(b"\n") + 1

@@ -13,9 +13,9 @@ MAX_TOTAL_VALUES = 1_000_000
 class Malformed(Exception):
     """Something cannot be decoded. The text is the Secret's, so `reason` never quotes it."""
 
-    def __init__(self, reason: str, line: int | None = None) -> None:
+    def __init__(self, reason: str) -> None:
         super().__init__(reason)
-        self.reason, self.line = reason, line
+        self.reason = reason
 
 
 class OverBudget(Malformed):
@@ -38,7 +38,3 @@ class Budget:
             raise OverBudget(f"the Secrets hold more than {MAX_TOTAL_VALUES} values")
         if self._size > MAX_TOTAL_BYTES:
             raise OverBudget(f"the Secrets expand to more than {MAX_TOTAL_BYTES // MIB} MiB")
-
-
-def too_deep() -> Malformed:
-    return Malformed(f"nested more than {MAX_DEPTH} levels deep")

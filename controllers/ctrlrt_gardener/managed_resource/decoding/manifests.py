@@ -72,10 +72,7 @@ def _manifest(content: Any, place: Place, source: bytes) -> Manifest:
     metadata = map_at(content, "metadata")
     ref = _ref(content, metadata)
     labels, annotations = _strings(metadata, "labels"), _strings(metadata, "annotations")
-    try:
-        encoded = msgspec.json.encode(content)
-    except UnicodeEncodeError:
-        raise Malformed("invalid text: a string is not UTF-8") from None
+    encoded = msgspec.json.encode(content)
     if len(encoded) > MAX_MANIFEST_BYTES:
         raise Malformed(f"the manifest is larger than {MAX_MANIFEST_BYTES // MIB} MiB")
     return Manifest(ref, labels, annotations, place, encoded, source)

@@ -6,7 +6,7 @@ import re
 import struct
 from decimal import Decimal
 
-from ctrlrt_gardener.managed_resource.decoding.limits import Malformed
+from ctrlrt.errors import YamlError
 
 Scalar = str | int | float | bool | None
 
@@ -68,21 +68,21 @@ def resolve_tagged(tag: str, text: str) -> Scalar:
         try:
             return base64.b64decode(text.replace("\n", ""), validate=True).decode(errors="replace")
         except ValueError:
-            raise Malformed("a !!binary value is not base64") from None
+            raise YamlError("a !!binary value is not base64") from None
     if name == "timestamp" and not _TIMESTAMP.fullmatch(text):
-        raise Malformed("a value does not fit its tag !!timestamp")
+        raise YamlError("a value does not fit its tag !!timestamp")
     if name not in _TYPES_OF_TAG:
         return text
     value = resolve_plain(text)
     if type(value) not in _TYPES_OF_TAG[name]:
-        raise Malformed(f"a value does not fit its tag !!{name}")
+        raise YamlError(f"a value does not fit its tag !!{name}")
     return value
 
 
 def json_number(number: float) -> int | float:
     """Whole numbers are sent as integers, since the server refuses `2.0` for a count."""
     if not math.isfinite(number):
-        raise Malformed("JSON has no infinite or undefined numbers")
+        raise YamlError("JSON has no infinite or undefined numbers")
     return int(number) if number.is_integer() and abs(number) < 2**63 else number
 
 
@@ -94,7 +94,7 @@ def json_key(key: object) -> str:
         return str(key).lower()
     if isinstance(key, float):
         return _float_key(key)
-    raise Malformed("a key is null, a map or a list (is a template left unrendered?)")
+    raise YamlError("a key is null, a map or a list (is a template left unrendered?)")
 
 
 def _float_key(number: float) -> str:
