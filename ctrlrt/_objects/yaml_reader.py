@@ -158,16 +158,24 @@ def _yaml_documents(text: str, usage: _Usage) -> Iterator[tuple[int, Any]]:
             if isinstance(event, yaml.DocumentStartEvent):
                 yield _Builder(events, usage).document()
     except yaml.MarkedYAMLError as error:
-        # libyaml's problems are fixed phrases. The whole error would quote the text, as PyYAML's own parser does.
-        problem = str(error.problem) if yaml.__with_libyaml__ else "a syntax error"
-        hint = " (a tab in the indentation, or an unquoted @ or `)" if "any token" in problem else ""
-        # Some releases of libyaml have a nesting limit of their own, which they reach while looking ahead.
-        reason = usage.too_deep if "nesting depth" in problem else f"invalid YAML: {problem}{hint}"
-        raise YamlError(reason, error.problem_mark.line + 1 if error.problem_mark else None) from None
+        line = error.problem_mark.line + 1 if error.problem_mark else 0
+        raise YamlError(_syntax_problem(error, data.split(b"\n", line)[:line][-2:], usage), line or None) from None
     except yaml.reader.ReaderError as error:
         raise YamlError(f"invalid text: {error.reason}", data.count(b"\n", 0, error.position) + 1) from None
     except UnicodeDecodeError:
         raise YamlError("invalid YAML: a tag is not UTF-8") from None
+
+
+def _syntax_problem(error: yaml.MarkedYAMLError, last_lines: list[bytes], usage: _Usage) -> str:
+    """libyaml's problems are fixed phrases. The whole error would quote the text, as PyYAML's own parser does."""
+    problem = str(error.problem) if yaml.__with_libyaml__ else "a syntax error"
+    if "nesting depth" in problem:  # Some releases of libyaml have a limit too, and reach it while looking ahead.
+        return usage.too_deep
+    if "any token" in problem:
+        problem += " (a tab in the indentation, or an unquoted @ or `)"
+    elif "\N{NO-BREAK SPACE}".encode() in b"".join(last_lines):
+        problem += " (this line or the one before has a no-break space, which YAML does not take for a space)"
+    return f"invalid YAML: {problem}"
 
 
 @dataclass(slots=True)

@@ -118,6 +118,7 @@ def test_editing_an_aliased_value_leaves_the_others():
         (f"a: &a [{'1, ' * 500}]\nb: [{'*a, ' * 500}]", {}, "line 2: excessive aliasing"),
         (b"a: 1\nb: caf\xe9", {}, "line 2: the text is not UTF-8"),
         ('{"a": "\\ud83d"}', {}, "half of a surrogate pair"),
+        ("a:\xa01\nb: 2", {}, "no-break space"),
         ("#\n%TAG ! a\n---", {}, "line 2: %TAG"),
     ],
     ids=lambda given: str(given)[:20],
