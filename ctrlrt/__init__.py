@@ -55,6 +55,7 @@ if TYPE_CHECKING or not _defer_imports(globals()):
     from ctrlrt._crds.markers import crd as crd
     from ctrlrt._leaderelection.options import LeaderElection as LeaderElection
     from ctrlrt._manager.manager import Manager as Manager
+    from ctrlrt._manager.probes import Check as Check
     from ctrlrt._objects.conditions import find_condition as find_condition
     from ctrlrt._objects.conditions import remove_condition as remove_condition
     from ctrlrt._objects.conditions import set_condition as set_condition
@@ -92,7 +93,6 @@ if TYPE_CHECKING or not _defer_imports(globals()):
     from ctrlrt._program.plugins import Setup as Setup
     from ctrlrt._program.running import run as run
     from ctrlrt._recorder.recorder import Recorder as Recorder
-    from ctrlrt._server.probes import Check as Check
     from ctrlrt._telemetry.clock import Clock as Clock
     from ctrlrt._telemetry.clock import Timer as Timer
     from ctrlrt._telemetry.logs import add_reconcile_fields as add_reconcile_fields

@@ -14,16 +14,38 @@ from ctrlrt._objects.selectors import Fields, FieldSelector, Labels, Selector
 from ctrlrt.errors import WiringError
 
 
+class ViewUsers:
+    """Records which plug-ins configure each view of a kind and which use it. `plugin` names the one being set up."""
+
+    def __init__(self, informers: Informers, plugin: Callable[[], str]) -> None:
+        self._informers, self._plugin = informers, plugin
+        self._configured_by: defaultdict[KindView, set[str]] = defaultdict(set)
+        self._used_by: defaultdict[KindView, set[str]] = defaultdict(set)
+
+    def note_configured(self, view: KindView) -> None:
+        self._configured_by[view].add(self._plugin())
+
+    def note_use(self, view: KindView) -> None:
+        self._used_by[view].add(self._plugin())
+
+    def check(self) -> None:
+        """Raise `WiringError` if one plug-in's settings would hide objects from another plug-in."""
+        for view, scope in self._informers.scopes.items():
+            narrowing, others = self._configured_by[view], self._used_by[view] - self._configured_by[view]
+            if others and scope.hides_part_of(self._informers.default):
+                raise WiringError(
+                    f"{min(narrowing)} narrows the cache of {view.gvk}, which {min(others)} uses whole; {_OWN_MODEL}"
+                )
+
+
 class Cache:
     """Settings and indexes belong to the very model or `GroupVersionKind` that they were given for.
 
     So a model of your own, even a bare subclass, gives you a view of a kind that no other plug-in can narrow.
     """
 
-    def __init__(self, informers: Informers, plugin: Callable[[], str]) -> None:
-        self._informers, self._plugin = informers, plugin
-        self._configured_by: defaultdict[KindView, set[str]] = defaultdict(set)
-        self._used_by: defaultdict[KindView, set[str]] = defaultdict(set)
+    def __init__(self, informers: Informers, users: ViewUsers) -> None:
+        self._informers, self._users = informers, users
 
     def configure(
         self,
@@ -60,7 +82,7 @@ class Cache:
             if informers.existing(view):
                 raise WiringError(f"{view.gvk} is cached already: configure it in setup, before its first use")
         informers.scopes[view] = scope
-        self._configured_by[view].add(self._plugin())
+        self._users.note_configured(view)
         if optional:
             informers.optional.add(view)
 
@@ -87,7 +109,7 @@ class Cache:
         _check_plain(function, "an index function")
         if self._informers.indexes[view].setdefault(name, function) != function:
             raise WiringError(f"{view.gvk} already has an index named {name!r}: choose another name")
-        self._note_use(view)
+        self._users.note_use(view)
 
     def remove(self, kind: Kind, *, metadata_only: bool = False) -> None:
         """Stop caching a kind and free its memory, until it is next read."""
@@ -96,18 +118,6 @@ class Cache:
             if informer.subscribers:
                 raise WiringError(f"a controller is watching {view.gvk}: stop that watch first")
             self._informers.remove(informer)
-
-    def _note_use(self, view: KindView) -> None:
-        self._used_by[view].add(self._plugin())
-
-    def _check_plugins(self) -> None:
-        """One plug-in's selector must never shorten another's lists."""
-        for view, scope in self._informers.scopes.items():
-            narrowing, others = self._configured_by[view], self._used_by[view] - self._configured_by[view]
-            if others and scope.hides_part_of(self._informers.default):
-                raise WiringError(
-                    f"{min(narrowing)} narrows the cache of {view.gvk}, which {min(others)} uses whole; {_OWN_MODEL}"
-                )
 
 
 def _check_plain(function: object, role: str) -> None:

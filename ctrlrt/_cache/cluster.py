@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from ctrlrt._cache.cache import Cache
+from ctrlrt._cache.cache import Cache, ViewUsers
 from ctrlrt._cache.client import CachedClient
 from ctrlrt._cache.informers import Informers
 from ctrlrt._cache.scope import Scope, namespace_set
@@ -23,8 +23,8 @@ from ctrlrt.errors import ApiError, ConfigError, Unauthorized
 _FLUSH_SECONDS = 3
 
 
-class Cluster:
-    """A client and its cache. Get one from `manager.cluster` or `manager.add_cluster`."""
+class ClusterInternals:
+    """The connection, cache and Event sink of one API server. `Cluster` shows users a part of it."""
 
     def __init__(
         self,
@@ -34,48 +34,61 @@ class Cluster:
         metrics: Metrics,
         plugin: Callable[[], str],
     ) -> None:
-        self._rest = Rest(config, clock=clock, metrics=metrics)
-        discovery = Discovery(self._rest)
-        self._events = EventSink(self._rest, clock)
-        self._informers = Informers(self._rest, discovery, self._events, Scope(namespace_set(namespaces)))
-        self._cached = CachedClient(self._rest, discovery, self._informers)
-        self.client: Client = self._cached
-        self.api_reader = Reader(self._rest, discovery)
-        self.cache = Cache(self._informers, plugin)
-
-    @property
-    def config(self) -> Config:
-        return self._rest.config
-
-    @property
-    def namespaces(self) -> tuple[str, ...]:
-        """Those that the cache is limited to, or none if it holds all."""
-        return tuple(sorted(self._informers.default.namespaces))
+        self.rest = Rest(config, clock=clock, metrics=metrics)
+        discovery = Discovery(self.rest)
+        self.events = EventSink(self.rest, clock)
+        self.informers = Informers(self.rest, discovery, self.events, Scope(namespace_set(namespaces)))
+        self.client = CachedClient(self.rest, discovery, self.informers)
+        self.api_reader = Reader(self.rest, discovery)
+        self.view_users = ViewUsers(self.informers, plugin)
 
     @asynccontextmanager
-    async def _connected(self) -> AsyncIterator[None]:
+    async def connected(self) -> AsyncIterator[None]:
         """A wrong address or credential is reported at once. Later, the same faults are waited out."""
         try:
             await self._greet()
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._events.run)
+                tasks.start_soon(self.events.run)
                 yield
                 tasks.cancel_scope.cancel()
             with anyio.move_on_after(_FLUSH_SECONDS):
-                await self._events.flush()
+                await self.events.flush()
         finally:
             with anyio.CancelScope(shield=True):
-                await self._rest.aclose()
+                await self.rest.aclose()
 
     async def _greet(self) -> None:
         try:
             await self.client.discovery.server_version()
         except Unauthorized:
             raise ConfigError(
-                f"{self.config.server} refuses the credentials (401): renew them, or choose another context"
+                f"{self.rest.config.server} refuses the credentials (401): renew them, or choose another context"
             ) from None
         except ApiError as error:
             if error.code not in (403, 429) and error.code < 500:
                 raise ConfigError(
-                    f"{self.config.server} does not answer as an API server would; check the server's address"
+                    f"{self.rest.config.server} does not answer as an API server would; check the server's address"
                 ) from None
+
+
+class Cluster:
+    """A client and its cache. Get one from `manager.cluster` or `manager.add_cluster`."""
+
+    def __init__(self, internals: ClusterInternals) -> None:
+        self._internals = internals
+        self.client: Client = internals.client
+        self.api_reader = internals.api_reader
+        self.cache = Cache(internals.informers, internals.view_users)
+
+    @property
+    def config(self) -> Config:
+        return self._internals.rest.config
+
+    @property
+    def namespaces(self) -> tuple[str, ...]:
+        """Those that the cache is limited to, or none if it holds all."""
+        return tuple(sorted(self._internals.informers.default.namespaces))
+
+
+def cluster_internals(cluster: Cluster) -> ClusterInternals:
+    return cluster._internals

@@ -7,11 +7,12 @@ from typing import Any, Generic, Self, TypeVar, overload
 
 from ctrlrt._cache.cluster import Cluster
 from ctrlrt._controller.channel import Channel
-from ctrlrt._controller.controller import Controller, Source, specify
+from ctrlrt._controller.controller import Controller, ControllerInternals, Source, specify
 from ctrlrt._controller.departures import Departures
 from ctrlrt._controller.event import Handler, Predicate
 from ctrlrt._controller.failure_events import record_failure
 from ctrlrt._controller.finalizer import Finalizer, with_object
+from ctrlrt._controller.hot_loops import HotLoops
 from ctrlrt._controller.owners import for_object, for_owner
 from ctrlrt._controller.pipeline import Pipeline
 from ctrlrt._controller.result import Result
@@ -20,7 +21,6 @@ from ctrlrt._controller.subscriptions import Function
 from ctrlrt._controller.wiring import Permission, Runtime, WatchSpec, check_async
 from ctrlrt._controller.workers import Reconciler, Workers
 from ctrlrt._crds.built_in import built_in_model
-from ctrlrt._debug.hot_loops import HotLoops
 from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.kind_view import Kind, view_of
 from ctrlrt._objects.request import Request
@@ -56,7 +56,7 @@ class Builder(Generic[T, K]):
     """Returned by `manager.controller`. `T` is the primary kind's model, and `K` the type of the keys."""
 
     def __init__(
-        self, runtime: Runtime, options: ControllerOptions[K], completed: Callable[[Controller[Any]], None]
+        self, runtime: Runtime, options: ControllerOptions[K], completed: Callable[[ControllerInternals[Any]], None]
     ) -> None:
         if not (isinstance(options.workers, int) and options.workers >= 1):
             raise WiringError(f"{options.name} needs at least one worker, not {options.workers!r}")
@@ -185,6 +185,9 @@ class Builder(Generic[T, K]):
 
     def complete(self, reconcile: Reconciler[K]) -> Controller[K]:
         """Finish with a reconciler that is given keys."""
+        return Controller(self._build(reconcile))
+
+    def _build(self, reconcile: Reconciler[K]) -> ControllerInternals[K]:
         check_async(reconcile, "a reconciler")
         self._check_open()
         options, runtime = self._options, self._runtime
@@ -212,9 +215,9 @@ class Builder(Generic[T, K]):
             runtime,
             show_failure,
         )
-        controller = Controller(options.name, options.key, runtime, scheduler, workers)
+        controller = ControllerInternals(options.name, options.key, runtime, scheduler, workers)
         for spec in self._specs:
-            controller._add(spec)
+            controller.add(spec)
         self._done = True
         self._completed(controller)
         return controller
@@ -236,15 +239,15 @@ class Builder(Generic[T, K]):
         view = view_of(options.kind, options.metadata_only)
         departures = None if finalizer is None else Departures(options.cluster, view, finalizer.name)
         by_key: Any = with_object(options.cluster, view, reconcile, finalizer, departures)
-        controller = self.complete(by_key)
+        controller = self._build(by_key)
         if departures is not None:
-            deliver = partial(controller._deliver, 0)
+            deliver = partial(controller.deliver, 0)
             # `ctrlrt why` must not show what this watch drops, since the first one may well have passed it.
             pipeline = Pipeline(
                 options.name, [departures.wakes], for_object, deliver, replace(self._runtime, history=None)
             )
-            controller._attach(departures.subscription(pipeline))
-        return controller
+            controller.attach(departures.subscription(pipeline))
+        return Controller(controller)
 
     def _watch(
         self,

@@ -37,6 +37,11 @@ class Channel(Generic[T]):
                 pipeline.offer(Event("generic", obj.gvk, decoder, entry))
 
 
+def pipelines_of(channel: Channel[Any]) -> list[Pipeline]:
+    """The pipelines that it sends to. A subscription adds and removes its own."""
+    return channel._pipelines
+
+
 def _decoder_for(obj: Resource) -> Callable[[Entry], Any]:
     model, origin = type(obj), origin_of(obj)
     transformed = origin is not None and origin.transformed

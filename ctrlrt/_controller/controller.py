@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import anyio
 
-from ctrlrt._cache.cluster import Cluster
+from ctrlrt._cache.cluster import Cluster, cluster_internals
 from ctrlrt._controller.channel import Channel
 from ctrlrt._controller.event import Event, Handler, Predicate, Replayed, is_resync, summarize
 from ctrlrt._controller.owners import for_object
@@ -22,7 +22,7 @@ from ctrlrt._controller.subscriptions import (
     KindSubscription,
     Subscription,
 )
-from ctrlrt._controller.watch import Watch
+from ctrlrt._controller.watch import Watch, WatchInternals
 from ctrlrt._controller.wiring import READ, Permission, Runtime, WatchSpec, checked_predicates
 from ctrlrt._controller.workers import Workers
 from ctrlrt._objects.kind_view import Kind, KindView, view_of
@@ -40,24 +40,87 @@ _FAN_OUT, _FAN_OUT_PRIORITY = 10, LOW_PRIORITY // 2
 _LOOP_SECONDS = 0.001
 
 
-class Controller(Generic[K]):
-    """Returned by `complete` and `complete_with_object`."""
+class ControllerInternals(Generic[K]):
+    """Feeds the keys from its watches to its scheduler. The manager runs it, and users get a `Controller`."""
 
     def __init__(self, name: str, key: type[K], runtime: Runtime, scheduler: Scheduler[K], workers: Workers[K]) -> None:
         self.name = name
-        self._key, self._runtime, self._scheduler, self._workers = key, runtime, scheduler, workers
-        self._watches: list[Watch] = []
+        self.key, self.runtime, self.scheduler, self.workers = key, runtime, scheduler, workers
+        self.watches: list[WatchInternals] = []
         self._enqueued_at, self._enqueued = 0.0, 0
         self._start: Callable[[Callable[[], Coroutine[Any, Any, None]]], object] | None = None
 
     def enqueue(self, key: K, *, after: float = 0) -> None:
-        """Have the key reconciled, now or in `after` seconds. Call it on the event loop."""
         self._check(key)
         check_seconds(after, "after")
         now = time.monotonic()
         self._enqueued = self._enqueued + 1 if now - self._enqueued_at < _LOOP_SECONDS else 0
         self._enqueued_at = now
-        self._scheduler.wake(key, "enqueue", _priority_at(self._enqueued), after)
+        self.scheduler.wake(key, "enqueue", _priority_at(self._enqueued), after)
+
+    def add(self, spec: WatchSpec) -> WatchInternals:
+        return self.attach(self._subscription(spec))
+
+    def attach(self, subscription: Subscription) -> WatchInternals:
+        watch = WatchInternals(subscription, self.watches.remove)
+        self.watches.append(watch)
+        if self._start is not None:
+            self._start(watch.run)
+        return watch
+
+    def _subscription(self, spec: WatchSpec) -> Subscription:
+        if isinstance(spec.source, Function):
+            return FunctionSubscription(spec.source, partial(self.enqueue, after=spec.delay))
+        deliver = partial(self.deliver, spec.delay)
+        pipeline = Pipeline(self.name, spec.predicates, spec.handler, deliver, self.runtime)
+        if isinstance(spec.source, Channel):
+            return ChannelSubscription(spec.source, pipeline)
+        informers = cluster_internals(spec.cluster).informers
+        informers.wired.add(spec.source)
+        if spec.optional:
+            informers.optional.add(spec.source)
+        return KindSubscription(informers, spec.source, pipeline)
+
+    def deliver(self, delay: float, key: K, event: Event[Any], position: int) -> None:
+        if type(key) is not self.key:
+            self._check(key)
+        if isinstance(event, Replayed) and self.scheduler.shard(key) not in event.shards:
+            return
+        priority = LOW_PRIORITY if event.initial or is_resync(event) else _priority_at(position)
+        self.scheduler.wake(key, summarize(event), priority, delay)
+
+    def _check(self, key: object) -> None:
+        if not isinstance(key, self.key):
+            raise TypeError(f"the keys of {self.name} are of type {self.key.__name__}, not {type(key).__name__}")
+
+    async def run_watches(self) -> None:
+        # A watch that a reconcile adds must not inherit that reconcile's log fields or guard.
+        context = contextvars.copy_context()
+        async with anyio.create_task_group() as tasks:
+            self._start = lambda run: context.run(tasks.start_soon, run)
+            try:
+                for watch in self.watches:
+                    tasks.start_soon(watch.run)
+                await anyio.sleep_forever()
+            finally:
+                self._start = None
+
+    def replay(self, shards: frozenset[int]) -> None:
+        for watch in self.watches:
+            watch.subscription.replay(shards)
+        self.scheduler.unpark()
+
+
+class Controller(Generic[K]):
+    """Returned by `complete` and `complete_with_object`."""
+
+    def __init__(self, internals: ControllerInternals[K]) -> None:
+        self.name = internals.name
+        self._internals = internals
+
+    def enqueue(self, key: K, *, after: float = 0) -> None:
+        """Have the key reconciled, now or in `after` seconds. Call it on the event loop."""
+        self._internals.enqueue(key, after=after)
 
     async def watch(
         self,
@@ -71,61 +134,9 @@ class Controller(Generic[K]):
         delay: float = 0,
     ) -> Watch:
         """As the builder's `watches`, but while running. It does not wait for the source to sync."""
-        return self._add(
-            specify(self._runtime, self._key, source, handler, predicates, cluster, metadata_only, optional, delay)
-        )
-
-    def _add(self, spec: WatchSpec) -> Watch:
-        return self._attach(self._subscription(spec))
-
-    def _attach(self, subscription: Subscription) -> Watch:
-        watch = Watch(subscription, self._watches.remove)
-        self._watches.append(watch)
-        if self._start is not None:
-            self._start(watch._run)
-        return watch
-
-    def _subscription(self, spec: WatchSpec) -> Subscription:
-        if isinstance(spec.source, Function):
-            return FunctionSubscription(spec.source, partial(self.enqueue, after=spec.delay))
-        deliver = partial(self._deliver, spec.delay)
-        pipeline = Pipeline(self.name, spec.predicates, spec.handler, deliver, self._runtime)
-        if isinstance(spec.source, Channel):
-            return ChannelSubscription(spec.source, pipeline)
-        informers = spec.cluster._informers
-        informers.wired.add(spec.source)
-        if spec.optional:
-            informers.optional.add(spec.source)
-        return KindSubscription(informers, spec.source, pipeline)
-
-    def _deliver(self, delay: float, key: K, event: Event[Any], position: int) -> None:
-        if type(key) is not self._key:
-            self._check(key)
-        if isinstance(event, Replayed) and self._scheduler.shard(key) not in event._shards:
-            return
-        priority = LOW_PRIORITY if event.initial or is_resync(event) else _priority_at(position)
-        self._scheduler.wake(key, summarize(event), priority, delay)
-
-    def _check(self, key: object) -> None:
-        if not isinstance(key, self._key):
-            raise TypeError(f"the keys of {self.name} are of type {self._key.__name__}, not {type(key).__name__}")
-
-    async def _run_watches(self) -> None:
-        # A watch that a reconcile adds must not inherit that reconcile's log fields or guard.
-        context = contextvars.copy_context()
-        async with anyio.create_task_group() as tasks:
-            self._start = lambda run: context.run(tasks.start_soon, run)
-            try:
-                for watch in self._watches:
-                    tasks.start_soon(watch._run)
-                await anyio.sleep_forever()
-            finally:
-                self._start = None
-
-    def _replay(self, shards: frozenset[int]) -> None:
-        for watch in self._watches:
-            watch._subscription.replay(shards)
-        self._scheduler.unpark()
+        runtime, key = self._internals.runtime, self._internals.key
+        spec = specify(runtime, key, source, handler, predicates, cluster, metadata_only, optional, delay)
+        return Watch(self._internals.add(spec))
 
 
 def _priority_at(position: int) -> int:
@@ -158,7 +169,7 @@ def specify(
     if isinstance(source, Channel | Function):
         return WatchSpec(source, handler or for_object, checked, cluster, optional, delay)
     view: KindView = view_of(source, metadata_only)
-    cluster.cache._note_use(view)
+    cluster_internals(cluster).view_users.note_use(view)
     if (needed := Permission(source, READ, "", cluster, metadata_only)) not in runtime.permissions:
         runtime.permissions.append(needed)
     return WatchSpec(view, handler or for_object, checked, cluster, optional, delay)

@@ -11,7 +11,7 @@ from typing import Any
 import anyio
 import msgspec
 
-from ctrlrt._cache.cluster import Cluster
+from ctrlrt._cache.cluster import Cluster, cluster_internals
 from ctrlrt._cache.entry import Entry, Packer
 from ctrlrt._cache.informer import Informer
 from ctrlrt._cache.scope import Scope
@@ -25,7 +25,7 @@ from ctrlrt._objects.envelope import Metadata, identity_in, metadata_of, parts_o
 from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.request import Request
 from ctrlrt._objects.resource import PartialObjectMetadata, Unstructured, decode
-from ctrlrt._objects.selectors import FieldSelector
+from ctrlrt._objects.selectors import FieldSelector, only_terms
 from ctrlrt.errors import Conflict, NotFound
 
 # Seconds that another instance has to finish a deletion, before an Event says why this one does not.
@@ -46,8 +46,13 @@ class Departures:
     """For one controller's finalizer. The cache may be configured after the controller, so use it only once running."""
 
     def __init__(self, cluster: Cluster, view: KindView, finalizer: str) -> None:
-        self._cluster, self._informers, self._view, self._finalizer = cluster, cluster._informers, view, finalizer
-        self._unselected = _PrivateForm(view.gvk, PartialObjectMetadata)
+        self._cluster, self.informers, self._view, self._finalizer = (
+            cluster,
+            cluster_internals(cluster).informers,
+            view,
+            finalizer,
+        )
+        self.unselected = _PrivateForm(view.gvk, PartialObjectMetadata)
 
     def subscription(self, pipeline: Pipeline) -> KindSubscription:
         """The second watch. Its pipeline takes `wakes` as its predicate."""
@@ -59,11 +64,9 @@ class Departures:
         scope, lasting = self._scope, _lasting(self._view, self._scope.fields)
         if scope.labels.empty and lasting == scope.fields:
             return False
-        self._informers.scopes[self._unselected] = Scope(
-            scope.namespaces, fields=lasting, transform=self._trim, resync=0
-        )
-        if self._view in self._informers.optional:
-            self._informers.optional.add(self._unselected)
+        self.informers.scopes[self.unselected] = Scope(scope.namespaces, fields=lasting, transform=self._trim, resync=0)
+        if self._view in self.informers.optional:
+            self.informers.optional.add(self.unselected)
         return True
 
     def wakes(self, event: Event[Any]) -> bool:
@@ -77,7 +80,9 @@ class Departures:
         """Whether a cached object must be claimed before any work is done for it."""
         if self._scope.transform is not None:
             # The transform may have dropped the annotation.
-            entry = (await self._cluster._cached._entry(self._unselected, entry.namespace, entry.name))[1] or entry
+            entry = (
+                await cluster_internals(self._cluster).client._entry(self.unselected, entry.namespace, entry.name)
+            )[1] or entry
         metadata = metadata_of(entry.raw)
         if self._finalizer in metadata.finalizers:
             return not self._claims.include_ours(metadata.annotations)
@@ -88,7 +93,7 @@ class Departures:
 
         The whole object is fetched, since a cached one may lack the fields that other instances select by.
         """
-        client, gvk = self._cluster._cached, self._view.gvk
+        client, gvk = cluster_internals(self._cluster).client, self._view.gvk
         raw = await client._fetch(KindView(gvk, Unstructured), entry.namespace, entry.name)
         if raw is None or (metadata := metadata_of(raw)).resource_version != entry.version:
             client._doubt(Target(await client._resource(gvk), entry.namespace, entry.name))
@@ -101,12 +106,14 @@ class Departures:
 
     async def find(self, request: Request) -> tuple[Informer, Entry] | Result | None:
         """For a key that the cache lacks: the object if we owe its clean-up, or else the reconcile's result."""
-        _, entry = await self._cluster._cached._entry(self._unselected, request.namespace, request.name)
+        _, entry = await cluster_internals(self._cluster).client._entry(
+            self.unselected, request.namespace, request.name
+        )
         if entry is None or not self._awaits_cleanup(metadata := metadata_of(entry.raw)):
             return None
         if not self._claims.include_ours(metadata.annotations):
             return self._leave_to_others(entry, metadata)
-        informer = self._informers.get(self._view)
+        informer = self.informers.get(self._view)
         raw = await self._cluster.api_reader._fetch(self._view, request.namespace, request.name)
         if raw is None or not self._awaits_cleanup(metadata := metadata_of(raw)):
             return None
@@ -116,7 +123,7 @@ class Departures:
 
     @cached_property
     def _scope(self) -> Scope:
-        return self._informers.scope_of(self._view)
+        return self.informers.scope_of(self._view)
 
     @cached_property
     def _claims(self) -> Claims:
@@ -135,7 +142,7 @@ class Departures:
 
     def _leave_to_others(self, entry: Entry, metadata: Metadata) -> Result | None:
         assert metadata.deletion_timestamp is not None
-        waited = (self._cluster._rest.clock.now() - metadata.deletion_timestamp).total_seconds()
+        waited = (cluster_internals(self._cluster).rest.clock.now() - metadata.deletion_timestamp).total_seconds()
         if waited < _PATIENCE:
             return Result(requeue_after=max(_PATIENCE - waited, 1))
         selector = ",".join(filter(None, (self._claims.ours.labels, self._claims.ours.fields)))
@@ -143,13 +150,13 @@ class Departures:
             f"The instance that selects {selector} leaves the finalizer {self._finalizer} alone, since the object "
             "may belong to another instance. If no other selects it, make it match that selector to run the clean-up"
         )
-        self._informers.warn(self._view.gvk, entry, "CleanupUnclaimed", message)
+        self.informers.warn(self._view.gvk, entry, "CleanupUnclaimed", message)
         return None
 
 
 class _Feed(KindSubscription):
     def __init__(self, departures: Departures, pipeline: Pipeline) -> None:
-        super().__init__(departures._informers, departures._unselected, pipeline)
+        super().__init__(departures.informers, departures.unselected, pipeline)
         self._departures = departures
 
     async def run(self) -> None:
@@ -170,9 +177,10 @@ def _lasting(view: KindView, fields: FieldSelector) -> FieldSelector:
     Names never change, nor does a Pod's node once it is set.
     """
     is_pod = (view.gvk.group, view.gvk.kind) == ("", "Pod")
-    return fields._only(
+    return only_terms(
+        fields,
         lambda path, equal, value: (
             path in ("metadata.name", "metadata.namespace")
             or (is_pod and path == "spec.nodeName" and equal and value != "")
-        )
+        ),
     )

@@ -109,13 +109,18 @@ class Event(Generic[T]):
 class Replayed(Event[T]):
     """A create that is repeated for the sake of newly gained shards. It wakes no key of any other."""
 
-    __slots__ = ("_shards",)
+    __slots__ = ("shards",)
 
     def __init__(
         self, gvk: GroupVersionKind, decode: Callable[[Entry], T], entry: Entry, shards: frozenset[int]
     ) -> None:
         super().__init__("create", gvk, decode, entry, None, True)
-        self._shards = shards
+        self.shards = shards
+
+
+def entry_of(event: Event[Any]) -> Entry:
+    """The object in the form that the cache stores."""
+    return event._entry
 
 
 def is_resync(event: Event[Any]) -> bool:

@@ -5,7 +5,7 @@ import linecache
 import traceback
 from functools import lru_cache
 
-from ctrlrt._cache.cluster import Cluster
+from ctrlrt._cache.cluster import Cluster, cluster_internals
 from ctrlrt._cache.scope import NamespaceNotCached
 from ctrlrt._client.unknown_fields import refuses_unknown_fields
 from ctrlrt._controller.overdue import TimedOut
@@ -32,14 +32,14 @@ def record_failure(
         key.name,
     ):
         return
-    informer = cluster._informers.existing(view)
+    informer = cluster_internals(cluster).informers.existing(view)
     partition = informer.partition(key.namespace) if informer else None
     entry = partition.store.get(key.namespace, key.name) if partition else None
     if entry is None or reconciliation.has_warned(entry.uid, error):
         return
     outlook = "will try again" if retried else "waits for a change"
     message = f"{_describe(error)}. The controller {reconciliation.controller} {outlook}; its log has the details."
-    cluster._informers.warn(gvk, entry, "ReconcileFailed", message)
+    cluster_internals(cluster).informers.warn(gvk, entry, "ReconcileFailed", message)
 
 
 def _describe(error: BaseException) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from ctrlrt._cache.cluster import Cluster
+from ctrlrt._cache.cluster import Cluster, cluster_internals
 from ctrlrt._cache.entry import Entry
 from ctrlrt._cache.informer import Informer
 from ctrlrt._client.client import Client
@@ -58,7 +58,7 @@ def with_object(
                     return found
                 informer, entry = found
             else:
-                informer, entry = await cluster._cached._entry(view, request.namespace, request.name)
+                informer, entry = await cluster_internals(cluster).client._entry(view, request.namespace, request.name)
         except NoKindMatch:
             return None
         if entry is None:
@@ -90,7 +90,7 @@ async def _claimed(
 ) -> tuple[Informer, Entry | None] | Result | None:
     """The object to work on, once it carries our claim, or else the reconcile's result."""
     for _ in range(_CLAIM_ATTEMPTS):
-        informer, entry = await cluster._cached._entry(view, request.namespace, request.name)
+        informer, entry = await cluster_internals(cluster).client._entry(view, request.namespace, request.name)
         if entry is None:
             return await departures.find(request)
         if not await departures.needs_claim(entry):
@@ -142,7 +142,7 @@ async def _finalize_unfit(
             f"The finalizer {finalizer.name} stays, since its clean-up needs {', '.join(sorted(reads.broken))}. "
             f"To finish the deletion, mend {'; '.join(error.problems)}"
         )
-        cluster._informers.warn(view.gvk, entry, "CleanupBlocked", message)
+        cluster_internals(cluster).informers.warn(view.gvk, entry, "CleanupBlocked", message)
         raise error
     if _is_done(result):
         await cluster.client.remove_finalizer(bare, finalizer.name)

@@ -13,7 +13,7 @@ import structlog
 from ctrlrt._cache.entry import Key
 from ctrlrt._cache.waking import waking
 from ctrlrt._client.listing import BATCH
-from ctrlrt._controller.event import Event, Handler, Predicate
+from ctrlrt._controller.event import Event, Handler, Predicate, entry_of
 from ctrlrt._controller.user_errors import BUGS, is_cancelled, stray_cancellation
 from ctrlrt._controller.wiring import Runtime
 from ctrlrt._telemetry.clock import Timer
@@ -143,7 +143,8 @@ class Pipeline:
             self._retry_later(event, delay)
 
     def _retry_later(self, event: Event[Any], delay: float) -> None:
-        key = event._entry.namespace, event._entry.name
+        entry = entry_of(event)
+        key = entry.namespace, entry.name
         if (retry := self._retries.get(key)) is not None:
             retry.events[1:] = [event]
             return
@@ -156,7 +157,7 @@ class Pipeline:
         retry.timer = self._clock.call_later(delay, due)
 
     async def _try_again(self, retry: _Retry) -> None:
-        entry = retry.events[0]._entry
+        entry = entry_of(retry.events[0])
         del self._retries[entry.namespace, entry.name]
         for event in retry.events:
             await self._handle(event, min(retry.delay * 2, _LAST_RETRY))
@@ -172,4 +173,4 @@ def _checked(keys: Any) -> Iterable[Hashable]:
 
 
 def _is_about(error: DecodeError, event: Event[Any]) -> bool:
-    return (error.kind, error.namespace, error.name) == (event.gvk.kind, event._entry.namespace, event._entry.name)
+    return (error.kind, error.namespace, error.name) == (event.gvk.kind, event.request.namespace, event.request.name)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
 from ctrlrt._controller.generic_keys import GenericKeys
+from ctrlrt._controller.hot_loops import HotLoops
 from ctrlrt._controller.shards import Shards, shard_of
 from ctrlrt._controller.triggers import MAX_CAUSES, Cause, change_in
-from ctrlrt._debug.hot_loops import HotLoops
 from ctrlrt._telemetry.clock import Clock
 from ctrlrt._telemetry.reconciliation import Change, Reconciliation, current_reconciliation
 from ctrlrt.workqueue import WorkQueue

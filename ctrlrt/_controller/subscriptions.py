@@ -12,7 +12,7 @@ import anyio
 from ctrlrt._cache.entry import Entry
 from ctrlrt._cache.informer import Informer
 from ctrlrt._cache.informers import Informers
-from ctrlrt._controller.channel import Channel
+from ctrlrt._controller.channel import Channel, pipelines_of
 from ctrlrt._controller.event import Event, Replayed
 from ctrlrt._controller.pipeline import Pipeline
 from ctrlrt._controller.user_errors import run_task
@@ -122,7 +122,7 @@ class ChannelSubscription(Subscription):
     def __init__(self, channel: Channel[Any], pipeline: Pipeline) -> None:
         super().__init__()
         self._channel, self._pipeline = channel, pipeline
-        channel._pipelines.append(pipeline)
+        pipelines_of(channel).append(pipeline)
 
     @property
     def idle(self) -> bool:
@@ -133,7 +133,7 @@ class ChannelSubscription(Subscription):
         await self._pipeline.run()
 
     def detach(self) -> None:
-        self._channel._pipelines.remove(self._pipeline)
+        pipelines_of(self._channel).remove(self._pipeline)
 
 
 class FunctionSubscription(Subscription):

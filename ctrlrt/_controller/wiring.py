@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from ctrlrt._cache.cluster import Cluster
 from ctrlrt._controller.event import Handler, Predicate
+from ctrlrt._controller.history import History
 from ctrlrt._controller.shards import Shards
-from ctrlrt._debug.history import History
 from ctrlrt._objects.kind_view import Kind
 from ctrlrt._telemetry.clock import Clock
 from ctrlrt._telemetry.metrics import Metrics

@@ -9,18 +9,19 @@ import anyio
 import structlog
 from structlog.contextvars import bind_contextvars, clear_contextvars, get_contextvars
 
+from ctrlrt._controller.history import Outcome
 from ctrlrt._controller.metrics import ControllerMetrics
 from ctrlrt._controller.overdue import Overdue, Run, TimedOut
 from ctrlrt._controller.result import Result
 from ctrlrt._controller.scheduler import Scheduler
 from ctrlrt._controller.user_errors import BUGS, is_cancelled, stray_cancellation
 from ctrlrt._controller.wiring import Runtime
-from ctrlrt._debug.history import Outcome
 from ctrlrt._http.guard import write_guard
 from ctrlrt._telemetry.reconciliation import FieldManager, Reconciliation, current_reconciliation, summary_of
 from ctrlrt._telemetry.tracing import find_tracer, span
 from ctrlrt.errors import AlreadyExists, Conflict, Error, LeaseLost, TerminalError
 from ctrlrt.workqueue import ShutDown
+from ctrlrt.workqueue._queue import last_wait
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
@@ -135,7 +136,7 @@ class Workers(Generic[K]):
         self.failing.pop(key, None)
 
     async def _run(self, key: K, priority: int, run: Run) -> None:
-        reconciliation, started, waited = run.reconciliation, run.started, self._scheduler.queue._last_wait
+        reconciliation, started, waited = run.reconciliation, run.started, last_wait(self._scheduler.queue)
         try:
             result = await (self._call(key, run) if self._tracer is None else self._traced(self._tracer, key, run))
             if result is not None and not isinstance(result, Result):

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import anyio
 import structlog
 
-from ctrlrt._controller.controller import Controller
+from ctrlrt._controller.controller import ControllerInternals
 from ctrlrt._controller.shards import Shards
 from ctrlrt._leaderelection.agreement import wait_for_agreement
 from ctrlrt._leaderelection.forwarding import Forwarder
@@ -78,7 +78,7 @@ class Coordinator(ABC):
             for shard in range(len(self._names)):
                 tasks.start_soon(self._release, shard)
 
-    def forward_keys(self, shards: Shards, controllers: Sequence[Controller[Any]]) -> None:
+    def forward_keys(self, shards: Shards, controllers: Sequence[ControllerInternals[Any]]) -> None:
         """Have generic events reach the holder of their key's shard. Called before `run`."""
         self.forwarder = Forwarder(self._store, shards, controllers)
 

@@ -12,7 +12,7 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
-from ctrlrt._controller.controller import Controller
+from ctrlrt._controller.controller import ControllerInternals
 from ctrlrt._controller.shards import Shards
 from ctrlrt._leaderelection.keys import decode_key, encode_key
 from ctrlrt._leaderelection.lease import (
@@ -39,7 +39,7 @@ log = structlog.get_logger()
 
 
 class Forwarder:
-    def __init__(self, store: Store, shards: Shards, controllers: Sequence[Controller[Any]]) -> None:
+    def __init__(self, store: Store, shards: Shards, controllers: Sequence[ControllerInternals[Any]]) -> None:
         self._store, self._shards, self._controllers = store, shards, controllers
         self._parked = Signal(store.clock)
         shards.on_parked = self._parked.set
@@ -69,7 +69,7 @@ class Forwarder:
         """Leave the keys that this replica will not reconcile to the next holders. The workers must have ended."""
         self._shards.guards.clear()
         for controller in self._controllers:
-            controller._scheduler.generic.park_unfinished()
+            controller.scheduler.generic.park_unfinished()
         with self._store.clock.move_on_after(self._store.timeout), suppress(Error):
             for shard in self._waiting_shards():
                 more = True
@@ -77,11 +77,11 @@ class Forwarder:
                     with suppress(AlreadyExists, Conflict):
                         more = await self._send(shard) and shard in self._waiting_shards()
         for controller in self._controllers:
-            if count := len(controller._scheduler.generic):
+            if count := len(controller.scheduler.generic):
                 log.error("Stopping with keys that were not passed on", controller=controller.name, keys=count)
 
     def _waiting_shards(self) -> list[int]:
-        return sorted({shard for each in self._controllers for shard in each._scheduler.generic.waiting_shards()})
+        return sorted({shard for each in self._controllers for shard in each.scheduler.generic.waiting_shards()})
 
     async def _send(self, shard: int) -> bool:
         """Add as many of the shard's parked keys to its mailbox as fit. Returns whether any were passed on."""
@@ -109,18 +109,20 @@ class Forwarder:
             # The holder has emptied it since our read. Its keys are sent again, which only costs a reconcile.
             await self._store.write(replace(metadata, uid="", resource_version=""), Spec())
 
-    def _fill(self, items: dict[tuple[str, bytes], None], shard: int) -> list[tuple[Controller[Any], Hashable]]:
+    def _fill(
+        self, items: dict[tuple[str, bytes], None], shard: int
+    ) -> list[tuple[ControllerInternals[Any], Hashable]]:
         """Keys leave the parking before the write, so that an event that comes during it parks its key again."""
-        taken: list[tuple[Controller[Any], Hashable]] = []
+        taken: list[tuple[ControllerInternals[Any], Hashable]] = []
         size = sum(map(_size, items))
         for controller in self._controllers:
-            generic = controller._scheduler.generic
+            generic = controller.scheduler.generic
             for key in generic.parked_in(shard):
                 if size >= _MAILBOX_BYTES:
                     return taken
                 generic.remove(key, shard)
                 try:
-                    item = controller.name, encode_key(key, controller._key)
+                    item = controller.name, encode_key(key, controller.key)
                 except ValueError as error:
                     generic.keep_here(key, str(error))
                     continue
@@ -152,11 +154,11 @@ class Forwarder:
             self._deliver(mailbox, {controller.name: controller for controller in self._controllers})
         return True
 
-    def _deliver(self, mailbox: Lease, controllers: Mapping[str, Controller[Any]]) -> None:
+    def _deliver(self, mailbox: Lease, controllers: Mapping[str, ControllerInternals[Any]]) -> None:
         unknown = set()
         for name, raw in _items(mailbox):
             try:
-                controllers[name].enqueue(decode_key(bytes(raw), controllers[name]._key))
+                controllers[name].enqueue(decode_key(bytes(raw), controllers[name].key))
             except (KeyError, ValueError):
                 unknown.add(name)
         if unknown:

@@ -8,8 +8,8 @@ import anyio
 import structlog
 from anyio.abc import TaskGroup, TaskStatus
 
-from ctrlrt._cache.cluster import Cluster
-from ctrlrt._controller.controller import Controller
+from ctrlrt._cache.cluster import Cluster, cluster_internals
+from ctrlrt._controller.controller import ControllerInternals
 from ctrlrt._controller.shards import Shards
 from ctrlrt._controller.user_errors import run_task
 from ctrlrt._http.guard import write_guard
@@ -32,7 +32,7 @@ class LeaderCallbacks:
         self,
         shards: Shards | None,
         clusters: Sequence[Cluster],
-        controllers: Sequence[Controller[Any]],
+        controllers: Sequence[ControllerInternals[Any]],
         fail: Callable[[Exception], None],
         clock: Clock,
         grace: float,
@@ -70,7 +70,7 @@ class LeaderCallbacks:
     def lost(self, shard: int) -> None:
         self._close(shard)
         for controller in self._controllers:
-            controller._workers.cancel(shard)
+            controller.workers.cancel(shard)
         if shard == 0:
             self._cancel_runnables()
 
@@ -98,7 +98,7 @@ class LeaderCallbacks:
             for shard in still_held:
                 self._guards[shard] = self._gained.pop(shard)
             for controller in self._controllers:
-                controller._replay(frozenset(still_held))
+                controller.replay(frozenset(still_held))
 
     async def _lead(self, runnable: Runnable, guard: Guard, scope: anyio.CancelScope) -> None:
         write_guard.set(guard)
@@ -118,7 +118,7 @@ class LeaderCallbacks:
 
     async def _reconciles_ended(self, shard: int) -> None:
         for controller in self._controllers:
-            await controller._workers.drained(shard)
+            await controller.workers.drained(shard)
 
     def _close(self, shard: int) -> None:
         self._gained.pop(shard, None)
@@ -133,5 +133,5 @@ class LeaderCallbacks:
 async def _catch_up(cluster: Cluster, *, task_status: TaskStatus[anyio.Event]) -> None:
     """Before the starter resumes, `catch_up` has made every read wait for a consistent one."""
     task_status.started(ended := anyio.Event())
-    await cluster._informers.catch_up()
+    await cluster_internals(cluster).informers.catch_up()
     ended.set()

@@ -16,9 +16,10 @@ import anyio
 import structlog
 from anyio.abc import TaskStatus
 
-from ctrlrt._controller.controller import Controller
+from ctrlrt._cache.cluster import cluster_internals
+from ctrlrt._controller.controller import ControllerInternals
 from ctrlrt._controller.user_errors import run_task
-from ctrlrt._controller.watch import Watch
+from ctrlrt._controller.watch import WatchInternals
 from ctrlrt._controller.wiring import Runtime
 from ctrlrt._leaderelection import coordinator_for
 from ctrlrt._leaderelection.options import LeaderElection
@@ -37,7 +38,7 @@ class Lifecycle:
         self, runtime: Runtime, election: LeaderElection | None, install_crds: bool, sync_timeout: float, grace: float
     ) -> None:
         self.clusters = [runtime.cluster]
-        self.controllers: list[Controller[Any]] = []
+        self.controllers: list[ControllerInternals[Any]] = []
         self.crds: list[type[Resource]] = []
         #: The group and kind of each that has a conversion webhook.
         self.converted: Callable[[], Collection[tuple[str, str]]] = tuple
@@ -56,22 +57,24 @@ class Lifecycle:
         self.synced = asyncio.Event()
         self.caches_running = asyncio.Event()
         self._runtime, self._install_crds, self._sync_timeout = runtime, install_crds, sync_timeout
-        self._grace = math.inf if grace < 0 else grace
+        self.grace = math.inf if grace < 0 else grace
         self._callbacks = LeaderCallbacks(
-            runtime.shards, self.clusters, self.controllers, self._fail, runtime.clock, self._grace
+            runtime.shards, self.clusters, self.controllers, self.fail, runtime.clock, self.grace
         )
         self.coordinator = (
-            coordinator_for(election, runtime.cluster._rest, runtime.clock, runtime.metrics, self._callbacks)
+            coordinator_for(
+                election, cluster_internals(runtime.cluster).rest, runtime.clock, runtime.metrics, self._callbacks
+            )
             if election
             else None
         )
         if self.coordinator and runtime.shards and election and election.shards:
             self.coordinator.forward_keys(runtime.shards, self.controllers)
         self._names: dict[str, bool] = {}
-        self._barriers: dict[str, list[Watch]] = {}
+        self._barriers: dict[str, list[WatchInternals]] = {}
         self._runnables: list[Runnable] = []
         self.stopping = asyncio.Event()
-        self._failure: Exception | None = None
+        self.failure: Exception | None = None
         self._starting: anyio.CancelScope | None = None
         self.has_run = False
         self._start_watches: Callable[[Runnable], object] | None = None
@@ -82,12 +85,12 @@ class Lifecycle:
             raise WiringError(f"two controllers are named {name!r}: give one another name, with name=")
         self._names[name] = False
 
-    def add_controller(self, controller: Controller[Any]) -> None:
+    def add_controller(self, controller: ControllerInternals[Any]) -> None:
         self._names[controller.name] = True
-        self._barriers[controller.name] = controller._watches.copy()
+        self._barriers[controller.name] = controller.watches.copy()
         self.controllers.append(controller)
         if self._start_watches is not None:
-            self._start_watches(controller._run_watches)
+            self._start_watches(controller.run_watches)
         if self._start_work is not None:
             self._start_work(partial(self._run_workers, controller))
 
@@ -109,7 +112,7 @@ class Lifecycle:
             if not complete:
                 raise WiringError(f"the controller {name} has no reconciler: end its wiring with .complete(reconcile)")
         for cluster in self.clusters:
-            cluster.cache._check_plugins()
+            cluster_internals(cluster).view_users.check()
 
     def stop(self) -> None:
         self.ending()
@@ -150,7 +153,7 @@ class Lifecycle:
         except BaseExceptionGroup as group:
             error: BaseException | None = sole(group)
         else:
-            error = self._failure
+            error = self.failure
         if error is not None:
             raise error
         if not started:
@@ -161,24 +164,24 @@ class Lifecycle:
             await stack.enter_async_context(server())
         self.serving = True
         for cluster in self.clusters:
-            await stack.enter_async_context(cluster._connected())
+            await stack.enter_async_context(cluster_internals(cluster).connected())
         if self._install_crds and self.crds:
             from ctrlrt._manager.installing import install_crds
 
             await install_crds(self._runtime.cluster, self.crds, self.converted(), self._runtime.clock)
         for cluster in self.clusters:
-            await stack.enter_async_context(cluster._informers.running())
+            await stack.enter_async_context(cluster_internals(cluster).informers.running())
         self.caches_running.set()
         self._start_watches = await stack.enter_async_context(self._tasks())
         for controller in self.controllers:
-            self._start_watches(controller._run_watches)
+            self._start_watches(controller.run_watches)
         await self._first_lists()
         for hook in self.hooks:
             await run_task(hook, "a start function")
         self.prepared = True
 
     async def _first_lists(self) -> None:
-        pending = [informer for cluster in self.clusters for informer in cluster._informers]
+        pending = [informer for cluster in self.clusters for informer in cluster_internals(cluster).informers]
 
         async def attempted() -> None:
             while pending:
@@ -216,7 +219,7 @@ class Lifecycle:
                 drained = await self._drain()
             election.cancel_scope.cancel()
         if not drained:
-            self._fail(Error(f"reconciles were still running after the grace period of {self._grace:g} s"))
+            self.fail(Error(f"reconciles were still running after the grace period of {self.grace:g} s"))
         elif self.coordinator is not None:
             await self.coordinator.release()
         if self.coordinator is not None and self.coordinator.forwarder is not None:
@@ -235,10 +238,10 @@ class Lifecycle:
             finally:
                 self.ending()
 
-    async def _run_workers(self, controller: Controller[Any]) -> None:
+    async def _run_workers(self, controller: ControllerInternals[Any]) -> None:
         barrier = self._barriers[controller.name]
         for watch in barrier:
-            if obstacle := watch._subscription.obstacle():
+            if obstacle := watch.subscription.obstacle():
                 log.warning("A controller is waiting for a kind", controller=controller.name, error=obstacle)
 
         async def synced() -> None:
@@ -246,23 +249,23 @@ class Lifecycle:
                 await watch.wait_synced()
 
         def complaint() -> str:
-            obstacles = filter(None, (watch._subscription.obstacle() for watch in barrier))
+            obstacles = filter(None, (watch.subscription.obstacle() for watch in barrier))
             reasons = "; ".join(obstacles) or "its first lists or their handlers are slow; raise --cache-sync-timeout"
             return f"the controller {controller.name} could not sync within {self._sync_timeout:g} s: {reasons}"
 
         await self._wait_for_sync(synced, complaint)
-        await controller._workers.run()
+        await controller.workers.run()
 
     async def _drain(self) -> bool:
         log.info("manager stopping")
         if self.coordinator is not None:
             self.coordinator.stop_campaigning()
         for controller in self.controllers:
-            controller._scheduler.queue.shut_down()
-        if any(controller._workers.running for controller in self.controllers):
-            with self._runtime.clock.move_on_after(self._grace) as limit:
+            controller.scheduler.queue.shut_down()
+        if any(controller.workers.running for controller in self.controllers):
+            with self._runtime.clock.move_on_after(self.grace) as limit:
                 for controller in self.controllers:
-                    await controller._workers.drained()
+                    await controller.workers.drained()
             return not limit.cancelled_caught
         return True
 
@@ -275,7 +278,7 @@ class Lifecycle:
             try:
                 await run_task(function, "a runnable")
             except Exception as error:
-                self._fail(error)
+                self.fail(error)
 
         async with anyio.create_task_group() as tasks:
             try:
@@ -284,10 +287,10 @@ class Lifecycle:
                 open_ = False
                 tasks.cancel_scope.cancel()
 
-    def _fail(self, error: Exception) -> None:
-        if self._failure is None:
+    def fail(self, error: Exception) -> None:
+        if self.failure is None:
             cause = sole(error)
-            self._failure = cause if isinstance(cause, Exception) else error
+            self.failure = cause if isinstance(cause, Exception) else error
         else:
             log.error("Another error while stopping", error=str(sole(error)))
         self.stop()

@@ -3,22 +3,24 @@
 import sys
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
-from ctrlrt._cache.cluster import Cluster
+from ctrlrt._cache.cluster import Cluster, ClusterInternals, cluster_internals
 from ctrlrt._config.config import Config, as_config
 from ctrlrt._controller.builder import Builder, ControllerOptions
 from ctrlrt._controller.event import Predicate
 from ctrlrt._controller.shards import Shards
 from ctrlrt._controller.wiring import Permission, Runtime, check_async
-from ctrlrt._debug.endpoint import DEBUG_FLAG, debug_server
 from ctrlrt._leaderelection.options import LeaderElection
+from ctrlrt._manager.debug_endpoint import DEBUG_FLAG, debug_server
 from ctrlrt._manager.field_managers import default_field_manager
 from ctrlrt._manager.lifecycle import Lifecycle
 from ctrlrt._manager.monitoring import Monitoring
+from ctrlrt._manager.probes import Check
 from ctrlrt._manager.webhook_server import WebhookServer
 from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.kind_view import Kind, view_of
@@ -26,13 +28,13 @@ from ctrlrt._objects.request import Request
 from ctrlrt._objects.resource import PartialObjectMetadata, R, Resource, Unstructured, names_of
 from ctrlrt._recorder.recorder import Recorder
 from ctrlrt._server.address import parse_address
-from ctrlrt._server.probes import Check
 from ctrlrt._server.serving import port_of
 from ctrlrt._telemetry.clock import Clock
 from ctrlrt._telemetry.metrics import Metrics
 from ctrlrt._telemetry.program import program_name
 from ctrlrt._telemetry.reconciliation import FieldManager, manager_names
 from ctrlrt.errors import WiringError
+from ctrlrt.webhook._registry import Webhooks
 from ctrlrt.workqueue import RateLimiter
 
 if TYPE_CHECKING:
@@ -40,6 +42,17 @@ if TYPE_CHECKING:
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
+
+
+@dataclass
+class ManagerInternals:
+    """The parts of a manager that programs, manifests and the test kit need, and that users do not see."""
+
+    runtime: Runtime
+    lifecycle: Lifecycle
+    webhook_server: WebhookServer
+    #: The plug-in whose `setup` is running, so that an error that involves two can name both.
+    plugin: str = "setup"
 
 
 class Manager:
@@ -68,8 +81,6 @@ class Manager:
         clock: Clock | None = None,
     ) -> None:
         self.clock, self.metrics = clock or Clock(), Metrics()
-        # The plug-in whose `setup` is running, for errors that involve two.
-        self._plugin = "setup"
         self.cluster = self._new_cluster(config or Config.load, namespaces)
         self.client, self.api_reader, self.cache = self.cluster.client, self.cluster.api_reader, self.cluster.cache
         shards = None if leader_election is None else Shards(leader_election.shards or 1)
@@ -86,7 +97,8 @@ class Manager:
             metrics_cert_path,
         )
         self._webhook_server = WebhookServer(self._lifecycle, self.metrics, webhook_bind_address, webhook_cert_dir)
-        self.webhooks = self._webhook_server.webhooks
+        self.webhooks = Webhooks(self._webhook_server.registry)
+        self._internals = ManagerInternals(self._runtime, self._lifecycle, self._webhook_server)
         self._lifecycle.servers.append(self._webhook_server.running)
         if address := parse_address(debug_bind_address, DEBUG_FLAG):
             self._debug_server = debug_server(address, self._runtime, self._lifecycle)
@@ -271,7 +283,7 @@ class Manager:
         return cluster
 
     def recorder(self, name: str, *, api: Literal["v1", "events.k8s.io/v1"] = "v1") -> Recorder:
-        recorder = self.cluster._events.recorder(name, api=api)
+        recorder = cluster_internals(self.cluster).events.recorder(name, api=api)
         self.permissions(GroupVersionKind.parse(api, "Event"), verbs=["create", "patch"])
         return recorder
 
@@ -301,7 +313,7 @@ class Manager:
             if not isinstance(kind, str):
                 view = view_of(kind)
                 if "watch" in verbs:
-                    cluster.cache._note_use(view)
+                    cluster_internals(cluster).view_users.note_use(view)
             self._runtime.permissions.append(Permission(kind, verbs, subresource, cluster))
 
     async def run(self) -> None:
@@ -329,4 +341,8 @@ class Manager:
         self, config: "Config | Configuration | Callable[[], Config]", namespaces: Iterable[str]
     ) -> Cluster:
         load = config if callable(config) else partial(as_config, as_config(config))
-        return Cluster(load, namespaces, self.clock, self.metrics, lambda: self._plugin)
+        return Cluster(ClusterInternals(load, namespaces, self.clock, self.metrics, lambda: self._internals.plugin))
+
+
+def manager_internals(manager: Manager) -> ManagerInternals:
+    return manager._internals

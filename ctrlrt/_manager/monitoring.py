@@ -4,12 +4,13 @@ from pathlib import Path
 
 from prometheus_client import ProcessCollector
 
+from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt._controller.wiring import Permission, Runtime
 from ctrlrt._manager.lifecycle import Lifecycle
+from ctrlrt._manager.probes import Probes
 from ctrlrt._manager.watch_health import InformerCollector
 from ctrlrt._server.address import parse_address
 from ctrlrt._server.certificates import CertWatcher, self_signed
-from ctrlrt._server.probes import Probes
 from ctrlrt._server.scraping import REVIEWS, Gate, MetricsPage
 from ctrlrt._server.serving import Server
 from ctrlrt._telemetry.watchdog import Watchdog
@@ -41,7 +42,7 @@ class Monitoring:
             gate = tls = None
             if secure:
                 runtime.permissions += [Permission(review, ("create",), "", runtime.cluster) for review in REVIEWS]
-                gate = Gate(runtime.cluster._rest)
+                gate = Gate(cluster_internals(runtime.cluster).rest)
                 files = CertWatcher(Path(cert_path), "--metrics-cert-path", runtime.metrics) if cert_path else None
                 tls = files.context if files else self_signed
             self.metrics_server = Server(

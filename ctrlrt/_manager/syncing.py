@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import anyio
 
-from ctrlrt._cache.cluster import Cluster
+from ctrlrt._cache.cluster import Cluster, cluster_internals
 from ctrlrt._telemetry.clock import Clock, Timer
 
 
@@ -17,7 +17,7 @@ def move_on_if_stalled(seconds: float, clusters: Sequence[Cluster], clock: Clock
 
     def check() -> None:
         nonlocal timer
-        informers = (informer for cluster in clusters for informer in cluster._informers)
+        informers = (informer for cluster in clusters for informer in cluster_internals(cluster).informers)
         moments = (partition.collection.progress.at for informer in informers for partition in informer.partitions)
         if (left := max(moments, default=-math.inf) + seconds - clock.monotonic()) > 0:
             timer = clock.call_later(left, check)

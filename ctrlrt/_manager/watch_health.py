@@ -7,13 +7,15 @@ from urllib.parse import urlsplit
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ctrlrt._cache.cluster import Cluster
+from ctrlrt._cache.cluster import Cluster, cluster_internals
 from ctrlrt._cache.informer import Informer
 
 
 def is_followed(cluster: Cluster, informer: Informer) -> bool:
     """False for a kind that is not installed, if it is optional or was only ever read: nothing is being missed."""
-    return not informer.absent or (bool(informer.subscribers) and not cluster._informers.is_optional(informer))
+    return not informer.absent or (
+        bool(informer.subscribers) and not cluster_internals(cluster).informers.is_optional(informer)
+    )
 
 
 class InformerCollector(Collector):
@@ -26,7 +28,7 @@ class InformerCollector(Collector):
         sizes, invalid = Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()
         ages: dict[tuple[str, ...], float] = {}
         for cluster in self._clusters:
-            for informer in cluster._informers:
+            for informer in cluster_internals(cluster).informers:
                 key = (urlsplit(cluster.config.server).netloc, *informer.gvk)
                 sizes[key] += informer.size
                 invalid[key] += len(informer.invalid)

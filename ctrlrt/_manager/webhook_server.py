@@ -12,7 +12,7 @@ from ctrlrt._server.address import parse_address
 from ctrlrt._server.certificates import CertWatcher
 from ctrlrt._server.serving import NOT_FOUND, Reply, Server
 from ctrlrt._telemetry.metrics import Metrics
-from ctrlrt.webhook._registry import Webhooks
+from ctrlrt.webhook._registry import Registry
 from ctrlrt.webhook._reviews import Reviews
 
 if TYPE_CHECKING:
@@ -23,21 +23,21 @@ _FLAG = "--webhook-bind-address"
 
 class WebhookServer:
     def __init__(self, lifecycle: Lifecycle, metrics: Metrics, address: str, cert_dir: Path | str | None) -> None:
-        self.webhooks = Webhooks(lifecycle.check_not_started)
+        self.registry = Registry(lifecycle.check_not_started)
         self.address, self.cert_dir = parse_address(address, _FLAG), cert_dir
-        lifecycle.converted = self.webhooks._conversions.kinds.keys
-        lifecycle.has_webhooks = lambda: self.address is not None and self.webhooks._wanted
+        lifecycle.converted = self.registry.conversions.kinds.keys
+        lifecycle.has_webhooks = lambda: self.address is not None and self.registry.wanted
         self.server: Server | None = None
         self._lifecycle, self._metrics = lifecycle, metrics
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        if self.address is None or not self.webhooks._wanted:
+        if self.address is None or not self.registry.wanted:
             yield
             return
         folder = Path(self.cert_dir or Path(tempfile.gettempdir(), "k8s-webhook-server", "serving-certs"))
         certificate = CertWatcher(folder, "--webhook-cert-dir", self._metrics)
-        reviews = Reviews(self.webhooks, self._metrics, self._lifecycle.caches_running.wait)
+        reviews = Reviews(self.registry, self._metrics, self._lifecycle.caches_running.wait)
         self.server = Server("webhooks", _FLAG, self.address, partial(_handle, reviews), certificate.context)
         async with self.server.running():
             yield

@@ -142,11 +142,6 @@ class FieldSelector:
         """Test an object's JSON. An absent field counts as the empty string, or as what the server takes it for."""
         return all((_field_text(document, path) == value) == equal for path, equal, value in self._terms)
 
-    def _only(self, keep: Callable[[str, bool, str], bool]) -> "FieldSelector":
-        part = FieldSelector("")
-        part._terms = tuple(term for term in self._terms if keep(*term))
-        return part
-
     def __str__(self) -> str:
         return ",".join(
             path + ("=" if equal else "!=") + re.sub(r"[\\,=]", r"\\\g<0>", value) for path, equal, value in self._terms
@@ -160,6 +155,13 @@ class FieldSelector:
 
     def __hash__(self) -> int:
         return hash(self._terms)
+
+
+def only_terms(selector: FieldSelector, keep: Callable[[str, bool, str], bool]) -> FieldSelector:
+    """A selector of the terms that `keep` accepts."""
+    part = FieldSelector("")
+    part._terms = tuple(term for term in selector.terms if keep(*term))
+    return part
 
 
 Labels: TypeAlias = str | Mapping[str, str] | LabelSelector | Selector

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt._program.flags import Flags, Parser
 from ctrlrt._program.plugins import Plugin, blamed_on
 from ctrlrt._program.settings import StandardSettings
@@ -40,20 +41,20 @@ class Program:
 
     def wire(self) -> "Manager":
         from ctrlrt._config.config import Config
-        from ctrlrt._manager.manager import Manager
+        from ctrlrt._manager.manager import Manager, manager_internals
         from ctrlrt._telemetry.program import program_name
 
         standard = self.standard
         manager = Manager(partial(Config.load, standard.kubeconfig, standard.context), **standard.manager_arguments())
         for plugin in self._plugins:
-            manager._plugin = plugin.name
+            manager_internals(manager).plugin = plugin.name
             with blamed_on(f"setting up {plugin.name}"):
                 plugin.setup(manager, *([self._settings[plugin.settings]] if plugin.settings else []))
         modules = filter(None, (getattr(plugin.setup, "__globals__", None) for plugin in self._plugins))
         programs = tuple(dict.fromkeys(map(program_name, modules)))
-        for cluster in manager._lifecycle.clusters:
-            cluster._rest.programs = programs
-        manager._lifecycle.check()
+        for cluster in manager_internals(manager).lifecycle.clusters:
+            cluster_internals(cluster).rest.programs = programs
+        manager_internals(manager).lifecycle.check()
         return manager
 
 

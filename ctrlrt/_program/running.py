@@ -20,7 +20,7 @@ from ctrlrt._telemetry.logs import configure_logging, forward_standard_logging
 from ctrlrt.errors import ConfigError, Error, WiringError
 
 if TYPE_CHECKING:
-    from ctrlrt._manager.manager import Manager
+    from ctrlrt._manager.manager import Manager, manager_internals
 
 # After the grace period: for releasing Leases, writing Events and closing connections.
 _WIND_UP_SECONDS = 30
@@ -57,7 +57,7 @@ def serve(program: Program) -> None:
         forward_standard_logging(program.standard.log_level)
     _raise_open_files_limit()
     manager = program.wire()
-    if program.standard.install_crds and not manager._lifecycle.crds:
+    if program.standard.install_crds and not manager_internals(manager).lifecycle.crds:
         log.warning("--install-crds has nothing to install: declare your kinds in setup, with manager.crds(Kind)")
     try:
         with (
@@ -97,9 +97,11 @@ def _last_resort(manager: "Manager") -> Iterator[None]:
         log.error("manager failed", error="work that cannot be cancelled, such as a thread, outlasted the grace period")
         os._exit(1)
 
-    countdown = threading.Timer(min(manager._lifecycle._grace + _WIND_UP_SECONDS, threading.TIMEOUT_MAX), give_up)
+    countdown = threading.Timer(
+        min(manager_internals(manager).lifecycle.grace + _WIND_UP_SECONDS, threading.TIMEOUT_MAX), give_up
+    )
     countdown.daemon = True
-    manager._lifecycle.ending = cache(countdown.start)
+    manager_internals(manager).lifecycle.ending = cache(countdown.start)
     try:
         yield
     finally:

@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from ctrlrt._crds.definition import check_needs_no_conversion, crds_for
 from ctrlrt._crds.markers import options_of
+from ctrlrt._manager.manager import manager_internals
 from ctrlrt._program.plugins import load_plugins
 from ctrlrt._program.program import Program
 from ctrlrt._scaffold.deployment import deployment
@@ -51,15 +52,17 @@ class Installation:
     @property
     def borrowed_kinds(self) -> list[str]:
         """The kinds whose models are partial, so whose real CRDs are somebody else's."""
-        return sorted({model.gvk.kind for model in self._manager._lifecycle.crds if options_of(model).partial})
+        return sorted(
+            {model.gvk.kind for model in manager_internals(self._manager).lifecycle.crds if options_of(model).partial}
+        )
 
     @property
     def guessed_resources(self) -> list[str]:
         return guessed_resources(self._manager)
 
     def documents(self, parts: Collection[str], *, image: str = "", replicas: int = 1) -> list[Json]:
-        account, webhooks = self.account, self._manager.webhooks
-        serves = webhooks._wanted
+        account, webhooks = self.account, manager_internals(self._manager).webhook_server.registry
+        serves = webhooks.wanted
         makers: dict[str, Callable[[], list[Json]]] = {
             "namespace": self._namespace,
             "crds": self._crds,
@@ -80,7 +83,10 @@ class Installation:
 
     def _crds(self) -> list[Json]:
         manager = self._manager
-        crds = [with_conversion(crd, manager.webhooks, self.account) for crd in crds_for(manager._lifecycle.crds)]
+        crds = [
+            with_conversion(crd, manager_internals(manager).webhook_server.registry, self.account)
+            for crd in crds_for(manager_internals(manager).lifecycle.crds)
+        ]
         for crd in crds:
             if "conversion" not in crd["spec"]:
                 check_needs_no_conversion(crd)

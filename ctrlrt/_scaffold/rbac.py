@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt._controller.wiring import READ
 from ctrlrt._crds.built_in import built_in_model
 from ctrlrt._leaderelection.options import LeaderElection
-from ctrlrt._manager.manager import Manager
+from ctrlrt._manager.manager import Manager, manager_internals
 from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.kind_view import KindView, view_of
 from ctrlrt._objects.resource import Resource, plural_of
@@ -48,7 +49,7 @@ def grants_of(manager: Manager, election: LeaderElection | None, home: str) -> s
 
     A kind that is cached in only some namespaces is granted in those alone. A resource given by name never is.
     """
-    informers, needs = manager.cluster._informers, _needs(manager)
+    informers, needs = cluster_internals(manager.cluster).informers, _needs(manager)
     # Metadata has a cache of its own, whose namespaces may be others than those of the whole objects.
     cached: dict[tuple[str, str], list[frozenset[str]]] = defaultdict(list)
     for kind, verbs, _ in needs:
@@ -143,11 +144,11 @@ def _rules(grants: set[Grant]) -> list[Json]:
 
 def _needs(manager: Manager) -> list[tuple[_NamedKind | str, tuple[str, ...], str]]:
     """Each kind or resource, with its verbs and its subresource."""
-    informers = manager.cluster._informers
+    informers = cluster_internals(manager.cluster).informers
     needs: list[tuple[_NamedKind | str, tuple[str, ...], str]] = [
         (_named(view, view.model), READ, "") for view in informers.scopes.keys() | informers.indexes.keys()
     ]
-    for kind, verbs, subresource, cluster, metadata_only in manager._runtime.permissions:
+    for kind, verbs, subresource, cluster, metadata_only in manager_internals(manager).runtime.permissions:
         if cluster is manager.cluster:
             named = kind if isinstance(kind, str) else _named(view_of(kind, metadata_only), view_of(kind).model)
             needs.append((named, verbs, subresource))

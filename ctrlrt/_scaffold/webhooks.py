@@ -5,13 +5,13 @@ from functools import partial
 from ctrlrt._scaffold.deployment import labels_of, webhook_name
 from ctrlrt._scaffold.rbac import Account, Json
 from ctrlrt.webhook._configurations import configurations, conversion_of
-from ctrlrt.webhook._registry import Webhooks
+from ctrlrt.webhook._registry import Registry
 
 # The manager cannot start until these exist, so it cannot be asked about its own.
 _NEEDED_TO_START = {("", "pods"), ("", "secrets"), ("apps", "deployments"), ("apps", "replicasets")}
 
 
-def webhook_documents(webhooks: Webhooks, account: Account) -> list[Json]:
+def webhook_documents(webhooks: Registry, account: Account) -> list[Json]:
     """The Service, and the configurations that point at it."""
     ports = [{"port": 443, "targetPort": "webhook"}]
     service = _own("v1", "Service", account, {"selector": labels_of(account), "ports": ports})
@@ -36,7 +36,7 @@ def certificate_documents(account: Account) -> list[Json]:
     ]
 
 
-def with_conversion(crd: Json, webhooks: Webhooks, account: Account) -> Json:
+def with_conversion(crd: Json, webhooks: Registry, account: Account) -> Json:
     if (conversion := conversion_of(webhooks, crd, partial(_client_config, account))) is None:
         return crd
     metadata = crd["metadata"] | {"annotations": _injection(account)}

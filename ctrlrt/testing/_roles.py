@@ -4,10 +4,11 @@ import dataclasses
 import secrets
 from functools import partial
 
+from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt._client.client import Client
 from ctrlrt._config.config import Config
 from ctrlrt._leaderelection.options import LeaderElection
-from ctrlrt._manager.manager import Manager
+from ctrlrt._manager.manager import Manager, manager_internals
 from ctrlrt._objects.resource import Unstructured
 from ctrlrt._scaffold.rbac import Account, Grant, grants_of, role_documents
 from ctrlrt.api.authorization.v1 import ResourceAttributes, SubjectAccessReview
@@ -27,8 +28,14 @@ class Role:
         """Install the CRDs and the role. From then on a refusal stops the manager, even if its caller copes."""
         installer = Manager(self._admin, install_crds=True)
         # A CRD that has converters is installed with the webhooks.
-        converted = manager.webhooks._conversions.kinds
-        installer.crds(*(kind for kind in manager._lifecycle.crds if (kind.gvk.group, kind.gvk.kind) not in converted))
+        converted = manager_internals(manager).webhook_server.registry.conversions.kinds
+        installer.crds(
+            *(
+                kind
+                for kind in manager_internals(manager).lifecycle.crds
+                if (kind.gvk.group, kind.gvk.kind) not in converted
+            )
+        )
         grants = grants_of(manager, election, self._account.namespace)
         async with installer:
             for document in role_documents(grants, self._account):
@@ -38,10 +45,10 @@ class Role:
                 await eventually(partial(self._is_allowed, installer.client, grant))
 
         def fail(error: ApiError) -> None:
-            manager._lifecycle._fail(AssertionError(f"a permission is missing: {error}"))
+            manager_internals(manager).lifecycle.fail(AssertionError(f"a permission is missing: {error}"))
 
-        for cluster in manager._lifecycle.clusters:
-            cluster._rest.on_denial = fail
+        for cluster in manager_internals(manager).lifecycle.clusters:
+            cluster_internals(cluster).rest.on_denial = fail
 
     async def _is_allowed(self, client: Client, grant: Grant) -> bool:
         resource, _, subresource = grant.resource.partition("/")

@@ -2,9 +2,10 @@
 
 import anyio
 
+from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt._cache.entry import same_version
 from ctrlrt._cache.partition import Partition
-from ctrlrt._manager.manager import Manager
+from ctrlrt._manager.manager import Manager, manager_internals
 
 
 async def settled(manager: Manager, *, timeout: float = 30) -> None:
@@ -28,29 +29,29 @@ async def settled(manager: Manager, *, timeout: float = 30) -> None:
 
 
 def _progress(manager: Manager) -> int:
-    return sum(controller._workers.finished for controller in manager._lifecycle.controllers)
+    return sum(controller.workers.finished for controller in manager_internals(manager).lifecycle.controllers)
 
 
 def _busy(manager: Manager) -> str:
-    if not manager._lifecycle.has_run:
+    if not manager_internals(manager).lifecycle.has_run:
         raise AssertionError("the manager is not running: call settled inside `async with manager`")
-    if (failure := manager._lifecycle._failure) is not None:
+    if (failure := manager_internals(manager).lifecycle.failure) is not None:
         raise AssertionError(f"the manager has failed: {failure}") from failure
-    for controller in manager._lifecycle.controllers:
-        for key, error in controller._workers.failing.items():
+    for controller in manager_internals(manager).lifecycle.controllers:
+        for key, error in controller.workers.failing.items():
             return f"{controller.name} keeps failing on {key}: {error}"
-        for watch in controller._watches:
-            if not (watch.synced and watch._subscription.idle):
-                return f"{controller.name} is waiting for {watch._subscription.obstacle() or 'a source or a handler'}"
-        waiting = (key for key, causes in controller._scheduler.causes.items() if causes != ["timer"])
-        if not controller._scheduler.queue.idle or next(waiting, None) is not None:
+        for watch in controller.watches:
+            if not (watch.synced and watch.subscription.idle):
+                return f"{controller.name} is waiting for {watch.subscription.obstacle() or 'a source or a handler'}"
+        waiting = (key for key, causes in controller.scheduler.causes.items() if causes != ["timer"])
+        if not controller.scheduler.queue.idle or next(waiting, None) is not None:
             return f"{controller.name} still has keys to reconcile"
     return ""
 
 
 async def _behind(manager: Manager) -> str:
-    for cluster in manager._lifecycle.clusters:
-        for informer in cluster._informers:
+    for cluster in manager_internals(manager).lifecycle.clusters:
+        for informer in cluster_internals(cluster).informers:
             for partition in informer.partitions:
                 if informer.subscribers and not await _has_caught_up(partition):
                     return f"the watch of {informer.gvk} is behind the server"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ctrlrt._config.config import Config
-from ctrlrt._manager.manager import Manager
+from ctrlrt._manager.manager import Manager, manager_internals
 from ctrlrt._program.plugins import Plugin
 from ctrlrt.testing._roles import Role
 from ctrlrt.testing._webhooks import register_webhooks
@@ -35,7 +35,7 @@ class Starter:
         register_webhooks(manager, self._defaults["config"], self._namespace)
         if role is not None:
             await role.grant(manager, options.get("leader_election"))
-        entered, leave = asyncio.get_running_loop().create_future(), manager._lifecycle.stopping
+        entered, leave = asyncio.get_running_loop().create_future(), manager_internals(manager).lifecycle.stopping
 
         # pytest sets a fixture up and tears it down in different tasks, so no task group can span the test.
         async def run() -> None:

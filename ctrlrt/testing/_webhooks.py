@@ -13,7 +13,7 @@ import anyio
 from ctrlrt._client.client import Client
 from ctrlrt._config.config import Config
 from ctrlrt._crds.definition import crds_for
-from ctrlrt._manager.manager import Manager
+from ctrlrt._manager.manager import Manager, manager_internals
 from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.resource import Unstructured
 from ctrlrt._server.address import Address
@@ -26,12 +26,12 @@ _SENTINEL = "sentinel.ctrlrt.dev"
 
 def register_webhooks(manager: Manager, config: Config, namespace: str) -> None:
     """Admission is limited to `namespace`, except for cluster-scoped kinds. `config` must be an administrator's."""
-    server, servers = manager._webhook_server, manager._lifecycle.servers
+    server, servers = manager_internals(manager).webhook_server, manager_internals(manager).lifecycle.servers
     server.address = Address("127.0.0.1", 0)
 
     @asynccontextmanager
     async def registered() -> AsyncIterator[None]:
-        if not manager.webhooks._wanted:
+        if not manager_internals(manager).webhook_server.registry.wanted:
             yield
             return
         async with AsyncExitStack() as stack:
@@ -69,8 +69,8 @@ def _client_config(port: int | None, bundle: str, path: str) -> Json:
 
 
 async def _register_conversions(manager: Manager, client: Client, reach: ClientConfig, undo: AsyncExitStack) -> None:
-    for crd in crds_for(manager._lifecycle.crds):
-        if conversion := conversion_of(manager.webhooks, crd, reach):
+    for crd in crds_for(manager_internals(manager).lifecycle.crds):
+        if conversion := conversion_of(manager_internals(manager).webhook_server.registry, crd, reach):
             crd["spec"]["conversion"] = conversion
             applied = await client.apply(Unstructured.from_dict(crd), force=True)
             # The garbage collector would go on calling a server that has gone.
@@ -95,7 +95,7 @@ async def _register_admission(
 ) -> None:
     """The server takes a configuration in whole, a moment later. One more webhook, which always fails, shows when."""
     only_here = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": [namespace]}
-    for document in configurations(manager.webhooks, "", reach):
+    for document in configurations(manager_internals(manager).webhook_server.registry, "", reach):
         for hook in document["webhooks"]:
             hook.setdefault("namespaceSelector", {}).setdefault("matchExpressions", []).append(only_here)
         label = {_SENTINEL: f"{namespace[:30]}-{document['kind'][0]}{id(manager)}"}

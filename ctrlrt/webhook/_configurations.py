@@ -3,27 +3,27 @@
 from collections.abc import Callable
 from typing import Any
 
-from ctrlrt.webhook._registry import CONVERSION_PATH, Hook, Webhooks
+from ctrlrt.webhook._registry import CONVERSION_PATH, Hook, Registry
 
 Json = dict[str, Any]
 #: From a path, to the `clientConfig` that reaches it.
 ClientConfig = Callable[[str], Json]
 
 
-def configurations(webhooks: Webhooks, name: str, client_config: ClientConfig) -> list[Json]:
+def configurations(webhooks: Registry, name: str, client_config: ClientConfig) -> list[Json]:
     """The mutating and the validating configuration, of those that have a handler."""
     documents = []
     for defaulting, kind in ((True, "MutatingWebhookConfiguration"), (False, "ValidatingWebhookConfiguration")):
-        hooks = [hook for _, hook in sorted(webhooks._hooks.items()) if hook.defaulting == defaulting]
+        hooks = [hook for _, hook in sorted(webhooks.hooks.items()) if hook.defaulting == defaulting]
         if hooks:
             head = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}}
             documents.append({**head, "webhooks": [_entry(hook, client_config) for hook in hooks]})
     return documents
 
 
-def conversion_of(webhooks: Webhooks, crd: Json, client_config: ClientConfig) -> Json | None:
+def conversion_of(webhooks: Registry, crd: Json, client_config: ClientConfig) -> Json | None:
     """The `spec.conversion` of a CRD, if its kind has converters."""
-    if (crd["spec"]["group"], crd["spec"]["names"]["kind"]) not in webhooks._conversions.kinds:
+    if (crd["spec"]["group"], crd["spec"]["names"]["kind"]) not in webhooks.conversions.kinds:
         return None
     webhook = {"clientConfig": client_config(CONVERSION_PATH), "conversionReviewVersions": ["v1"]}
     return {"strategy": "Webhook", "webhook": webhook}

@@ -41,48 +41,20 @@ class Hook:
     object_selector: LabelSelector | None = None
 
 
-class Webhooks:
-    """Handlers run on every replica, whoever holds a Lease. The server starts only if there is one.
-
-    The options go into the configurations that `ctrlrt manifests` prints. By default a handler hears of creations
-    and updates, has 10 s, and a request fails if it cannot be reached.
-    """
+class Registry:
+    """The admission hooks, by path, and the converters that were registered through `Webhooks`."""
 
     def __init__(self, check_open: Callable[[str], None]) -> None:
-        self._check_open = check_open
-        self._hooks: dict[str, Hook] = {}
-        self._conversions = Conversions()
-
-    def defaulting(
-        self, kind: type[R], handler: Callable[[Admission[R]], Awaitable[None]], **options: Unpack[HookOptions]
-    ) -> None:
-        """Have `handler` edit `admission.object` before it is stored."""
-        self._add(kind, handler, True, options)
-
-    def validating(
-        self, kind: type[R], handler: Callable[[Admission[R]], Awaitable[None]], **options: Unpack[HookOptions]
-    ) -> None:
-        """Have `handler` judge each request, and raise `Denied` to refuse it."""
-        self._add(kind, handler, False, options)
-
-    def conversion(
-        self,
-        spoke: type[R],
-        hub: type[Hub],
-        *,
-        to_hub: Callable[[R], Hub | Awaitable[Hub]],
-        from_hub: Callable[[Hub], R | Awaitable[R]],
-    ) -> None:
-        """Convert between two versions of a kind. Metadata is carried over; all else that a converter omits is lost."""
-        self._check_open("a webhook")
-        self._conversions.add(spoke, hub, to_hub, from_hub)
+        self.check_open = check_open
+        self.hooks: dict[str, Hook] = {}
+        self.conversions = Conversions()
 
     @property
-    def _wanted(self) -> bool:
-        return bool(self._hooks or self._conversions.kinds)
+    def wanted(self) -> bool:
+        return bool(self.hooks or self.conversions.kinds)
 
-    def _add(self, kind: type[Resource], handler: Handler, defaulting: bool, options: HookOptions) -> None:
-        self._check_open("a webhook")
+    def add_hook(self, kind: type[Resource], handler: Handler, defaulting: bool, options: HookOptions) -> None:
+        self.check_open("a webhook")
         check_async(handler, "a webhook handler")
         if not isinstance(kind, type):
             raise WiringError("a webhook needs a model of its kind; one that declares no fields will do")
@@ -101,6 +73,41 @@ class Webhooks:
             raise WiringError("a webhook's selectors are of the type ctrlrt.api.meta.v1.LabelSelector")
         if not re.fullmatch(r"/[a-z0-9]([-a-z0-9]*[a-z0-9])?", hook.path):
             raise WiringError(f"a webhook's path is a slash, then lower-case letters, digits and dashes: {hook.path!r}")
-        if hook.path in (*self._hooks, CONVERSION_PATH):
+        if hook.path in (*self.hooks, CONVERSION_PATH):
             raise WiringError(f"two webhooks have the path {hook.path}: give one another, with path=")
-        self._hooks[hook.path] = hook
+        self.hooks[hook.path] = hook
+
+
+class Webhooks:
+    """Handlers run on every replica, whoever holds a Lease. The server starts only if there is one.
+
+    The options go into the configurations that `ctrlrt manifests` prints. By default a handler hears of creations
+    and updates, has 10 s, and a request fails if it cannot be reached.
+    """
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+
+    def defaulting(
+        self, kind: type[R], handler: Callable[[Admission[R]], Awaitable[None]], **options: Unpack[HookOptions]
+    ) -> None:
+        """Have `handler` edit `admission.object` before it is stored."""
+        self._registry.add_hook(kind, handler, True, options)
+
+    def validating(
+        self, kind: type[R], handler: Callable[[Admission[R]], Awaitable[None]], **options: Unpack[HookOptions]
+    ) -> None:
+        """Have `handler` judge each request, and raise `Denied` to refuse it."""
+        self._registry.add_hook(kind, handler, False, options)
+
+    def conversion(
+        self,
+        spoke: type[R],
+        hub: type[Hub],
+        *,
+        to_hub: Callable[[R], Hub | Awaitable[Hub]],
+        from_hub: Callable[[Hub], R | Awaitable[R]],
+    ) -> None:
+        """Convert between two versions of a kind. Metadata is carried over; all else that a converter omits is lost."""
+        self._registry.check_open("a webhook")
+        self._registry.conversions.add(spoke, hub, to_hub, from_hub)

@@ -10,7 +10,7 @@ from ctrlrt._telemetry.metrics import Metrics
 from ctrlrt.errors import Error
 from ctrlrt.webhook._admission import AdmissionRequest, Json, admit, refusal
 from ctrlrt.webhook._conversion import ConversionRequest
-from ctrlrt.webhook._registry import CONVERSION_PATH, Hook, Webhooks
+from ctrlrt.webhook._registry import CONVERSION_PATH, Hook, Registry
 
 T = TypeVar("T")
 
@@ -29,10 +29,10 @@ class _Review(msgspec.Struct, Generic[T]):
 class Reviews:
     """Admission handlers may read the cache, so they wait for `cache_running`. The cache may need conversions."""
 
-    def __init__(self, webhooks: Webhooks, metrics: Metrics, cache_running: Callable[[], Awaitable[Any]]) -> None:
+    def __init__(self, webhooks: Registry, metrics: Metrics, cache_running: Callable[[], Awaitable[Any]]) -> None:
         self._webhooks, self._cache_running = webhooks, cache_running
-        self.limits = dict.fromkeys(webhooks._hooks, MAX_ADMISSION_BYTES)
-        if webhooks._conversions.kinds:
+        self.limits = dict.fromkeys(webhooks.hooks, MAX_ADMISSION_BYTES)
+        if webhooks.conversions.kinds:
             self.limits[CONVERSION_PATH] = MAX_CONVERSION_BYTES
         prefix, by_path = "controller_runtime_webhook_", ("webhook",)
         self._total = metrics.counter(f"{prefix}requests_total", "Requests, by HTTP status.", ("webhook", "code"))
@@ -53,7 +53,7 @@ class Reviews:
                 code, response = await self._convert(body)
             else:
                 group, kind = "admission.k8s.io", "AdmissionReview"
-                code, response = 200, await self._admit(self._webhooks._hooks[path], content_type, body)
+                code, response = 200, await self._admit(self._webhooks.hooks[path], content_type, body)
         self._total.labels(path, str(code)).inc()
         return code, msgspec.json.encode({"apiVersion": f"{group}/v1", "kind": kind, "response": response})
 
@@ -80,7 +80,7 @@ class Reviews:
         if (request := _parse(body, _Review[ConversionRequest])) is None:
             return 400, _failure("", "the request is not a ConversionReview")
         try:
-            objects = await self._webhooks._conversions.convert_all(request)
+            objects = await self._webhooks.conversions.convert_all(request)
         except Error as error:
             log.error("A conversion failed", error=str(error))
             return 200, _failure(request.uid, str(error))

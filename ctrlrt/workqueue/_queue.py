@@ -184,3 +184,8 @@ class WorkQueue(Generic[K]):
     def _held_for(self) -> list[float]:
         now = self._clock.monotonic()
         return [now - since for since in self._held.copy().values()]
+
+
+def last_wait(queue: WorkQueue[K]) -> float:
+    """How many seconds the key that was taken last had waited in the queue."""
+    return queue._last_wait

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 import ctrlrt
+from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt.api.core.v1 import ConfigMap, Secret
 from ctrlrt.api.meta.v1 import ObjectMeta
 from ctrlrt.testing._faults import Selection
@@ -56,7 +57,7 @@ async def write_another_kind(client, namespace):
 async def test_a_new_leader_replays_only_what_changed(proxied, proxy, client, namespace, changed):
     async with lagging(proxied, proxy, client, namespace):
         await (change_much if changed else write_another_kind)(client, namespace)
-        await proxied.cluster._informers.catch_up()
+        await cluster_internals(proxied.cluster).informers.catch_up()
         assert await contents(proxied.client, namespace) == await contents(client, namespace)
         assert len(proxy.seen("GET", "*/configmaps", watch=False)) == 2 and not downloads(proxy)
 
@@ -65,7 +66,7 @@ async def test_without_a_replay_only_the_objects_that_differ_are_read(proxied, p
     async with lagging(proxied, proxy, client, namespace):
         await change_much(client, namespace)
         with Selection(is_replay, None, proxy._add).answer(410):
-            await proxied.cluster._informers.catch_up()
+            await cluster_internals(proxied.cluster).informers.catch_up()
         assert await contents(proxied.client, namespace) == await contents(client, namespace)
         by_name = [each.query["fieldSelector"] for each in proxy.requests if "fieldSelector" in each.query]
         # The first is the newest cached object, by which the server's history is checked.
@@ -81,7 +82,9 @@ async def test_many_failed_writes_cost_one_replay_and_bounded_memory(proxied, pr
             for number in range(1100):
                 with pytest.raises(ctrlrt.ApiError):
                     await proxied.client.create(config_map(namespace, f"refused-{number}"))
-        (partition,) = (each for informer in proxied.cluster._informers for each in informer.partitions)
+        (partition,) = (
+            each for informer in cluster_internals(proxied.cluster).informers for each in informer.partitions
+        )
         assert len(partition.doubts) < 1024
         assert names(await proxied.client.list(ConfigMap)) == ["a", "b", "c", "landed"]
         assert len(proxy.seen("GET", "*/configmaps", watch=False)) == 2 and not downloads(proxy)
@@ -112,14 +115,14 @@ async def test_a_refused_delete_all_may_have_deleted_some_so_reads_catch_up(prox
 async def test_a_new_leader_does_not_take_a_cache_from_an_undone_history_for_current(proxied, proxy, client, namespace):
     async with lagging(proxied, proxy, client, namespace):
         with proxy.when("GET", "*/configmaps", watch=False, times=1).answer(200, REWOUND):
-            await proxied.cluster._informers.catch_up()
+            await cluster_internals(proxied.cluster).informers.catch_up()
             assert names(await proxied.client.list(ConfigMap)) == ["a", "b", "c"] and len(downloads(proxy)) == 1
 
 
 async def test_a_rewind_of_one_kind_makes_readers_of_the_others_ask_the_server(proxied, proxy, client, namespace):
     async with lagging(proxied, proxy, client, namespace):
         await proxied.client.list(Secret)
-        (secrets,) = (each for each in proxied.cluster._informers if each.gvk.kind == "Secret")
+        (secrets,) = (each for each in cluster_internals(proxied.cluster).informers if each.gvk.kind == "Secret")
         await secrets.partitions[0].forget_history()
         proxy.when("GET", "*/configmaps", watch=False, times=1).answer(200, REWOUND)
         await proxied.client.get(ConfigMap, "a", namespace=namespace)

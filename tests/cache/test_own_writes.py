@@ -3,6 +3,7 @@
 import pytest
 
 import ctrlrt
+from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt.api.apps.v1 import Deployment
 from ctrlrt.api.autoscaling.v1 import Scale
 from ctrlrt.api.core.v1 import ConfigMap
@@ -42,7 +43,7 @@ async def test_gets_lists_and_indexes_show_each_write_without_asking_the_server(
         await settled(proxied)
         assert [kind for kind, _ in spy.history] == ["create", "update", "update", "delete", "create"]
         assert spy.events[1].old.spec.color == "red"
-        assert not any(p.store.masks for i in proxied.cluster._informers for p in i.partitions)
+        assert not any(p.store.masks for i in cluster_internals(proxied.cluster).informers for p in i.partitions)
 
 
 async def test_a_write_that_leaves_the_selector_hides_the_object(proxied, proxy, namespace):

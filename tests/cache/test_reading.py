@@ -4,13 +4,14 @@ import pytest
 import structlog.testing
 
 import ctrlrt
+from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt.api.core.v1 import ConfigMap, Event, Namespace
 from ctrlrt.testing import ManualClock, eventually, settled
 from tests.kinds import Gadget, Spy, StrictGadget, config_map, gadget, names
 
 
 def informers(manager):
-    return [(informer.gvk.kind, informer.metadata_only) for informer in manager.cluster._informers]
+    return [(informer.gvk.kind, informer.metadata_only) for informer in cluster_internals(manager.cluster).informers]
 
 
 async def test_a_read_is_a_private_copy_without_managed_fields(proxied, client, namespace):

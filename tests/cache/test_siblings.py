@@ -2,6 +2,7 @@
 
 import pytest
 
+from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt.api.core.v1 import ConfigMap
 from ctrlrt.api.meta.v1 import ObjectMeta
 from ctrlrt.testing import eventually, settled
@@ -59,7 +60,7 @@ async def test_a_change_that_only_a_new_list_revealed_counts_too(proxied, proxy,
     async with proxied:
         assert names(await proxied.client.list(ConfigMap)) == ["gone"]
         with watches_of_whole_objects(proxy).hold():
-            metadata, _ = proxied.cluster._informers
+            metadata, _ = cluster_internals(proxied.cluster).informers
             (partition,) = metadata.partitions
             with proxy.when(watch=True).hold():
                 await client.delete(gone)

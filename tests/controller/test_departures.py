@@ -6,6 +6,7 @@ import pytest
 
 import ctrlrt
 from ctrlrt import predicates
+from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt.api.core.v1 import ConfigMap, Event, Pod
 from ctrlrt.api.meta.v1 import ObjectMeta
 from ctrlrt.testing import ManualClock, eventually, settled
@@ -180,7 +181,7 @@ async def test_it_may_leave_a_field_selector(operator, client, namespace):
 async def test_a_selector_that_cannot_be_left_costs_nothing(operator, client, obj, selectors):
     async with (a := operator(**selectors)).manager:
         await settled(a.manager)
-        assert len(list(a.manager.cluster._informers)) == 1
+        assert len(list(cluster_internals(a.manager.cluster).informers)) == 1
     saved = (await live(client, obj)).metadata
     assert (saved.finalizers, saved.annotations) == ([OURS], {})
 
@@ -222,7 +223,7 @@ async def test_an_agent_on_each_node_follows_only_its_own_nodes_pods(operator, c
         pods[node] = await client.create(Pod(metadata=metadata, spec=spec))
     async with (a := operator(kind=Pod, labels="part=a", fields="spec.nodeName=here")).manager:
         await settled(a.manager)
-        held = [informer.partitions[0].store.entries() for informer in a.manager.cluster._informers]
+        held = [informer.partitions[0].store.entries() for informer in cluster_internals(a.manager.cluster).informers]
         assert [[entry.name for entry in entries] for entries in held] == [["here"], ["here"]]
         await client.delete(await move(client, pods["here"], None))
         await until_gone(client, pods["here"])

@@ -9,7 +9,7 @@ import pytest
 import ctrlrt
 from ctrlrt import Request
 from ctrlrt._controller.event import EventSummary
-from ctrlrt._debug.hot_loops import LONGEST, HotLoops
+from ctrlrt._controller.hot_loops import LONGEST, HotLoops
 from ctrlrt._telemetry.metrics import Metrics
 from ctrlrt._telemetry.reconciliation import FieldManager, Reconciliation, Write
 from ctrlrt.testing import eventually, settled
@@ -96,7 +96,7 @@ async def test_a_key_that_wakes_itself_waits_and_is_not_lost(manager, client, na
         return ctrlrt.Result(requeue_after=0) if way == "requeue" else None
 
     controller = manager.controller(Gadget).complete_with_object(reconcile)
-    waits = controller._scheduler._slowed
+    waits = controller._internals.scheduler._slowed
     put = waits.put
     waits.put = lambda key, priority, seconds: slowed.append(len(runs)) or put(key, priority, seconds / 100)
     async with manager:
@@ -105,7 +105,7 @@ async def test_a_key_that_wakes_itself_waits_and_is_not_lost(manager, client, na
         await settled(manager)
     # On a slow machine, a write alone takes longer than the wait.
     assert min(slowed, default=99) > 15 and (slowed or way == "write")
-    assert len(runs) == 28 and not controller._scheduler._hot_loops.spins
+    assert len(runs) == 28 and not controller._internals.scheduler._hot_loops.spins
 
 
 async def test_two_managers_that_fight_are_slowed(start, client, namespace):
@@ -145,9 +145,9 @@ async def test_an_edit_overtakes_a_fan_out(manager, client, namespace, way):
         else:
             for key in keys:
                 controller.enqueue(key)
-        await eventually(lambda: len(controller._scheduler.queue) == 4999)
+        await eventually(lambda: len(controller._internals.scheduler.queue) == 4999)
         await client.create(gadget(namespace))
-        await eventually(lambda: len(controller._scheduler.queue) == 5000)
+        await eventually(lambda: len(controller._internals.scheduler.queue) == 5000)
         release.set()
         await settled(manager)
     assert ran.index("g") < 500 and len(ran) == 5001

@@ -118,7 +118,7 @@ async def test_a_hung_reconcile_has_its_stack_logged_and_times_out_by_default(ma
             assert (stacks(), len(ran)) == ([(60, "k")], 2)
             await clock.advance(2)
             assert (stacks()[1:], ran[2:]) == (([(600, "k")], [("k", 630.005)]) if retried else ([], []))
-            controller._workers.cancel(0)
+            controller._internals.workers.cancel(0)
     assert "hunter2" not in repr(logs)
 
 
@@ -182,7 +182,7 @@ async def test_the_echo_of_a_failing_write_keeps_the_backoff_but_another_writer_
 
     held, slow = [], ctrlrt.workqueue.ExponentialBackoff(base=500)
     controller = proxied.controller(Gadget, predicates=[note], rate_limiter=slow).complete_with_object(reconcile)
-    queue = controller._scheduler.queue
+    queue = controller._internals.scheduler.queue
 
     async def backing_off(failures, events):
         await eventually(lambda: queue.failures(Request(namespace=namespace, name="g")) == failures)

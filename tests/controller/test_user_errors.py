@@ -31,7 +31,7 @@ async def test_a_result_of_the_wrong_type_fails_only_its_reconcile(manager, argu
     controller = manager.controller(None, name="c").watches(ctrlrt.Channel()).complete(reconcile)
     async with manager:
         controller.enqueue(key := Request(name="a"))
-        assert "TypeError" in await eventually(lambda: controller._workers.failing.get(key))
+        assert "TypeError" in await eventually(lambda: controller._internals.workers.failing.get(key))
 
 
 @pytest.mark.parametrize("after", [timedelta(minutes=5), float("nan")])
@@ -42,7 +42,7 @@ async def test_a_wrong_delay_for_the_running_key_fails_only_its_reconcile(manage
     controller = manager.controller(None, name="c").watches(ctrlrt.Channel()).complete(reconcile)
     async with manager:
         controller.enqueue(key := Request(name="a"))
-        assert "number of seconds" in await eventually(lambda: controller._workers.failing.get(key))
+        assert "number of seconds" in await eventually(lambda: controller._internals.workers.failing.get(key))
 
 
 @pytest.mark.parametrize("mapping", [handlers.map_object, handlers.map_metadata])

@@ -127,7 +127,7 @@ async def test_inspect_shows_queues_informers_and_leases(config, client, namespa
     controller = manager.controller(ConfigMap, rate_limiter=ExponentialBackoff(300)).complete(reconcile)
     async with manager:
         address = f"--address=localhost:{manager._debug_server.port}"
-        await eventually(lambda: controller._workers.failing and controller._workers.running)
+        await eventually(lambda: controller._internals.workers.failing and controller._internals.workers.running)
         tables, live = await inspect(), await inspect("--watch", "--json")
         proceed.set()
     for row in (

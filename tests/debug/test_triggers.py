@@ -7,7 +7,7 @@ import pytest
 
 import ctrlrt
 from ctrlrt import Request, Trigger
-from ctrlrt._debug import history
+from ctrlrt._controller import history
 from ctrlrt._objects.differences import changed_paths
 from ctrlrt._telemetry.reconciliation import FieldManager, Reconciliation
 from ctrlrt.testing import eventually, settled

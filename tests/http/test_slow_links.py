@@ -9,6 +9,7 @@ from aiohttp import web
 
 import ctrlrt
 from ctrlrt import Config, TransportError
+from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt._client.listing import Progress
 from ctrlrt._http import compression, connection, rest
 from ctrlrt._http import pools as http
@@ -121,7 +122,11 @@ async def test_a_first_sync_that_makes_progress_outlasts_the_sync_timeout(proxy,
         reconciled.append(obj)
 
     def progress():
-        return [part.collection.progress.at for informer in manager.cluster._informers for part in informer.partitions]
+        return [
+            part.collection.progress.at
+            for informer in cluster_internals(manager.cluster).informers
+            for part in informer.partitions
+        ]
 
     manager.controller(ConfigMap).complete(reconcile)
     slow = proxy.when("GET", maps, watch=False).throttle(1000)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import structlog
 
+from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt._cache.informer import Informer, Unserved
 from ctrlrt._controller.user_errors import run_task
 from ctrlrt._manager.lifecycle import Lifecycle
@@ -112,7 +113,7 @@ class Probes:
         return [
             informer
             for cluster in self._lifecycle.clusters
-            for informer in cluster._informers
+            for informer in cluster_internals(cluster).informers
             if is_followed(cluster, informer) and (informer.gvk.group, informer.gvk.kind) not in converted
         ]
 

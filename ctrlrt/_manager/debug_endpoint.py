@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt._cache.informer import Informer
 from ctrlrt._config.urls import is_loopback
-from ctrlrt._controller.controller import Controller
+from ctrlrt._controller.controller import ControllerInternals
+from ctrlrt._controller.history import History, Json, subject_of
 from ctrlrt._controller.wiring import Runtime
-from ctrlrt._debug.history import History, Json, subject_of
 from ctrlrt._manager.lifecycle import Lifecycle
 from ctrlrt._objects.request import Request
 from ctrlrt._server.address import Address
@@ -65,32 +66,32 @@ class _Pages:
             "informers": [
                 _informer(number, informer)
                 for number, cluster in enumerate(lifecycle.clusters)
-                for informer in cluster._informers
+                for informer in cluster_internals(cluster).informers
             ],
             "leases": lifecycle.coordinator.held() if lifecycle.coordinator else [],
         }
 
 
-def _kind_of(controller: Controller[Any]) -> str:
-    return controller._workers.labels.get("controllerKind", controller.name).lower()
+def _kind_of(controller: ControllerInternals[Any]) -> str:
+    return controller.workers.labels.get("controllerKind", controller.name).lower()
 
 
-def _state(controller: Controller[Any], text: str) -> Json:
-    scheduler, workers = controller._scheduler, controller._workers
+def _state(controller: ControllerInternals[Any], text: str) -> Json:
+    scheduler, workers = controller.scheduler, controller.workers
     key = next((key for key in chain(workers.running, scheduler.causes) if str(key).lower() == text), None)
     if key is not None:
         return (
             {"state": "running"} if key in workers.running else {"state": "queued", "dueIn": scheduler.queue.due(key)}
         )
-    if scheduler.shards is not None and controller._key is Request:
+    if scheduler.shards is not None and controller.key is Request:
         namespace, _, name = text.rpartition("/")
         if (shard := scheduler.shard(Request(namespace=namespace, name=name))) not in scheduler.shards.guards:
             return {"state": "elsewhere", "shard": shard}
     return {"state": "idle"}
 
 
-def _controller(controller: Controller[Any], now: float) -> Json:
-    scheduler, workers = controller._scheduler, controller._workers
+def _controller(controller: ControllerInternals[Any], now: float) -> Json:
+    scheduler, workers = controller.scheduler, controller.workers
     queue = scheduler.queue
     return {
         "name": controller.name,
@@ -98,7 +99,7 @@ def _controller(controller: Controller[Any], now: float) -> Json:
         "ready": len(queue),
         "delayed": max(len(scheduler.causes) - len(queue), 0),
         "reconciles": workers.finished,
-        "running": [{"key": str(key), "seconds": round(now - queue._held[key], 3)} for key in workers.running],
+        "running": [{"key": str(key), "seconds": round(now - run.started, 3)} for key, run in workers.running.items()],
         "failingCount": len(workers.failing),
         "failing": [
             {"key": str(key), "failures": queue.failures(key), "retryIn": queue.due(key), "error": error[:500]}
