@@ -7,7 +7,7 @@ FROM python:3.13-slim AS build
 COPY pyproject.toml README.md LICENSE /src/
 COPY ctrlrt /src/ctrlrt
 COPY controllers /src/controllers
-RUN python -m venv /venv && /venv/bin/pip install --no-cache-dir /src
+RUN python -m venv /venv && /venv/bin/pip install --no-cache-dir '/src[karmada]'
 
 FROM python:3.13-slim
 COPY --from=programs /tmp/programs/bin/helm /tmp/programs/bin/kustomize /usr/local/bin/

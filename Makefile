@@ -7,15 +7,18 @@ BIN := $(VENV)/bin
 BENCH_VENV := $(VENV)/bench
 OLDEST_VENV := $(VENV)/oldest
 
-.PHONY: demo test test-oldest bench soak lint e2e-sharded e2e-kind venv
+.PHONY: demo test test-unit test-oldest bench soak lint e2e-sharded e2e-kind venv
 
-demo: $(VENV)/.testing
+demo: $(VENV)/.demo
 	@$(BIN)/python -m examples.demo $(if $(filter-out 0,$(KEEP)),--keep) $(ARGS)
 
 # A file's tests share servers, so they stay on one worker.
 PYTEST := python -m pytest -q -rfEs --numprocesses=2 --dist=loadfile
 test: venv
 	$(BIN)/$(PYTEST) $(ARGS)
+
+test-unit: venv
+	$(BIN)/$(PYTEST) -p tests.unit_only --cov $(ARGS)
 
 # Each `>=` in pyproject.toml becomes `==`.
 test-oldest:
@@ -49,9 +52,11 @@ e2e-kind: venv
 
 venv: $(VENV)/.dev
 
-# Each is a stamp, named after the extra that it installs. The demo does without the linters.
-EXTRA = $(subst .,,$(@F))
-$(VENV)/.testing $(VENV)/.dev $(BENCH_VENV)/.bench: pyproject.toml
+# Each stamp stands for the extras that it installs. The demo does without the linters.
+$(VENV)/.demo: EXTRA = karmada,testing
+$(VENV)/.dev: EXTRA = dev
+$(BENCH_VENV)/.bench: EXTRA = bench
+$(VENV)/.demo $(VENV)/.dev $(BENCH_VENV)/.bench: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("ctrlrt needs Python 3.11 or later: name one, as in `make PYTHON=python3.12`")'
 	@echo "Installing ctrlrt[$(EXTRA)] into $(@D) ..."
 	@test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)

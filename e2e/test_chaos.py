@@ -16,6 +16,7 @@ async def play(suite):
     assert run.counts["facts"] > 0 and run.counts["writes"] > 0 and run.counts["processes"] >= 4
 
 
+@pytest.mark.control_plane
 async def test_after_faults_kills_and_hand_overs_the_state_is_as_wanted_and_nothing_leaks():
     """Side by side, since they mostly wait."""
     async with anyio.create_task_group() as tasks:

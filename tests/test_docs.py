@@ -51,6 +51,7 @@ def example(request):
 
 
 @pytest.mark.parametrize("example", defining(r"^async def (test_\w+)"), indirect=True)
+@pytest.mark.control_plane
 async def test_each_test_in_the_docs_passes(example):
     await example()
 

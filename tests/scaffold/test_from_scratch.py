@@ -47,6 +47,7 @@ def installed(project, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", f"{project}:{tmp_path}")
 
 
+@pytest.mark.control_plane
 def test_its_own_tests_pass(project):
     assert "3 passed" in run(sys.executable, "-m", "pytest", "-q", cwd=project)
 

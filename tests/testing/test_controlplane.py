@@ -56,6 +56,7 @@ async def test_the_garbage_collector_runs(control_plane, namespace):
         control_plane.request("GET", f"{path}/child")
 
 
+@pytest.mark.control_plane
 def test_a_restore_undoes_later_writes_and_a_bad_snapshot_undoes_nothing(tmp_path):
     path = "/api/v1/namespaces/default/configmaps"
     with ControlPlane() as plane:

@@ -9,14 +9,16 @@ from itertools import takewhile
 from pathlib import Path
 
 import psutil
+import pytest
 
 CHECKOUT = Path(__file__).parents[2]
 CONTROLLERS = distribution("ctrlrt").entry_points.select(group="ctrlrt.controllers").names
 
 
+@pytest.mark.control_plane
 def test_make_demo_shows_every_controller_and_keeps_running_until_interrupted():
     # This environment counts as installed.
-    command = ["make", f"--assume-old={sys.prefix}/.testing", "demo", "KEEP=1", f"VENV={sys.prefix}"]
+    command = ["make", f"--assume-old={sys.prefix}/.demo", "demo", "KEEP=1", f"VENV={sys.prefix}"]
     # `make test` hands down its own flags and variables, and those are meant for pytest.
     environment = os.environ | {"MAKEFLAGS": "", "ARGS": ""}
     with subprocess.Popen(command, cwd=CHECKOUT, env=environment, stdout=subprocess.PIPE, text=True) as make:

@@ -44,6 +44,7 @@ def make_e2e_kind(tmp_path):
     return run
 
 
+@pytest.mark.control_plane
 def test_scenarios_run_in_the_cluster_that_kind_made(make_e2e_kind):
     with ControlPlane(garbage_collector=True) as plane:
         # With its CRDs in place, the runner need not wait for the garbage collector to find them.

@@ -69,6 +69,7 @@ async def test_children_and_grandchildren_end_with_the_parent_and_not_with_its_t
         await all_gone(started, folder)
 
 
+@pytest.mark.control_plane
 async def test_a_control_plane_does_not_survive_the_sigkill_of_ctrlrt_env():
     with running(CTRLRT, "env") as (env, kubeconfig):
         started = descendants(env)
@@ -80,6 +81,7 @@ async def test_a_control_plane_does_not_survive_the_sigkill_of_ctrlrt_env():
         await all_gone(started, kubeconfig.parent)
 
 
+@pytest.mark.control_plane
 async def test_ctrlrt_env_prints_only_a_private_working_kubeconfig_and_stops_cleanly():
     with running(CTRLRT, "env", "--no-garbage-collector") as (env, kubeconfig):
         started = descendants(env)

@@ -18,6 +18,7 @@ from ctrlrt_karmada.interpreter import scripts
 from ctrlrt_karmada.interpreter.fields import Json
 from ctrlrt_karmada.interpreter.lanes import Lanes
 from ctrlrt_karmada.interpreter.lua import Sandbox
+from ctrlrt_karmada.interpreter.lua.extra import require_lupa
 from ctrlrt_karmada.interpreter.native import dependencies as native_dependencies
 from ctrlrt_karmada.interpreter.native import status as native_status
 from ctrlrt_karmada.interpreter.references import Dependencies
@@ -53,6 +54,8 @@ class Interpreter:
         for kind in kinds:
             manager.cache.configure(kind, optional=True)
         manager.cache.add_index(ResourceInterpreterCustomization, _BY_TARGET, _target)
+        # At the start and not here, so that `ctrlrt manifests` works without lupa.
+        manager.on_start(require_lupa)
         manager.add(self._run_scripts, needs_lease=False)
         manager.add(self._call_webhooks, needs_lease=False)
 
