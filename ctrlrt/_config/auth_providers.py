@@ -41,7 +41,7 @@ class AuthProvider:
         return IssuedCredential(f"Bearer {token}", expires=self._expiry())
 
     def _expiry(self) -> datetime | None:
-        """None if it cannot be told, which leaves it to a 401."""
+        """When the token expires. None if that is unknown, in which case it is renewed after a 401."""
         with suppress(ValueError, LookupError, TypeError, OverflowError, OSError):
             if self._name == "gcp":
                 return datetime.fromisoformat(self._settings["expiry"]).astimezone(UTC)
@@ -50,7 +50,7 @@ class AuthProvider:
         return None
 
     async def _renew(self, clock: Clock) -> dict[str, str]:
-        """The settings that have changed."""
+        """Renew the token, and return the settings that have changed."""
         with clock.move_on_after(PLUGIN_TIMEOUT):
             try:
                 return await (self._renew_gcp() if self._name == "gcp" else self._renew_oidc())

@@ -20,7 +20,11 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Config:
-    """How to reach one API server. Files are read again while running, so they may rotate; `*_data` is PEM."""
+    """How to reach one API server, and with which credentials.
+
+    Files are read again while running, so they may rotate. `*_data` is PEM.
+    Raises `ConfigError` for a malformed address, or settings that contradict each other.
+    """
 
     server: str
     namespace: str = "default"
@@ -72,9 +76,9 @@ class Config:
 
     @classmethod
     def load(cls, kubeconfig: FilePath | None = None, context: str | None = None) -> Self:
-        """The first of: the given file, the files in KUBECONFIG, the pod's service account, ~/.kube/config.
+        """Load the first of: the given file, the files in KUBECONFIG, the pod's service account, ~/.kube/config.
 
-        A source that is named but unusable is an error, never a reason to try the next and reach another cluster.
+        Raises `ConfigError` if there is none, or if the first is unusable: trying the next could reach another cluster.
         """
         if kubeconfig:
             paths = [_expand(kubeconfig)]
@@ -98,7 +102,7 @@ class Config:
 
     @classmethod
     def in_cluster(cls) -> Self:
-        """The cluster that runs this pod, as the pod's service account."""
+        """The cluster that runs this pod, as the pod's service account. Raises `ConfigError` outside a pod."""
         if not (server := _cluster_address()):
             raise ConfigError("this is not a pod: KUBERNETES_SERVICE_HOST and _PORT are not set; use a kubeconfig")
         if not _exists(SERVICE_ACCOUNT / "token"):
@@ -120,7 +124,7 @@ def pod_namespace() -> str:
 def as_config(value: "Config | Configuration") -> Config:
     if isinstance(value, Config):
         return value
-    # Whoever holds a Configuration has paid for the import already.
+    # The import is slow, and a caller who holds a Configuration has done it already.
     client = sys.modules.get("kubernetes_asyncio.client")
     if client is None or not isinstance(value, client.Configuration):
         raise ConfigError(

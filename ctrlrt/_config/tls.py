@@ -21,7 +21,7 @@ class Pems(NamedTuple):
     key: bytes | None
 
 
-class Namesakes(ssl.SSLContext):
+class SameNameAuthorities(ssl.SSLContext):
     """Trusts a bundle in which several authorities have one name, as while a cluster's CA is rotated.
 
     Unless key identifiers tell them apart, OpenSSL checks the signature against one of them only, where Go tries
@@ -59,7 +59,7 @@ def tls_context(pems: Pems, *, verify: bool) -> ssl.SSLContext:
     if (most := max(map(len, by_name.values()), default=0)) < 2:
         return whole
     bundles = ("".join(group[index % len(group)] for group in by_name.values()) for index in range(most))
-    context = Namesakes(ssl.PROTOCOL_TLS_CLIENT)
+    context = SameNameAuthorities(ssl.PROTOCOL_TLS_CLIENT)
     context.choices = [whole, *(_context(pems._replace(ca=bundle.encode()), verify) for bundle in bundles)]
     return context
 

@@ -29,7 +29,7 @@ _WANTED_HEADERS = {
 
 
 class NotHttp(OSError):
-    """It quotes nothing, since the bytes may be anybody's."""
+    """The reply cannot be parsed as HTTP. The error does not quote it, since it may hold secrets."""
 
 
 class TooLarge(OSError):
@@ -40,7 +40,7 @@ class Connection(asyncio.Protocol):
     """Whatever goes wrong is raised by `wait`, as an `OSError`, and leaves the connection closed for good."""
 
     def __init__(self, generation: object) -> None:
-        #: Only a connection of the pool's present era is used again.
+        #: The pool reuses a connection only while this is its current generation.
         self.generation = generation
         self.error: OSError | None = None
         self.status, self.complete, self.reusable = 0, True, False
@@ -71,9 +71,9 @@ class Connection(asyncio.Protocol):
             self.transport.write(message)
 
     async def wait(self, deadline: float) -> None:
-        """Wait for news. What came before a failure is news too, so the failure is raised only by the next call."""
+        """Wait for data or a failure. A failure is raised only by the next call, so that earlier data is not lost."""
         if self.error is not None:
-            # Its own traceback would hold this connection in a cycle, and with it 256 KiB of TLS buffers.
+            # A copy, since a traceback on the stored error would keep this connection's TLS buffers in a cycle.
             raise copy.copy(self.error)
         self._waiter = self._loop.create_future()
         self.expire_at(deadline)
@@ -130,7 +130,7 @@ class Connection(asyncio.Protocol):
 
     def on_message_begin(self) -> None:
         if self.complete:
-            raise NotHttp  # Nobody asked, and the next request would take it for its own answer.
+            raise NotHttp  # The next request would mistake this unrequested reply for its own.
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if key := _WANTED_HEADERS.get(name.lower()):

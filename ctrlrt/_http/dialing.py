@@ -14,7 +14,7 @@ from ipaddress import ip_address
 from yarl import URL
 
 from ctrlrt._config.config import Config
-from ctrlrt._config.tls import Namesakes
+from ctrlrt._config.tls import SameNameAuthorities
 from ctrlrt._config.urls import proxy_for
 from ctrlrt._http.connection import MAX_BODY_BYTES, Connection, NotHttp, TooLarge
 from ctrlrt._http.transport import ConnectionLost
@@ -26,7 +26,7 @@ _FALLBACK_SECONDS = 2.0
 
 
 class Unreachable(OSError):
-    """No connection came about. Its text is our own."""
+    """Connecting failed. The message is safe to show, as it quotes no other library."""
 
 
 class Dialer:
@@ -46,7 +46,7 @@ class Dialer:
         loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout_at(min(deadline, loop.time() + CONNECT_TIMEOUT)):
-                if isinstance(tls, Namesakes):
+                if isinstance(tls, SameNameAuthorities):
                     return await tls.try_each(lambda context: self._open(loop, context, generation))
                 return await self._open(loop, (tls or _system_trust()) if self._secure else None, generation)
         except (Unreachable, NotHttp, ConnectionResetError):
@@ -63,7 +63,7 @@ class Dialer:
         raise Unreachable(problem)
 
     def explain(self, error: OSError, timeout: float) -> TransportError:
-        """In our own words: a library's can quote a proxy's password, or the bytes that it could not parse."""
+        """The error to show users. It quotes no library's message, which may hold a proxy's password or a reply."""
         kind: type[TransportError] = TransportError
         if isinstance(error, Unreachable):
             problem = str(error)

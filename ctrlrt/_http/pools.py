@@ -23,7 +23,7 @@ from ctrlrt._http.transport import Headers, Pool, ReplyCut, Request, Response, S
 from ctrlrt.errors import TransportError
 
 MAX_REQUESTS = 100
-"""At a time. Watches and Lease renewals have no limit."""
+"""The most requests under way at a time. Watches and Lease renewals do not count."""
 
 _is_target = re.compile(r"[!-~]+").fullmatch
 _is_token = re.compile(r"[!#-'*+.^-`|~0-9A-Za-z-]+").fullmatch
@@ -62,7 +62,7 @@ class HttpTransport:
             # No other task can run between this check and the first byte.
             if request.guard is not None:
                 request.guard()
-            # A Lease's holder must know by a fixed time whether it still leads, so progress earns it no more.
+            # A Lease's holder must know by a fixed time whether it still leads, so its deadline is never extended.
             on_progress = None if request.pool == "leases" else partial(_note_progress, connection, request, now)
             connection.send(message, streaming=False, on_progress=on_progress)
             while not connection.complete:
@@ -125,7 +125,7 @@ class HttpTransport:
         idle = self._idle[request.pool]
         while idle:
             connection = idle.pop()
-            # A blocked loop has neither run the timer nor heard of the server's closing it.
+            # If the event loop was blocked, the connection may have expired without its timer having run.
             if connection.error is None and connection.generation is self._generation and now < connection.deadline:
                 return connection
             connection.abort()

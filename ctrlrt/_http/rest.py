@@ -25,7 +25,7 @@ from ctrlrt._telemetry.tracing import span
 from ctrlrt.errors import ApiError, TransportError
 
 DEFAULT_TIMEOUT = 35.0
-"""The server gives a write 34 s, webhooks included, so by then its own answer has come."""
+"""Just over the 34 s that the server allows a write, webhooks included, so that its own timeout comes first."""
 MAX_RETRIES = 10
 RESET_DELAY = 1.0
 MAX_ERROR_BYTES = 1 << 20
@@ -36,7 +36,10 @@ log = structlog.get_logger()
 
 
 class Rest:
-    """Constructing it does no I/O and needs no event loop. A function in place of `config` is called on first use."""
+    """Sends requests to one API server.
+
+    Constructing it does no I/O and needs no event loop. A function in place of `config` is called on first use.
+    """
 
     def __init__(
         self,
@@ -160,7 +163,7 @@ class Rest:
         response = await self._send(request, headers, credential)
         if response.status == 401 and (renewed := await self.credentials.replace(credential)):
             response = await self._send(request, headers, renewed)
-        # Admission, which is what quotes values, never sees a read.
+        # Only admission quotes a Secret's values, and it never sees a read.
         secret = secret and request.method != "GET"
         if "Warning" in response.headers:
             for warning in _warnings(response.headers):

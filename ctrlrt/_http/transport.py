@@ -15,6 +15,8 @@ Pool = Literal["requests", "watches", "leases"]
 
 @dataclass(slots=True)
 class Request:
+    """One HTTP request, as the transport takes it."""
+
     method: str
     path: str
     """Percent-encoded, with its query, and without the prefix that the server's URL may have."""
@@ -25,7 +27,7 @@ class Request:
     body: bytes | None = field(default=None, repr=False)
     tls: SSLContext | None = None
     guard: Callable[[], None] | None = None
-    """Has just passed. A transport that waits before it sends calls it again after the wait."""
+    """Raises if the write is no longer allowed. A transport that waits before it sends must call it after the wait."""
     on_progress: Callable[[int], None] | None = None
     """Told how many bytes of a successful reply have come so far."""
     queued: float = 0.0
