@@ -24,12 +24,12 @@ if TYPE_CHECKING or not _defer_imports(globals()):
     from ctrlrt._client.discovery import APIResource as APIResource
     from ctrlrt._client.discovery import Discovery as Discovery
     from ctrlrt._client.discovery import OnFailure as OnFailure
+    from ctrlrt._client.live import OnInvalid as OnInvalid
     from ctrlrt._client.reader import ListOptions as ListOptions
-    from ctrlrt._client.reader import OnInvalid as OnInvalid
     from ctrlrt._client.reader import Reader as Reader
     from ctrlrt._client.sending import WriteOptions as WriteOptions
     from ctrlrt._client.watching import Changes as Changes
-    from ctrlrt._client.writer import Patch as Patch
+    from ctrlrt._client.writing import Patch as Patch
     from ctrlrt._config.config import Config as Config
     from ctrlrt._config.files import FilePath as FilePath
     from ctrlrt._config.plugins import CredentialPlugin as CredentialPlugin

@@ -98,7 +98,7 @@ def test_every_type_in_a_public_signature_is_public():
 
 
 def test_the_walk_finds_a_private_class():
-    assert "ctrlrt._client.reader.Query" in set(private_types_in(query_of))
+    assert "ctrlrt._client.live.Query" in set(private_types_in(query_of))
 
 
 @pytest.mark.parametrize(

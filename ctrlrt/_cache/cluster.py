@@ -6,11 +6,12 @@ from contextlib import asynccontextmanager
 import anyio
 
 from ctrlrt._cache.cache import Cache, ViewUsers
-from ctrlrt._cache.client import CachedClient
+from ctrlrt._cache.cached_reads import CachedReads
 from ctrlrt._cache.informers import Informers
 from ctrlrt._cache.scope import Scope, namespace_set
 from ctrlrt._client.client import Client
 from ctrlrt._client.discovery import Discovery
+from ctrlrt._client.live import LiveReads
 from ctrlrt._client.reader import Reader
 from ctrlrt._config.config import Config
 from ctrlrt._http.rest import Rest
@@ -38,8 +39,9 @@ class ClusterInternals:
         discovery = Discovery(self.rest)
         self.events = EventSink(self.rest, clock)
         self.informers = Informers(self.rest, discovery, self.events, Scope(namespace_set(namespaces)))
-        self.client = CachedClient(self.rest, discovery, self.informers)
-        self.api_reader = Reader(self.rest, discovery)
+        self.reads = CachedReads(LiveReads(self.rest, discovery), self.informers)
+        self.client = self.reads.new_client()
+        self.api_reader = Reader(self.reads.live)
         self.view_users = ViewUsers(self.informers, plugin)
 
     @asynccontextmanager

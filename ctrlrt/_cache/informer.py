@@ -18,8 +18,8 @@ from ctrlrt._cache.reflector import Reflector
 from ctrlrt._cache.scope import NamespaceNotCached, Scope
 from ctrlrt._client.discovery import APIResource, Discovery
 from ctrlrt._client.listing import BATCH, Collection
+from ctrlrt._client.live import whole
 from ctrlrt._client.paths import namespace_for
-from ctrlrt._client.reader import whole
 from ctrlrt._http.rest import Rest
 from ctrlrt._objects.envelope import parts_of
 from ctrlrt._objects.gvk import GroupVersionKind

@@ -1,4 +1,4 @@
-"""One cluster's informers: which exist, who shares them, and telling them of writes."""
+"""One cluster's informers: which exist, and who shares them."""
 
 import contextvars
 from collections import defaultdict
@@ -7,22 +7,18 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import anyio
-import msgspec
 import structlog
 
-from ctrlrt._cache.entry import Entry, labels_of
+from ctrlrt._cache.entry import Entry
 from ctrlrt._cache.informer import Informer, Subscriber
 from ctrlrt._cache.partition import Partition
 from ctrlrt._cache.scope import Scope
 from ctrlrt._client.discovery import Discovery
-from ctrlrt._client.sending import Reply, Target
+from ctrlrt._client.live import Target
 from ctrlrt._http.rest import Rest
-from ctrlrt._objects.envelope import Parts, identity_of, metadata_of
 from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.kind_view import KindView
-from ctrlrt._objects.selectors import FieldSelector, Selector
 from ctrlrt._recorder.sink import EventSink
-from ctrlrt._telemetry.reconciliation import MAX_NOTED_WRITES, current_reconciliation
 from ctrlrt.errors import DecodeError, Error, WiringError
 
 IndexFunction = Callable[[Any], Iterable[str]]
@@ -36,7 +32,7 @@ class Informers:
         self.scopes: dict[KindView, Scope] = {}
         self.optional: set[KindView] = set()
         self.indexes: defaultdict[KindView, dict[str, IndexFunction]] = defaultdict(dict)
-        #: Forms that will be watched from the start, which metadata-only watches can then share.
+        #: Views that will be watched from the start, which metadata-only watches can then share.
         self.wired: set[KindView] = set()
         #: Told the UID of each object that leaves the cache.
         self.dropped: Callable[[str], None] = lambda uid: None
@@ -70,7 +66,7 @@ class Informers:
         return self._by_view.get(view)
 
     def get(self, view: KindView) -> Informer:
-        """The informer for a form, started if need be."""
+        """The informer for a view, started if need be."""
         if (informer := self._by_view.get(view)) is None:
             informer = self._by_view[view] = self._shared(view) or self._create(view)
         return informer
@@ -90,39 +86,6 @@ class Informers:
 
     def is_optional(self, informer: Informer) -> bool:
         return all(view in self.optional for view, other in self._by_view.items() if other is informer)
-
-    def wrote(self, target: Target, reply: Reply) -> None:
-        if not (partitions := self._partitions(target)):
-            return
-        raw, parts = reply.raw, reply.parts
-        identity = identity_of(parts)
-        if (reconciliation := current_reconciliation.get()) is not None and len(
-            reconciliation.versions
-        ) < MAX_NOTED_WRITES:
-            reconciliation.versions.append(identity.resource_version)
-        gone = b'"deletionTimestamp"' in raw and _is_gone(target.resource.gvk, parts, raw)
-        for partition in partitions:
-            if gone:
-                partition.deleted((identity.namespace, identity.name), identity.uid)
-            else:
-                partition.wrote(parts, identity, fits=partition.collection.resource.gvk == target.resource.gvk)
-
-    def deleted(self, target: Target, uid: str) -> None:
-        for partition in self._partitions(target):
-            partition.deleted((target.namespace, target.name), uid)
-
-    def doubt(self, target: Target) -> None:
-        for partition in self._partitions(target):
-            partition.doubt((target.namespace, target.name))
-
-    def doubt_matching(self, target: Target, labels: Selector, fields: FieldSelector) -> None:
-        """Put in doubt the cached objects of the target's namespace that match."""
-        for partition in self._partitions(target):
-            for entry in partition.store.entries(target.namespace):
-                if labels.matches(labels_of(entry.raw)) and (
-                    fields.empty or fields.matches(msgspec.json.decode(entry.raw))
-                ):
-                    partition.doubt((entry.namespace, entry.name))
 
     async def catch_up(self) -> None:
         """From now on no read is older than this moment. Where the server cannot be asked now, readers will ask it."""
@@ -144,7 +107,8 @@ class Informers:
             for partition in informer.partitions:
                 partition.doubt()
 
-    def _partitions(self, target: Target) -> list[Partition]:
+    def partitions_for(self, target: Target) -> list[Partition]:
+        """The partitions that a write affects. An informer that is still waiting for the kind looks for it again."""
         gvk, partitions = target.resource.gvk, []
         for informer in self._by_kind.get((gvk.group, gvk.kind), ()):
             if partition := informer.partition(target.namespace):
@@ -191,12 +155,3 @@ class Informers:
 def _introduce(of_one_kind: list[Informer]) -> None:
     for informer in of_one_kind:
         informer.siblings = [other for other in of_one_kind if other is not informer]
-
-
-def _is_gone(gvk: GroupVersionKind, parts: Parts, raw: bytes) -> bool:
-    """The reply to removing a last finalizer looks like any other, and even has the old resourceVersion."""
-    metadata = metadata_of(raw)
-    if metadata.deletion_timestamp is None or metadata.finalizers or metadata.deletion_grace_period_seconds:
-        return False
-    is_namespace = gvk.kind == "Namespace" and not gvk.group
-    return not (is_namespace and msgspec.json.decode(parts.get("spec", b"{}")).get("finalizers"))

@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+import tenacity
+
 from ctrlrt.errors import Conflict
 
 T = TypeVar("T")
@@ -12,17 +14,11 @@ async def retry_on_conflict(attempt: Callable[[], Awaitable[T]], *, tries: int =
     """Call `attempt` until it raises no `Conflict`, about 10 ms apart. Each call must read the object afresh.
 
     `manager.client` will do for that: after a conflict, it reads that object from the server.
+    Raises the last `Conflict` after `tries` calls.
     """
-    try:
-        return await attempt()
-    except Conflict:
-        if tries <= 1:
-            raise
-    import tenacity  # Most programs never get here, and need not pay for the import.
-
     retrying = tenacity.AsyncRetrying(
         retry=tenacity.retry_if_exception_type(Conflict),
-        stop=tenacity.stop_after_attempt(tries - 1),
+        stop=tenacity.stop_after_attempt(tries),
         wait=tenacity.wait_random(0.010, 0.011),
         reraise=True,
     )

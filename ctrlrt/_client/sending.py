@@ -1,17 +1,18 @@
 """What every write has in common: its options, its request, and telling the cache how it ended."""
 
 import re
-from typing import Any, Literal, NamedTuple, TypedDict
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict
 
 import msgspec
 
-from ctrlrt._client.discovery import APIResource
-from ctrlrt._client.paths import namespace_for, path_to
-from ctrlrt._client.reader import Reader, parts_in, whole
+from ctrlrt._client.live import LiveReads, Target, parts_in, whole
+from ctrlrt._client.paths import path_to
 from ctrlrt._client.unknown_fields import explained
 from ctrlrt._objects.envelope import Parts, parts_of
 from ctrlrt._objects.kind_view import KindView
-from ctrlrt._objects.resource import PartialObjectMetadata, R, Resource, decode
+from ctrlrt._objects.resource import PartialObjectMetadata, R, decode
+from ctrlrt._objects.selectors import FieldSelector, Selector
 from ctrlrt._telemetry.reconciliation import MAX_NOTED_WRITES, Write, current_reconciliation, summary_of
 from ctrlrt.errors import ApiError, LeaseLost, NotFound
 
@@ -26,67 +27,77 @@ _NOT_YAML = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]|\xef\xbb\xbf|\
 
 
 class WriteOptions(TypedDict, total=False):
+    """The keyword arguments that writes share. `Client` and `with_options` take defaults for them."""
+
     dry_run: bool
     field_manager: str
     field_validation: Literal["Strict", "Warn", "Ignore"]
 
 
-class Target(NamedTuple):
-    """What a write is aimed at. The name is empty where the server picks the objects."""
-
-    resource: APIResource
-    namespace: str
-    name: str
-
-
 class Reply(msgspec.Struct, gc=False):
-    """The answer to a write, parsed once for all who need its parts. They leave those as they are."""
+    """The response to a write. Its parsed `parts` are shared, and must not be changed."""
 
     raw: bytes
     parts: Parts
 
 
-class Sender(Reader):
-    """Sends writes. The three hooks at the end let a cache keep up with them."""
+class WriteListener:
+    """Is told how each write ended. This one ignores that; the cache's uses it to serve our own writes at once."""
 
-    _defaults: WriteOptions = {}
+    def wrote(self, target: Target, reply: Reply) -> None:
+        """The server now holds this object."""
 
-    async def _target(self, obj: Resource) -> Target:
-        if not isinstance(obj, Resource):
-            raise TypeError(f"want an object of a ctrlrt.Resource class, not a {type(obj).__name__}")
-        resource = await self._resource(obj.gvk)
-        return Target(resource, namespace_for(resource, obj.metadata.namespace), obj.metadata.name)
+    def deleted(self, target: Target, uid: str) -> None:
+        """The object with this UID is gone."""
 
-    def _field_manager(self, options: WriteOptions) -> str:
-        if named := options.get("field_manager") or self._defaults.get("field_manager"):
+    def doubt(self, target: Target) -> None:
+        """The target may have changed, and the next read must ask the server."""
+
+    def doubt_matching(self, target: Target, labels: Selector, fields: FieldSelector) -> None:
+        """Every object that matches has been deleted, by us or by somebody else."""
+
+    def relied_on(self, target: Target, raw: bytes) -> None:
+        """The caller counts on this object being there, whether or not it had to be written."""
+
+
+@dataclass(frozen=True)
+class Sender:
+    """Sends write requests with a client's default options, and tells the listener how they ended."""
+
+    live: LiveReads
+    listener: WriteListener
+    defaults: WriteOptions
+
+    def field_manager(self, options: WriteOptions) -> str:
+        if named := options.get("field_manager") or self.defaults.get("field_manager"):
             return named
         reconciliation = current_reconciliation.get()
         return reconciliation.field_manager.name if reconciliation else "ctrlrt"
 
-    def _former_field_manager(self, options: WriteOptions) -> str:
+    def former_field_manager(self, options: WriteOptions) -> str:
         reconciliation = current_reconciliation.get()
         return (
             reconciliation.field_manager.former
-            if reconciliation and self._field_manager(options) == reconciliation.field_manager.name
+            if reconciliation and self.field_manager(options) == reconciliation.field_manager.name
             else ""
         )
 
-    def _dry(self, options: WriteOptions) -> bool:
-        return options.get("dry_run", self._defaults.get("dry_run", False))
+    def dry(self, options: WriteOptions) -> bool:
+        return options.get("dry_run", self.defaults.get("dry_run", False))
 
-    def _chosen_validation(self, options: WriteOptions) -> str:
-        return options.get("field_validation") or self._defaults.get("field_validation", "")
+    def chosen_validation(self, options: WriteOptions) -> str:
+        return options.get("field_validation") or self.defaults.get("field_validation", "")
 
-    def _query(self, options: WriteOptions, **more: str) -> dict[str, str]:
+    def query(self, options: WriteOptions, **more: str) -> dict[str, str]:
         checked(options)
         return {
-            "fieldManager": self._field_manager(options),
-            "fieldValidation": self._chosen_validation(options) or "Strict",
-            "dryRun": "All" if self._dry(options) else "",
+            "fieldManager": self.field_manager(options),
+            "fieldValidation": self.chosen_validation(options) or "Strict",
+            "dryRun": "All" if self.dry(options) else "",
             **more,
         }
 
-    async def _send(self, method: str, target: Target, path: str, body: Any, content_type: str = JSON) -> Reply:
+    async def send(self, method: str, target: Target, path: str, body: Any, content_type: str = JSON) -> Reply:
         resource = target.resource
         secret = resource.plural == "secrets" and not resource.gvk.group
         encoded = msgspec.json.encode(body)
@@ -94,9 +105,9 @@ class Sender(Reader):
             encoded = _NOT_YAML.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), encoded)
         try:
             try:
-                response = await self._rest.request(method, path, encoded, content_type=content_type, secret=secret)
+                response = await self.live.rest.request(method, path, encoded, content_type=content_type, secret=secret)
             except NotFound:
-                with self._served(resource):
+                with self.live.served(resource):
                     raise
             except ApiError as refusal:
                 if (clearer := explained(refusal, resource)) is None:
@@ -107,13 +118,13 @@ class Sender(Reader):
             # A 404 or 409 shows that the cache is behind. After a 5xx, or no answer, the write may have landed.
             refused = isinstance(error, ApiError) and error.code < 500 and error.code not in (404, 409)
             if not (refused or isinstance(error, LeaseLost)):
-                self._doubt(target)
+                self.listener.doubt(target)
             _note_write(method, content_type, target, body, b"", summary_of(error))
             raise
         _note_write(method, content_type, target, body, reply.raw, "")
         return reply
 
-    async def _save(
+    async def save(
         self,
         method: str,
         target: Target,
@@ -125,24 +136,15 @@ class Sender(Reader):
     ) -> Reply:
         """A write that is answered with the object itself."""
         name = None if method == "POST" else target.name
-        path = path_to(target.resource, target.namespace, name, subresource, self._query(options, **query))
-        reply = await self._send(method, target, path, body, content_type)
-        if not self._dry(options):
-            self._wrote(target, reply)
+        path = path_to(target.resource, target.namespace, name, subresource, self.query(options, **query))
+        reply = await self.send(method, target, path, body, content_type)
+        if not self.dry(options):
+            self.listener.wrote(target, reply)
         return reply
-
-    def _wrote(self, target: Target, reply: Reply) -> None:
-        """The server now holds this object."""
-
-    def _deleted(self, target: Target, uid: str) -> None:
-        """The object with this UID is gone."""
-
-    def _doubt(self, target: Target) -> None:
-        """Only the server can say what the target is now."""
 
 
 def checked(options: WriteOptions) -> WriteOptions:
-    """A misspelt `dry_run` must not become a real write."""
+    """Raise `TypeError` for an unknown option, so that a misspelt `dry_run` does not become a real write."""
     if unknown := options.keys() - WriteOptions.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
     return options

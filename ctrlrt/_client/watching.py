@@ -5,7 +5,7 @@ from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
 from ctrlrt._client.listing import Collection
-from ctrlrt._client.reader import whole
+from ctrlrt._client.live import whole
 from ctrlrt._objects.envelope import metadata_of
 from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.resource import R, decode

@@ -15,7 +15,7 @@ from ctrlrt._cache.cluster import Cluster, cluster_internals
 from ctrlrt._cache.entry import Entry, Packer
 from ctrlrt._cache.informer import Informer
 from ctrlrt._cache.scope import Scope
-from ctrlrt._client.sending import Target
+from ctrlrt._client.live import Target
 from ctrlrt._controller.claims import Claims
 from ctrlrt._controller.event import Event
 from ctrlrt._controller.pipeline import Pipeline
@@ -80,9 +80,9 @@ class Departures:
         """Whether a cached object must be claimed before any work is done for it."""
         if self._scope.transform is not None:
             # The transform may have dropped the annotation.
-            entry = (
-                await cluster_internals(self._cluster).client._entry(self.unselected, entry.namespace, entry.name)
-            )[1] or entry
+            entry = (await cluster_internals(self._cluster).reads.entry(self.unselected, entry.namespace, entry.name))[
+                1
+            ] or entry
         metadata = metadata_of(entry.raw)
         if self._finalizer in metadata.finalizers:
             return not self._claims.include_ours(metadata.annotations)
@@ -93,28 +93,26 @@ class Departures:
 
         The whole object is fetched, since a cached one may lack the fields that other instances select by.
         """
-        client, gvk = cluster_internals(self._cluster).client, self._view.gvk
-        raw = await client._fetch(KindView(gvk, Unstructured), entry.namespace, entry.name)
+        reads, gvk = cluster_internals(self._cluster).reads, self._view.gvk
+        raw = await reads.live.fetch(KindView(gvk, Unstructured), entry.namespace, entry.name)
         if raw is None or (metadata := metadata_of(raw)).resource_version != entry.version:
-            client._doubt(Target(await client._resource(gvk), entry.namespace, entry.name))
+            reads.own_writes.doubt(Target(await reads.live.resource(gvk), entry.namespace, entry.name))
             return
         change: dict[str, Any] = {"annotations": self._claims.with_ours(msgspec.json.decode(raw))}
         if self._finalizer not in metadata.finalizers and metadata.deletion_timestamp is None:
             change["finalizers"] = [*metadata.finalizers, self._finalizer]
         with suppress(Conflict, NotFound):
-            await client.patch(decode(Unstructured, raw), {"metadata": change})
+            await self._cluster.client.patch(decode(Unstructured, raw), {"metadata": change})
 
     async def find(self, request: Request) -> tuple[Informer, Entry] | Result | None:
         """For a key that the cache lacks: the object if we owe its clean-up, or else the reconcile's result."""
-        _, entry = await cluster_internals(self._cluster).client._entry(
-            self.unselected, request.namespace, request.name
-        )
+        _, entry = await cluster_internals(self._cluster).reads.entry(self.unselected, request.namespace, request.name)
         if entry is None or not self._awaits_cleanup(metadata := metadata_of(entry.raw)):
             return None
         if not self._claims.include_ours(metadata.annotations):
             return self._leave_to_others(entry, metadata)
         informer = self.informers.get(self._view)
-        raw = await self._cluster.api_reader._fetch(self._view, request.namespace, request.name)
+        raw = await cluster_internals(self._cluster).reads.live.fetch(self._view, request.namespace, request.name)
         if raw is None or not self._awaits_cleanup(metadata := metadata_of(raw)):
             return None
         if not self._claims.include_ours(metadata.annotations):

@@ -58,7 +58,7 @@ def with_object(
                     return found
                 informer, entry = found
             else:
-                informer, entry = await cluster_internals(cluster).client._entry(view, request.namespace, request.name)
+                informer, entry = await cluster_internals(cluster).reads.entry(view, request.namespace, request.name)
         except NoKindMatch:
             return None
         if entry is None:
@@ -90,7 +90,7 @@ async def _claimed(
 ) -> tuple[Informer, Entry | None] | Result | None:
     """The object to work on, once it carries our claim, or else the reconcile's result."""
     for _ in range(_CLAIM_ATTEMPTS):
-        informer, entry = await cluster_internals(cluster).client._entry(view, request.namespace, request.name)
+        informer, entry = await cluster_internals(cluster).reads.entry(view, request.namespace, request.name)
         if entry is None:
             return await departures.find(request)
         if not await departures.needs_claim(entry):

@@ -2,13 +2,13 @@
 
 import copy
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any
 
-from ctrlrt._client.client import Client
+from ctrlrt._client.client import C, Client, assemble, parts_of_client
 from ctrlrt._client.ensure.memory import Memory
-from ctrlrt._client.sending import JSON, Reply, Target
-
-C = TypeVar("C", bound=Client)
+from ctrlrt._client.live import Target
+from ctrlrt._client.sending import JSON, Reply, Sender
 
 _MAX_RECONCILES = 10
 
@@ -19,34 +19,37 @@ class _Killed(BaseException):
 
 def restarted(client: C) -> C:
     """The client as a new process would have it."""
-    twin = copy.copy(client)
-    twin._ensured = Memory()
-    return twin
+    return assemble(copy.copy(client), replace(parts_of_client(client), ensured=Memory()))
+
+
+@dataclass(frozen=True)
+class _DyingSender(Sender):
+    process: "_Process"
+
+    async def send(self, method: str, target: Target, path: str, body: Any, content_type: str = JSON) -> Reply:
+        if self.process.dead:
+            raise _Killed
+        reply = await super().send(method, target, path, body, content_type)
+        self.process.writes.append((f"{method} {path.partition('?')[0]}", reply.raw))
+        if self.process.dead:
+            self.listener.doubt(target)
+            raise _Killed
+        return reply
 
 
 class _Process:
     """One life of the controller. It dies as its write number `fatal` lands, and can write nothing afterwards."""
 
     def __init__(self, client: Client, fatal: int | None = None) -> None:
-        self.client = restarted(client)
+        parts = parts_of_client(restarted(client))
+        sender = _DyingSender(parts.sender.live, parts.sender.listener, parts.sender.defaults, self)
+        self.client = assemble(copy.copy(client), replace(parts, sender=sender))
         self.writes: list[tuple[str, bytes]] = []
-        self._fatal, self._send = fatal, client._send
-        # On the instance, so that `with_options` copies it too.
-        vars(self.client)["_send"] = self._send_or_die
+        self._fatal = fatal
 
     @property
     def dead(self) -> bool:
         return self._fatal is not None and len(self.writes) >= self._fatal
-
-    async def _send_or_die(self, method: str, target: Target, path: str, body: Any, content_type: str = JSON) -> Reply:
-        if self.dead:
-            raise _Killed
-        reply = await self._send(method, target, path, body, content_type)
-        self.writes.append((f"{method} {path.partition('?')[0]}", reply.raw))
-        if self.dead:
-            self.client._doubt(target)
-            raise _Killed
-        return reply
 
     async def run(self, reconcile: Callable[[Any], Awaitable[object]]) -> None:
         """Reconcile, retrying as a controller does, until death or until a reconcile changes nothing."""

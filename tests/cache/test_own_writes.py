@@ -180,7 +180,7 @@ async def test_ensure_is_quiet_and_forgets_objects_that_are_gone(proxied, proxy,
         assert len(proxy.writes()) == 1
         await client.delete(ConfigMap, "c", namespace=namespace)
         await settled(proxied)
-        assert proxied.client._ensured.settled == {"ctrlrt": {}}
+        assert proxied.client._parts.ensured.settled == {"ctrlrt": {}}
 
 
 async def test_ensure_sees_the_owner_of_an_object_that_the_cache_leaves_out(proxied, client, namespace):

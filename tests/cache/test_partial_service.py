@@ -9,6 +9,7 @@ import trustme
 from structlog.testing import capture_logs
 
 import ctrlrt
+from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt.api.core.v1 import ConfigMap, Namespace
 from ctrlrt.testing import eventually
 from ctrlrt_gardener.managed_resource import target
@@ -237,7 +238,7 @@ async def test_the_loss_and_return_of_a_version_are_told_once_and_truly(observed
     manager.controller(things.kind).complete_with_object(nothing, finalizer=ctrlrt.Finalizer("a.io/b", nothing))
     with capture_logs() as logs:
         async with manager:
-            informers = list(manager.client._informers)
+            informers = list(cluster_internals(manager.cluster).informers)
             await things.serve("v2")
             await eventually(
                 lambda: [each.staleness() > 35 and not each.reflectors for each in informers] == [True] * 2

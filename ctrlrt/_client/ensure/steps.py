@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import msgspec
 import structlog
@@ -13,6 +13,7 @@ from ctrlrt._client.ensure.merging import Merge
 from ctrlrt._client.ensure.ownership import handed_over, sharers
 from ctrlrt._client.ensure.repair import find_repair, without_blank_items
 from ctrlrt._client.ensure.wanted import Wanted
+from ctrlrt._client.live import Stored
 from ctrlrt._client.sending import APPLY_PATCH, JSON_PATCH
 from ctrlrt._objects.envelope import identity_in
 from ctrlrt._objects.managed_fields import Json, applied_by
@@ -22,19 +23,6 @@ from ctrlrt.errors import Conflict, Invalid, NotFound, ServerError
 _ATTEMPTS = 8
 
 log = structlog.get_logger()
-
-
-class Stored(NamedTuple):
-    """An object's JSON, and its `managedFields` if the cache keeps those apart."""
-
-    raw: bytes
-    managed_fields: bytes = b""
-
-    def decode(self) -> Json:
-        document: Json = msgspec.json.decode(self.raw)
-        if self.managed_fields:
-            document["metadata"]["managedFields"] = msgspec.json.decode(self.managed_fields)
-        return document
 
 
 class Patcher(Protocol):

@@ -1,12 +1,13 @@
 """A client for unit tests that take milliseconds."""
 
+import builtins
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, overload
 
-from ctrlrt._client.client import Client
+from ctrlrt._client.client import Client, ClientParts
 from ctrlrt._client.discovery import APIResource, Discovery
-from ctrlrt._client.reader import Query
-from ctrlrt._client.sending import Target
+from ctrlrt._client.live import LiveReads, Query, Target
+from ctrlrt._client.sending import Sender, WriteListener
 from ctrlrt._config.config import Config
 from ctrlrt._http.rest import Rest
 from ctrlrt._objects.gvk import GroupVersionKind
@@ -32,9 +33,9 @@ class FakeClient(Client, Traffic):
             raise TypeError("FakeClient takes objects; pass models as kinds=[...]")
         self._server = FakeServer([*kinds, *(type(obj) for obj in objects if obj.__names__)])
         rest = Rest(Config(server="http://fake.invalid", proxy_url=""), clock=Clock(), transport=self._server)
-        self._attach(rest, Discovery(rest))
+        self._reads = _FakeReads(rest)
+        self._assemble(ClientParts(self._reads, Sender(self._reads, WriteListener(), {})))
         self.requests = self._server.requests
-        self._indexes: dict[tuple[GroupVersionKind, str], _Index] = {}
         for obj in objects:
             self._server.seed(obj)
 
@@ -64,31 +65,40 @@ class FakeClient(Client, Traffic):
     def add_index(self, kind: Kind, name: str, function: Callable[[Any], Iterable[str]]) -> None:
         """As `manager.cache.add_index`, for `list(kind, index=(name, value))`."""
         view = view_of(kind)
-        self._indexes[view.gvk, name] = view, function
+        self._reads.indexes[view.gvk, name] = view, function
 
     def api_client(self) -> NoReturn:
+        """Raises `NotImitated`, since kubernetes-asyncio needs a real connection."""
         raise NotImitated("kubernetes-asyncio's client")
 
-    async def _list(self, view: KindView, query: Query) -> list[Any]:
+
+class _FakeReads(LiveReads):
+    """Adds indexes, and errors that say what the fake server lacks."""
+
+    def __init__(self, rest: Rest) -> None:
+        super().__init__(rest, Discovery(rest))
+        self.indexes: dict[tuple[GroupVersionKind, str], _Index] = {}
+
+    async def list(self, view: KindView, query: Query) -> builtins.list[Any]:
         plain = query._replace(lookup=None)
-        objects = await super()._list(view, plain)
+        objects = await super().list(view, plain)
         if query.lookup is None:
             return objects
         name, value = query.lookup
-        if (view.gvk, name) not in self._indexes:
+        if (view.gvk, name) not in self.indexes:
             raise WiringError(f"{view.gvk.kind} has no index {name!r}: add it with add_index")
-        indexed_form, function = self._indexes[view.gvk, name]
-        indexed = objects if indexed_form == view else await super()._list(indexed_form, plain)
+        indexed_view, function = self.indexes[view.gvk, name]
+        indexed = objects if indexed_view == view else await super().list(indexed_view, plain)
         hits = {obj.metadata.uid for obj in indexed if value in list(function(obj))}
         return [obj for obj in objects if obj.metadata.uid in hits]
 
-    async def _resource(self, gvk: GroupVersionKind) -> APIResource:
+    async def resource(self, gvk: GroupVersionKind) -> APIResource:
         try:
-            return await super()._resource(gvk)
+            return await super().resource(gvk)
         except NoKindMatch:
             raise NoKindMatch(f"FakeClient does not know the kind {gvk}: pass its model in kinds=[...]") from None
 
-    async def _parent(self, obj: Resource, subresource: str) -> Target:
+    async def parent(self, obj: Resource, subresource: str) -> Target:
         if subresource != "status":
             raise NotImitated(f"the subresource {subresource}")
-        return await super()._parent(obj, subresource)
+        return await super().parent(obj, subresource)

@@ -1,4 +1,4 @@
-"""The client that reads from the cache, and keeps it up to date with its own writes."""
+"""Serves a client's reads from the cache."""
 
 import builtins
 from collections.abc import Iterable
@@ -15,38 +15,39 @@ from ctrlrt._cache.entry import Entry, labels_of
 from ctrlrt._cache.index import Indexer
 from ctrlrt._cache.informer import Informer, Stopped
 from ctrlrt._cache.informers import IndexFunction, Informers
-from ctrlrt._cache.uncached_writes import UncachedWrites
+from ctrlrt._cache.own_writes import OwnWrites
 from ctrlrt._cache.waking import is_waking
-from ctrlrt._client.client import Client
-from ctrlrt._client.discovery import Discovery
-from ctrlrt._client.ensure.steps import Stored
+from ctrlrt._client.client import Client, ClientParts, assemble
 from ctrlrt._client.listing import BATCH
-from ctrlrt._client.reader import Query, decode_all
-from ctrlrt._client.sending import Reply, Target
-from ctrlrt._http.rest import Rest
+from ctrlrt._client.live import LiveReads, Query, Stored, Target, decode_all
+from ctrlrt._client.sending import Sender
 from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.partial import noting_reads
-from ctrlrt._objects.selectors import FieldSelector, Selector
 from ctrlrt.errors import DecodeError, NoKindMatch, WiringError
 
 log = structlog.get_logger()
 
 
-class CachedClient(Client):
-    def __init__(self, rest: Rest, discovery: Discovery, informers: Informers) -> None:
-        self._attach(rest, discovery)
-        self._informers = informers
-        self._uncached = UncachedWrites()
-        informers.dropped = self._ensured.forget
+class CachedReads:
+    """The `ReadSource` of `manager.client`. The first read of a kind starts its informer."""
 
-    async def __aexit__(self, *_: object) -> None:
-        """The connections are the manager's to close."""
+    def __init__(self, live: LiveReads, informers: Informers) -> None:
+        self.live, self.discovery = live, live.discovery
+        self.own_writes = OwnWrites(informers)
+        self._informers, self._uncached = informers, self.own_writes.uncached
 
-    async def _find(self, view: KindView, namespace: str, name: str) -> Any:
-        informer, entry = await self._entry(view, namespace, name)
+    def new_client(self) -> Client:
+        """A client that reads from here, and whose writes keep the cache up to date."""
+        parts = ClientParts(self, Sender(self.live, self.own_writes, {}), owns_connections=False)
+        self._informers.dropped = parts.ensured.forget
+        return assemble(Client.__new__(Client), parts)
+
+    async def find(self, view: KindView, namespace: str, name: str) -> Any:
+        informer, entry = await self.entry(view, namespace, name)
         return None if entry is None else informer.decode(view.model, entry)
 
-    async def _entry(self, view: KindView, namespace: str, name: str) -> tuple[Informer, Entry | None]:
+    async def entry(self, view: KindView, namespace: str, name: str) -> tuple[Informer, Entry | None]:
+        """The undecoded object, if it exists, and the informer that holds it."""
         while True:
             informer = self._informers.get(view)
             try:
@@ -58,7 +59,7 @@ class CachedClient(Client):
                     raise
                 return informer, None
 
-    async def _list(self, view: KindView, query: Query) -> builtins.list[Any]:
+    async def list(self, view: KindView, query: Query) -> builtins.list[Any]:
         for path, _, _ in query.fields.terms if view.metadata_only else ():
             if not path.startswith("metadata."):
                 raise ValueError(f"cached metadata cannot select by {path}: list whole objects, or use api_reader")
@@ -89,34 +90,19 @@ class CachedClient(Client):
         entries.sort(key=attrgetter("namespace", "name"))
         return await decode_all(entries, partial(informer.decode, view.model), on_invalid)
 
-    async def _current(self, view: KindView, target: Target) -> bytes | None:
+    async def stored(self, view: KindView, target: Target, *, managed_fields: bool) -> Stored | None:
         known, entry = await self._cached(view, target)
-        if known:
-            return entry.raw if entry else None
-        return await super()._current(view, target)
-
-    async def _with_ownership(self, view: KindView, target: Target) -> Stored | None:
-        known, entry = await self._cached(view, target)
-        if known and (entry is None or entry.managed_fields):
+        if known and (entry is None or entry.managed_fields or not managed_fields):
             return Stored(entry.raw, entry.managed_fields) if entry else None
-        return await super()._with_ownership(view, target)
+        return await self.live.stored(view, target, managed_fields=managed_fields)
 
     async def _cached(self, view: KindView, target: Target) -> tuple[bool, Entry | None]:
-        """Whether the cache can say what the object is, and its entry. One that holds less than everything may not."""
+        """Whether the cache can say what the object is, and its entry. A narrowed or transformed cache may not know."""
         scope = self._informers.scope_of(view)
         if not scope.covers(target.namespace) or scope.transform is not None:
             return False, None
-        _, entry = await self._entry(view, target.namespace, target.name)
+        _, entry = await self.entry(view, target.namespace, target.name)
         return entry is not None or not scope.selective, entry
-
-    def _wrote(self, target: Target, reply: Reply) -> None:
-        self._informers.wrote(target, reply)
-        self._rely_on(target, reply.raw)
-
-    def _rely_on(self, target: Target, raw: bytes) -> None:
-        informers, namespace = self._informers, target.namespace
-        if not (informers.default.covers(namespace) and all(s.covers(namespace) for s in informers.scopes.values())):
-            self._uncached.note(target.resource.gvk, raw)
 
     async def _check_misses_no_write(self, view: KindView, informer: Informer, query: Query) -> None:
         index = self._index(view, informer, query)
@@ -126,7 +112,7 @@ class CachedClient(Client):
             with suppress(DecodeError):
                 if index is not None and index[2] not in index[1](entry):
                     continue
-            if await self._fetch(view, entry.namespace, entry.name) is None:
+            if await self.live.fetch(view, entry.namespace, entry.name) is None:
                 self._uncached.forget(view.gvk, entry)
                 continue
             raise WiringError(
@@ -135,7 +121,7 @@ class CachedClient(Client):
                 "namespace, widen the cache with --namespace or cache.configure, or list through api_reader"
             )
 
-    def _surely_selects(self, view: KindView, body: dict[str, Any], stored: bytes | None) -> bool:
+    def surely_selects(self, view: KindView, body: dict[str, Any], stored: bytes | None) -> bool:
         scope = self._informers.scope_of(view)
         if not scope.selective:
             return True
@@ -144,7 +130,7 @@ class CachedClient(Client):
             scope.fields.empty and scope.selects(body) and (stored is None or scope.labels.matches(labels_of(stored)))
         )
 
-    def _check_selected(self, view: KindView, raw: bytes) -> None:
+    def check_selected(self, view: KindView, raw: bytes) -> None:
         scope = self._informers.scope_of(view)
         if not scope.selective or scope.selects(document := msgspec.json.decode(raw)):
             return
@@ -157,15 +143,6 @@ class CachedClient(Client):
             f"selector and every read would miss it: {advice}, or write and read it with a model of your own, "
             f"such as a subclass of {view.model.__name__}"
         )
-
-    def _deleted(self, target: Target, uid: str) -> None:
-        self._informers.deleted(target, uid)
-
-    def _doubt(self, target: Target) -> None:
-        self._informers.doubt(target)
-
-    def _none_left(self, target: Target, labels: Selector, fields: FieldSelector) -> None:
-        self._informers.doubt_matching(target, labels, fields)
 
     def _counts_as_empty(self, view: KindView, informer: Informer) -> bool:
         if view in self._informers.optional:
