@@ -38,16 +38,17 @@ class Claims:
         return self.ours in self._read(annotations)
 
     def with_ours(self, document: dict[str, Any]) -> dict[str, str]:
-        """The annotation to save on a whole object. It takes the object over from selectors that it has left.
+        """The annotation to save on an object, given all its fields.
 
-        Those that still match stay, or instances whose selectors overlap would overwrite each other for ever.
+        Claims whose selectors no longer match the object are dropped. Those that still match stay, or instances whose
+        selectors overlap would overwrite each other for ever.
         """
         claims = self._read(document["metadata"].get("annotations") or {})
         others = [claim for claim in claims if claim != self.ours and claim.selects(document)]
         return {self.annotation: msgspec.json.encode([*others, self.ours]).decode()}
 
     def _read(self, annotations: Mapping[str, str]) -> list[Claim]:
-        """A value that a hand edit has broken claims nothing."""
+        """A value that cannot be parsed, as after a hand edit, counts as no claims."""
         try:
             return msgspec.json.decode(annotations.get(self.annotation, "[]"), type=list[Claim])
         except (msgspec.DecodeError, RecursionError):

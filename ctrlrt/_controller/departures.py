@@ -32,7 +32,7 @@ from ctrlrt.errors import Conflict, NotFound
 _PATIENCE = 300.0
 
 
-class _PrivateForm(KindView):
+class _PrivateView(KindView):
     """Equal only to itself, so that its settings never reach users' metadata-only reads of the kind."""
 
     def __eq__(self, other: object) -> bool:
@@ -52,11 +52,11 @@ class Departures:
             view,
             finalizer,
         )
-        self.unselected = _PrivateForm(view.gvk, PartialObjectMetadata)
+        self.unselected = _PrivateView(view.gvk, PartialObjectMetadata)
 
     def subscription(self, pipeline: Pipeline) -> KindSubscription:
         """The second watch. Its pipeline takes `wakes` as its predicate."""
-        return _Feed(self, pipeline)
+        return _DepartureSubscription(self, pipeline)
 
     @cached_property
     def possible(self) -> bool:
@@ -70,7 +70,7 @@ class Departures:
         return True
 
     def wakes(self, event: Event[Any]) -> bool:
-        """Passes the start of a deletion, and a later change of labels or claims, unless the first watch has it too."""
+        """Passes the start of a deletion, and later changes of labels or claims, unless the first watch sees them."""
         new, old = event.metadata, event.old_metadata
         if not self._awaits_cleanup(new) or (self._scope.fields.empty and self._scope.labels.matches(new.labels)):
             return False
@@ -105,7 +105,7 @@ class Departures:
             await self._cluster.client.patch(decode(Unstructured, raw), {"metadata": change})
 
     async def find(self, request: Request) -> tuple[Informer, Entry] | Result | None:
-        """For a key that the cache lacks: the object if we owe its clean-up, or else the reconcile's result."""
+        """Look up a key that the cache lacks. Returns the object if we must clean it up, else the result."""
         _, entry = await cluster_internals(self._cluster).reads.entry(self.unselected, request.namespace, request.name)
         if entry is None or not self._awaits_cleanup(metadata := metadata_of(entry.raw)):
             return None
@@ -152,7 +152,7 @@ class Departures:
         return None
 
 
-class _Feed(KindSubscription):
+class _DepartureSubscription(KindSubscription):
     def __init__(self, departures: Departures, pipeline: Pipeline) -> None:
         super().__init__(departures.informers, departures.unselected, pipeline)
         self._departures = departures

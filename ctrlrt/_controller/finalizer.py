@@ -1,4 +1,4 @@
-"""Reconcilers that take the object rather than its key, and clean-up that always gets its turn."""
+"""Adapts reconcilers that take an object rather than a key, and runs their finalizers."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The keys that generic events, function sources and `enqueue` asked for. No replay would bring them back."""
+"""Tracks keys from generic events, function sources and `enqueue`, which replaying the cache would not bring back."""
 
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable
@@ -63,7 +63,7 @@ class GenericKeys(Generic[K]):
         del self._parked[shard][key]
 
     def keep_here(self, key: K, reason: str) -> None:
-        """For a key that cannot be passed on."""
+        """Keep a key that cannot be sent to another replica, until this one gains its shard."""
         if not self._explained:
             self._explained = True
             log.error(

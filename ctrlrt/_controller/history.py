@@ -14,7 +14,7 @@ from ctrlrt._telemetry.reconciliation import Reconciliation, Write
 
 MAX_RECORDS = 10
 MAX_WRITES = 16
-#: Of the records' JSON. When it is full, the key that has been quiet for longest is forgotten.
+#: The limit on all records' JSON. Above it, the key that has been quiet for longest is forgotten.
 MAX_BYTES = 16 * 2**20
 # What a key costs besides its records, and a record besides its JSON.
 _KEY_BYTES, _RECORD_BYTES = 400, sys.getsizeof(b"") + 8
@@ -62,7 +62,7 @@ class History:
         )
 
     def dropped(self, controller: str, event: Event[Any], predicate: object) -> None:
-        """Noted for the object, and for its controller, which an `owns` would have woken."""
+        """Record an event that a predicate dropped, under the object and under its controlling owner."""
         name = getattr(predicate, "__qualname__", type(predicate).__name__)
         name = name.rpartition(".")[2] if "<lambda>" not in name else name.replace(".<locals>", "")
         record = {"controller": controller, "dropped": _trigger(trigger_of(summarize(event))), "predicate": name}
@@ -83,7 +83,7 @@ class History:
         records.append(encoded)
         self._size += _RECORD_BYTES + len(encoded)
         if len(records) > MAX_RECORDS:
-            # Dropped events and reconciles each have their own share, so that neither crowds the other out.
+            # Dropped events and reconciles are limited separately, so that neither crowds the other out.
             alike = [each for each in records if _is_drop(each) == _is_drop(encoded)]
             if len(alike) > MAX_RECORDS:
                 records.remove(alike[0])

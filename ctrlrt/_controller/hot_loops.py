@@ -1,7 +1,8 @@
 """Slows and reports a key that keeps waking itself, or that fights another writer.
 
-Counting is all that most keys cost. Only one that writes again and again has its events examined. Every wait is counted
-from the start of the key's last reconcile that changed something, so a key that is slow anyway does not wait.
+For most keys it only counts the reconciles that write. Events are examined only for a key that writes again and again.
+Every delay is measured from the start of the key's last reconcile that changed something, so a key that is slow anyway
+is not delayed further.
 """
 
 from collections import deque
@@ -19,7 +20,7 @@ from ctrlrt._telemetry.reconciliation import Reconciliation
 WINDOW = 60.0
 #: Reconciles that write within one window before a key is looked at, and rounds after that before it is reported.
 SUSPICIOUS, ROUNDS = 5, 10
-#: The longest wait. A key that waits this long still writes often enough to stay a suspect.
+#: The longest delay. A key that is delayed this long still writes often enough to stay under observation.
 LONGEST = 10.0
 # A key that asks to run again within this time asks to run at once.
 _AT_ONCE = 0.01
@@ -65,14 +66,14 @@ class HotLoops:
         self._totals = {kind: total.labels(controller, kind) for kind in ("self", "fight")}
 
     def wait_to_repeat(self, reconciliation: Reconciliation, asked: float) -> float:
-        """The least wait of a running key that asks to run again in `asked` seconds."""
+        """The minimum delay for a running key that asks to run again in `asked` seconds."""
         if asked >= _AT_ONCE:
             return 0
         reconciliation.repeats = True
         return min(0.025 * (self.spins.get(reconciliation.key, 0) - 14), LONGEST)
 
     def wait_after(self, key: Hashable, event: EventSummary, now: float) -> float:
-        """The least wait of a key that the event wakes. Call it once for each event, in order."""
+        """The minimum delay for a key that the event wakes. Call it once for each event, in order."""
         if (suspect := self.suspects.get(key)) is None:
             return 0
         own = _is_ours(suspect, event)
@@ -82,7 +83,7 @@ class HotLoops:
         # Two writers that answer each other's edits look just like a busy user, except that they never stop.
         spacing = min(0.005 * max(suspect.unedited_rounds - 50, suspect.rounds - 1000), 1.0)
         if own:
-            # It grows slowly, since a loop cannot be told from an honest series of steps.
+            # The delay grows slowly, since a loop looks the same as a legitimate series of steps.
             spacing = max(spacing, 0.01 * (suspect.echo_rounds - 15))
             spacing = max(spacing, *(_fight_spacing(each) for each in suspect.objects.values()))
         elif all(path in subject.contested or path.startswith(_REACTIONS) for path in event.paths):
@@ -106,7 +107,7 @@ class HotLoops:
             self._count_round(suspect, reconciliation, started)
 
     def _start_window(self, now: float) -> None:
-        """A key that has calmed down is forgiven, and would be reported again."""
+        """Forget keys that have calmed down, so that a new loop of theirs is reported again."""
         counts = self._counts if now < self._window_ends + WINDOW else {}
         self.suspects = {key: each for key, each in self.suspects.items() if counts.get(key, 0) >= SUSPICIOUS}
         self._counts, self._window_ends = {}, now + WINDOW
@@ -164,7 +165,7 @@ def _is_ours(suspect: _Suspect, event: EventSummary) -> bool:
 
 
 def _remember_writes(suspect: _Suspect, reconciliation: Reconciliation) -> bool:
-    """Whether any deleted an object, or was answered with a version that is new."""
+    """Whether any of the writes deleted an object or produced a new resourceVersion."""
     changed = False
     for write in reconciliation.writes:
         if write.method == "DELETE":

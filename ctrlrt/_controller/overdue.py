@@ -69,7 +69,7 @@ class Overdue:
         self._set_timer(min((self._check(run, now) for run in self._running.values()), default=math.inf))
 
     def _check(self, run: Run, now: float) -> float:
-        """Gives the time at which the run needs the next look."""
+        """Returns the time at which the reconcile must be checked again."""
         if not run.scope.cancel_called and now >= run.started + self.timeout:
             _log_stack("A reconcile has timed out, and is being cancelled", run, now)
             run.timed_out = True

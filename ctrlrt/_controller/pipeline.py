@@ -1,4 +1,4 @@
-"""From one source's events, through its predicates and its handler, to keys."""
+"""Passes one source's events through its predicates and its handler, and delivers the resulting keys."""
 
 import asyncio
 import inspect
@@ -28,7 +28,7 @@ log = structlog.get_logger()
 
 @dataclass(slots=True)
 class _Retry:
-    """Of an object's events that failed, the first and the last: between them they show each end of the change."""
+    """The first and the last of an object's failed events. Together they hold its oldest and its newest state."""
 
     events: list[Event[Any]]
     delay: float
@@ -104,7 +104,7 @@ class Pipeline:
         self._progressed.clear()
 
     def _passes(self, event: Event[Any]) -> bool:
-        """In doubt, it does: a needless reconcile is harmless, and a missed one is not."""
+        """A predicate that raises lets the event pass: a needless reconcile is harmless, and a missed one is not."""
         for predicate in self._predicates:
             try:
                 if not predicate(event):
@@ -132,7 +132,7 @@ class Pipeline:
             self._fail(event, delay, error)
 
     def _fail(self, event: Event[Any], delay: float, error: Exception) -> None:
-        # The informer has reported it, and only a change can mend it.
+        # The informer has reported the object that cannot be decoded, and a retry would fail in the same way.
         if isinstance(error, DecodeError) and _is_about(error, event):
             return
         fields = {**self._about(event), "error": str(error), "exc_info": None if isinstance(error, Error) else error}

@@ -22,7 +22,7 @@ class Result:
 
 
 def check_seconds(seconds: object, name: str) -> None:
-    """At once, since the queue is given it only after the reconcile, where an error would end the worker."""
+    """Reject a bad delay where it is given. The queue sees it only later, where an error would end the worker."""
     if not isinstance(seconds, (int, float)):
         raise TypeError(f"{name} is a number of seconds, not a {type(seconds).__name__}")
     if seconds != seconds:

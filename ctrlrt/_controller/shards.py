@@ -12,7 +12,7 @@ def shard_of(text: str, count: int) -> int:
 class Shards:
     def __init__(self, count: int) -> None:
         self.count = count
-        #: For each shard that is open for work, the check that raises `LeaseLost` once it no longer is.
+        #: For each shard that this replica holds, a check that raises `LeaseLost` once it no longer does.
         self.guards: dict[int, Callable[[], None]] = {}
-        #: Tells whoever passes keys to other replicas that one is waiting. None under plain leader election.
+        #: Tells the forwarder that a key is waiting for another replica. None under plain leader election.
         self.on_parked: Callable[[], None] | None = None

@@ -50,7 +50,7 @@ class Subscription(ABC):
     async def run(self) -> None: ...
 
     def replay(self, shards: frozenset[int]) -> None:  # noqa: B027
-        """Announce again all that is there, as at the start."""
+        """Send a create event for every existing object again, for the keys of these shards."""
 
     def detach(self) -> None:  # noqa: B027
         """Called once it is stopped, whether or not it ever ran."""

@@ -16,7 +16,7 @@ MAX_CAUSES = 8
 
 
 def change_in(cause: Cause) -> Change | None:
-    """The step that an event shows, for comparing with the steps that a reconcile's own writes made."""
+    """The change of resourceVersion that an event shows. If a reconcile's write made the same, it is an echo."""
     if isinstance(cause, str) or cause.type not in ("create", "update"):
         return None
     return Change(cause.uid, cause.old_version, cause.version)

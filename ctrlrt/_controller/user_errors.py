@@ -1,4 +1,4 @@
-"""Telling a slip in users' code from trouble around it."""
+"""Tells bugs in user code from cancellation and passing faults."""
 
 import asyncio
 import math
@@ -8,7 +8,7 @@ import anyio
 
 from ctrlrt.errors import Error
 
-#: Python's nearest to Go's panics.
+#: Exceptions that most likely mean a bug. Metrics count them where Go counts panics.
 BUGS = (ArithmeticError, AssertionError, AttributeError, LookupError, NameError, RecursionError, TypeError)
 
 
@@ -23,7 +23,10 @@ def stray_cancellation(role: str) -> Error:
 
 
 async def run_task(function: Callable[[], Awaitable[object]], role: str) -> None:
-    """A stray `CancelledError` becomes an error: a task group would end its other tasks for it, without a word."""
+    """Await user code, and turn a `CancelledError` that was not meant for this task into an error.
+
+    Otherwise the task group would silently cancel its other tasks.
+    """
     try:
         await function()
     except asyncio.CancelledError:

@@ -1,4 +1,4 @@
-"""A controller's hold on one source."""
+"""Starting and stopping a controller's watch of one source."""
 
 from collections.abc import Callable
 

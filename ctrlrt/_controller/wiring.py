@@ -61,7 +61,7 @@ def checked_predicates(predicates: Iterable[Predicate[Any]]) -> tuple[Predicate[
 
 
 def check_async(function: Callable[..., object], role: str) -> None:
-    """A lambda or a callable object may return an awaitable, so only a plain `def` is surely a slip."""
+    """Raise `WiringError` for a plain `def`. A lambda or a callable object passes, as it may return an awaitable."""
     plain = inspect.isfunction(function) or inspect.ismethod(function)
     if not callable(function):
         raise WiringError(f"{role} must be an async function, not a {type(function).__name__}")

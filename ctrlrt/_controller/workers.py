@@ -57,7 +57,7 @@ class Workers(Generic[K]):
         #: The last error of each key that is waiting for a retry.
         self.failing: dict[K, str] = {}
         self._metrics = ControllerMetrics(runtime.metrics, name, count, self.running.__len__)
-        #: How many keys have been taken and let go.
+        #: How many keys the workers have finished with, whatever the result.
         self.finished = 0
         self._one_ended = asyncio.Event()
 
@@ -84,7 +84,10 @@ class Workers(Generic[K]):
             await self._one_ended.wait()
 
     async def _work(self) -> None:
-        """One scope serves until it is cancelled, since one for each reconcile would cost more than many reconciles."""
+        """One worker's loop.
+
+        It reuses its cancel scope until that is cancelled, as a new one for each key is costly.
+        """
         queue, log_fields, task = self._scheduler.queue, get_contextvars(), asyncio.current_task()
         assert task is not None
         while True:
@@ -198,7 +201,7 @@ class Workers(Generic[K]):
         delay = self._scheduler.failed(key, reconciliation.changes, priority, retry=not terminal)
         text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
         trace = None if isinstance(error, Error) else error
-        # Losing a race is routine, unless it keeps happening.
+        # Conflicts with other writers are routine, unless they keep happening.
         routine = not terminal and _is_race(error) and self._scheduler.queue.failures(key) <= 3
         if self._show_failure is not None and not routine:
             self._show_failure(reconciliation, error, not terminal)
@@ -219,7 +222,10 @@ def _is_race(error: BaseException) -> bool:
 
 
 def _is_terminal(error: BaseException | None, depth: int = 0) -> bool:
-    """Also when it was raised `from` one. A group is, only if all its errors are: the others deserve their retry."""
+    """Whether the error is a `TerminalError` or was raised `from` one.
+
+    A group is terminal only if all its errors are.
+    """
     if error is None or depth > 20:
         return False
     if isinstance(error, BaseExceptionGroup):

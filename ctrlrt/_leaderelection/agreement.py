@@ -30,7 +30,7 @@ async def wait_for_agreement(store: Store) -> None:
             if current[name].spec != first.spec:
                 raise _disagreement(store, current[name])
             if waited >= store.duration(first):
-                # Vacated, it is gone from the next read, and no later replica has to wait for it again.
+                # Once vacated, the Lease is ignored by the next read, and no later replica waits for it to expire.
                 try:
                     await store.vacate(current[name])
                 except Error as error:

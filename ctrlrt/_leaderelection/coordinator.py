@@ -18,7 +18,6 @@ from ctrlrt._leaderelection.placement import place, stop_when_usable
 from ctrlrt._leaderelection.store import Store
 from ctrlrt._leaderelection.tasks import background
 from ctrlrt._leaderelection.term import Term
-from ctrlrt._leaderelection.twins import Twins
 from ctrlrt._telemetry.metrics import Metrics
 from ctrlrt.errors import ConfigError
 
@@ -26,7 +25,7 @@ log = structlog.get_logger()
 
 
 class LeaderCallbacks(Protocol):
-    """The work that Leases guard."""
+    """How the coordinator starts and stops the reconciles and runnables of a shard."""
 
     def gained(self, shard: int, guard: Callable[[], None]) -> None:
         """Start the shard's work. `guard` raises `LeaseLost` from the moment that this work may no longer write."""
@@ -36,6 +35,25 @@ class LeaderCallbacks(Protocol):
 
     def lost(self, shard: int) -> None:
         """Cancel the shard's work at once."""
+
+
+class Twins:
+    """The Leases in the pod's namespace, which a replica holds as well as those in its kubeconfig's.
+
+    There is one for each shard, and only the holder of a shard's first Lease asks for its twin.
+    """
+
+    def __init__(self, store: Store, locks: Sequence[Lock], observer: Observer) -> None:
+        self.store, self.locks, self.observer = store, locks, observer
+
+    async def acquire(self, shard: int, first: Term) -> Term:
+        """Wait for the twin. Its term is over when the `first` is."""
+        lock, observer = self.locks[shard], self.observer
+        while True:
+            wanted = first.holds() and observer.available(lock.name)
+            if wanted and (term := await lock.acquire(observer.lease(lock.name), first)):
+                return term
+            await observer.wait()
 
 
 class Coordinator(ABC):
@@ -83,7 +101,7 @@ class Coordinator(ABC):
         self.forwarder = Forwarder(self._store, shards, controllers)
 
     def stop_campaigning(self) -> None:
-        """Gain nothing more, but keep renewing."""
+        """Acquire no more Leases, but keep renewing those that are held."""
         self._campaigning = False
 
     def held(self) -> list[dict[str, Any]]:
@@ -134,7 +152,7 @@ class Coordinator(ABC):
         self._cancel_work(shard)
 
     async def _release(self, shard: int) -> None:
-        """The twin goes first, so that the next holder finds both free. Together they take no longer than one may."""
+        """Release the twin first, so that the next holder finds both Leases free. The two share one time limit."""
         with self._store.clock.move_on_after(self._store.options.renew_deadline):
             if self._twins:
                 await self._twins.locks[shard].release()

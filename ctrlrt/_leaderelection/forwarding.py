@@ -112,7 +112,10 @@ class Forwarder:
     def _fill(
         self, items: dict[tuple[str, bytes], None], shard: int
     ) -> list[tuple[ControllerInternals[Any], Hashable]]:
-        """Keys leave the parking before the write, so that an event that comes during it parks its key again."""
+        """Move parked keys into `items`.
+
+        They are unparked before the write, so an event during it parks its key again.
+        """
         taken: list[tuple[ControllerInternals[Any], Hashable]] = []
         size = sum(map(_size, items))
         for controller in self._controllers:
@@ -143,7 +146,10 @@ class Forwarder:
             await observer.wait()
 
     async def _empty(self, mailbox: Lease) -> bool:
-        """Returns whether this version is dealt with. Its keys are queued even if the delete's outcome is unknown."""
+        """Returns whether this version of the mailbox is done with.
+
+        Keys are queued even if the delete gets no answer.
+        """
         try:
             with suppress(Conflict, NotFound):
                 await self._store.delete(mailbox)

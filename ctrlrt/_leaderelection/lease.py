@@ -21,7 +21,7 @@ class _Wire(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True):
 
 
 class Metadata(_Wire, frozen=True):
-    """All that an update has to send back, lest it be removed."""
+    """The metadata that an update must send back, or the server would remove it."""
 
     name: str
     generate_name: str = ""

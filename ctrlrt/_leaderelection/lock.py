@@ -105,7 +105,7 @@ class Lock:
         """Write ourselves in as the holder, and give the time until which that lets us work."""
         identity, now = self._store.identity, format_micro_time(self._clock.now())
         if old and old.spec.renew_time == now:
-            # Others notice only a change, also when the time of day stands still.
+            # Other replicas notice a renewal only if the Lease changes, even when the wall clock stands still.
             now = format_micro_time(self._clock.now() + timedelta(microseconds=1))
         acquired, transitions = now, 0
         if old and old.holder == identity:

@@ -61,7 +61,7 @@ class Observer:
         return self.current and self.holder(name) in ("", self._store.identity)
 
     async def wait(self) -> None:
-        """Until something changes or expires, and no longer than a retry period."""
+        """Wait until a Lease changes or expires, and no longer than a retry period."""
         now = self._clock.monotonic()
         for name in [name for name, seen in self._sightings.items() if seen.deleted and seen.expires <= now]:
             del self._sightings[name]

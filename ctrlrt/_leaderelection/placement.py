@@ -79,7 +79,7 @@ def _without(left_out: Store, refusal: Error, other: Store) -> Placement:
 
 
 async def _access(store: Store, name: str) -> _Access:
-    """A dry run meets the role, and the check that the namespace exists, as a real write does."""
+    """A dry run is checked against RBAC and the namespace's existence, just as a real write is."""
     lease = None
     try:
         lease = await store.find(name)

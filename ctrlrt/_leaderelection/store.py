@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 LEASES = APIResource(GroupVersionKind("coordination.k8s.io", "v1", "Lease"), "leases", namespaced=True)
 _REPEAT_WARNING_AFTER = 30
-# Shards gained together are renewed together, and each request at once takes a connection.
+# Shards gained together are renewed together, and each concurrent request needs a connection.
 _REQUESTS_AT_ONCE = 16
 
 log = structlog.get_logger()
@@ -115,7 +115,10 @@ class Store:
 
     @property
     def own_duration(self) -> int:
-        """Rounded up, since others may wait too long but never too short."""
+        """The Lease's duration in whole seconds.
+
+        It is rounded up, since others may wait too long but never too short.
+        """
         return math.ceil(self.options.lease_duration)
 
     def duration(self, lease: Lease) -> float:
@@ -143,7 +146,7 @@ class Store:
 
 
 def decode(raw: bytes, shape: type[T]) -> T:
-    """A stranger's answer with status 200 must never pass for a renewal, or for a free Lease."""
+    """A 200 from something that is not the API server must never pass for a renewal, or for a free Lease."""
     try:
         return msgspec.json.decode(raw, type=shape)
     except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):

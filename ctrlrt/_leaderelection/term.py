@@ -1,4 +1,4 @@
-"""One unbroken spell of holding a Lease."""
+"""A term: the time from acquiring a Lease to losing or releasing it."""
 
 from ctrlrt._telemetry.clock import Clock
 from ctrlrt.errors import LeaseLost

@@ -14,7 +14,10 @@ from ctrlrt._telemetry.reconciliation import FieldManager
 def default_field_manager(
     gvk: GroupVersionKind, program: str, crds: Iterable[type[Resource]], replaces: tuple[str, ...]
 ) -> FieldManager:
-    """A CRD has one operator. Any other kind may have many, which must not take each other's fields for their own."""
+    """The kind's name if the program declares its CRD, and so is its only operator; else `program.kind`.
+
+    Other kinds may have many operators, which must not take each other's fields for their own.
+    """
     kind = gvk.kind.lower()
     if any((own.gvk.group, own.gvk.kind) == (gvk.group, gvk.kind) for own in crds):
         return FieldManager(kind, replaces)

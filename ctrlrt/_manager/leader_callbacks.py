@@ -19,7 +19,7 @@ from ctrlrt.errors import LeaseLost
 Runnable = Callable[[], Awaitable[object]]
 Guard = Callable[[], None]
 
-# How long work waits for all caches to catch up. After that, only the readers of a slow kind wait.
+# How long a new holder waits for all caches to catch up. After that, only reads of the slow kinds wait.
 _CATCH_UP_SECONDS = 1
 
 log = structlog.get_logger()

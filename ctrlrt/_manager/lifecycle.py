@@ -7,8 +7,8 @@ Stop: running reconciles finish, then runnables end, the Lease is released, and 
 import asyncio
 import contextvars
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ import anyio
 import structlog
 from anyio.abc import TaskStatus
 
-from ctrlrt._cache.cluster import cluster_internals
+from ctrlrt._cache.cluster import Cluster, cluster_internals
 from ctrlrt._controller.controller import ControllerInternals
 from ctrlrt._controller.user_errors import run_task
 from ctrlrt._controller.watch import WatchInternals
@@ -24,8 +24,8 @@ from ctrlrt._controller.wiring import Runtime
 from ctrlrt._leaderelection import coordinator_for
 from ctrlrt._leaderelection.options import LeaderElection
 from ctrlrt._manager.leader_callbacks import LeaderCallbacks, Runnable
-from ctrlrt._manager.syncing import move_on_if_stalled
 from ctrlrt._objects.resource import Resource
+from ctrlrt._telemetry.clock import Clock, Timer
 from ctrlrt._telemetry.logs import configure_logging, hide_local_variables
 from ctrlrt._telemetry.tasks import sole
 from ctrlrt.errors import Error, WiringError
@@ -40,7 +40,7 @@ class Lifecycle:
         self.clusters = [runtime.cluster]
         self.controllers: list[ControllerInternals[Any]] = []
         self.crds: list[type[Resource]] = []
-        #: The group and kind of each that has a conversion webhook.
+        #: The group and name of each kind that has a conversion webhook.
         self.converted: Callable[[], Collection[tuple[str, str]]] = tuple
         self.hooks: list[Runnable] = []
         #: Called, perhaps more than once, when the manager begins to stop or loses its Lease.
@@ -194,8 +194,12 @@ class Lifecycle:
         )
 
     async def _wait_for_sync(self, synced: Callable[[], Awaitable[None]], complaint: Callable[[], str]) -> None:
-        """A process with webhooks waits on: its exit would fail every request that they admit or convert."""
-        with move_on_if_stalled(self._sync_timeout, self.clusters, self._runtime.clock):
+        """Wait for `synced`, and raise if it stalls.
+
+        A process that serves webhooks logs the error and goes on waiting, since its exit would fail every request that
+        needs them.
+        """
+        with _move_on_if_stalled(self._sync_timeout, self.clusters, self._runtime.clock):
             await synced()
             return
         if not self.has_webhooks():
@@ -226,7 +230,7 @@ class Lifecycle:
             await self.coordinator.forwarder.flush()
 
     async def _campaign(self) -> None:
-        """A replica that cannot sync must not take a Lease from one that can."""
+        """Join the election once all sources have synced: a replica that cannot sync must not keep out one that can."""
         for barrier in list(self._barriers.values()):
             for watch in barrier:
                 await watch.wait_synced()
@@ -294,3 +298,25 @@ class Lifecycle:
         else:
             log.error("Another error while stopping", error=str(sole(error)))
         self.stop()
+
+
+@contextmanager
+def _move_on_if_stalled(seconds: float, clusters: Sequence[Cluster], clock: Clock) -> Iterator[anyio.CancelScope]:
+    """Cancel the block once no cache's list has made progress for `seconds`. A restart would only begin them again."""
+    timer: Timer
+
+    def check() -> None:
+        nonlocal timer
+        informers = (informer for cluster in clusters for informer in cluster_internals(cluster).informers)
+        moments = (partition.collection.progress.at for informer in informers for partition in informer.partitions)
+        if (left := max(moments, default=-math.inf) + seconds - clock.monotonic()) > 0:
+            timer = clock.call_later(left, check)
+        else:
+            scope.cancel()
+
+    with anyio.CancelScope() as scope:
+        timer = clock.call_later(seconds, check)
+        try:
+            yield scope
+        finally:
+            timer.cancel()

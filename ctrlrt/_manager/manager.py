@@ -1,4 +1,4 @@
-"""What `setup` is given."""
+"""`Manager`, through which users wire controllers, webhooks and runnables."""
 
 import sys
 from collections.abc import Awaitable, Callable, Hashable, Iterable

@@ -28,7 +28,7 @@ log = structlog.get_logger()
 
 
 class _Explained(Error):
-    """Only kinds, namespaces and our own words, which anybody who can reach the port may read."""
+    """A failure that anybody who can reach the port may read: its message has only kinds, namespaces and fixed text."""
 
 
 class Probes:
@@ -76,7 +76,10 @@ class Probes:
         return Reply(500 if failed else 200, "\n".join(lines))
 
     async def _run(self, probe: str, name: str) -> str:
-        """What the caller is told, or nothing if it passes. The reason itself is logged when the check turns bad."""
+        """Run a check, and return the message for the caller if it fails.
+
+        The full reason is logged when it starts to fail.
+        """
         try:
             await run_task(partial(_require, self._checks[probe][name]), "the check")
         except Exception as error:
@@ -103,7 +106,7 @@ class Probes:
 
     def _check_watches(self) -> None:
         if stale := [informer for informer in self._informers() if _is_behind(informer)]:
-            # A kind may have several informers. The one that is furthest behind speaks for those in the same trouble.
+            # A kind may have several informers. Of those with the same problem, report the one furthest behind.
             ages = {_trouble(each): each.staleness() for each in sorted(stale, key=Informer.staleness)}
             raise _Explained("; ".join(f"{trouble} ({age:.0f} s behind)" for trouble, age in sorted(ages.items())))
 

@@ -12,14 +12,14 @@ from ctrlrt._cache.informer import Informer
 
 
 def is_followed(cluster: Cluster, informer: Informer) -> bool:
-    """False for a kind that is not installed, if it is optional or was only ever read: nothing is being missed."""
+    """Whether the informer's staleness matters. It does not for an uninstalled kind that is optional or unwatched."""
     return not informer.absent or (
         bool(informer.subscribers) and not cluster_internals(cluster).informers.is_optional(informer)
     )
 
 
 class InformerCollector(Collector):
-    """Works only when scraped. Several informers of one kind share a series."""
+    """Computes the informers' metrics at each scrape. Several informers of one kind share a series."""
 
     def __init__(self, clusters: Sequence[Cluster]) -> None:
         self._clusters = clusters

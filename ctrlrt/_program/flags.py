@@ -52,7 +52,7 @@ class _Flag:
         return get_origin(annotation) or annotation
 
     def value(self, texts: list[str], source: str) -> Any:
-        """Collections take repeats and commas, as in Go. Of anything else, the last counts."""
+        """A collection's flag may be repeated and take commas, as in Go. For any other type, the last value counts."""
         if self.shape is timedelta:
             try:
                 return timedelta(seconds=TypeAdapter(Duration).validate_python(texts[-1]))

@@ -1,4 +1,4 @@
-"""An HTTP server on the manager's event loop. aiohttp's server half is imported only when one is started."""
+"""An HTTP server on the manager's event loop. `aiohttp.web` is imported only when one is started."""
 
 import asyncio
 import logging
@@ -73,7 +73,7 @@ class Server:
                 transports = [connection.transport for connection in http.connections]
                 http.pre_shutdown()
                 with anyio.CancelScope(shield=True):
-                    # A turn of the loop, in which idle connections end.
+                    # Yield to the event loop once, so that idle connections close.
                     await asyncio.sleep(0)
                     await http.shutdown(_CLOSING_SECONDS / 2)
                 for transport in filter(None, transports):

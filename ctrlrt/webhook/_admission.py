@@ -1,4 +1,4 @@
-"""One admission review: what a handler is given, and the answer that is made of what it did."""
+"""One admission review: what a handler is given, and how its result becomes the response."""
 
 import base64
 from collections.abc import Awaitable, Callable
@@ -113,7 +113,7 @@ Handler = Callable[[Admission[Any]], Awaitable[None]]
 
 
 async def admit(request: AdmissionRequest, view: KindView, handler: Handler, *, defaulting: bool) -> Json:
-    """The review's response. An exception that is no verdict on the object comes through."""
+    """Run the handler, and return the response. Exceptions other than `Denied` and `DecodeError` propagate."""
     operation = _OPERATIONS.get(request.operation)
     if msgspec.structs.astuple(request.kind) != view.gvk or operation is None:
         return refusal(400, f"this webhook judges the creation, update and deletion of {view.gvk}, and nothing else")
@@ -144,10 +144,10 @@ def refusal(code: int, message: str) -> Json:
 
 
 async def _judge_unfit(handler: Handler, admission: Admission[Any], misfit: DecodeError) -> None:
-    """Judge the deletion or release of an object that does not fit. A denial stands, and edits are dropped.
+    """Run the handler when an object that does not fit its model is deleted, or loses finalizers or owners.
 
-    A handler that needs a broken field gives no verdict. That field may be what protects the object, so the request
-    is then allowed only if the object's deletion has been admitted already.
+    A denial stands, and edits are dropped. A handler that reads a broken field cannot decide. That field may be what
+    protects the object, so the request is then allowed only if the object's deletion has been admitted already.
     """
     terminating = admission.object.metadata.deletion_timestamp is not None
     with noting_reads() as reads:
@@ -173,7 +173,7 @@ def _only_releases(old: Json, new: Json) -> bool:
 
 
 async def _call(handler: Callable[[Admission[Any]], Awaitable[object]], admission: Admission[Any]) -> None:
-    # `return False` must not pass for a yes.
+    # A handler that means to deny with `return False` must not allow the request.
     if await handler(admission) is not None:
         raise TypeError("a webhook handler returns nothing: it raises Denied, or edits admission.object in place")
 

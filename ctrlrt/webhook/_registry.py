@@ -1,4 +1,4 @@
-"""`manager.webhooks`."""
+"""`manager.webhooks`, and the registry of handlers behind it."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterable

@@ -1,4 +1,4 @@
-"""From the body of a request to the body of its answer. No request can fail more than itself."""
+"""Turns the body of a review request into the body of its response. A failure affects only that request."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
