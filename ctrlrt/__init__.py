@@ -38,6 +38,7 @@ if TYPE_CHECKING or not _defer_imports(globals()):
     from ctrlrt._controller.channel import Channel as Channel
     from ctrlrt._controller.controller import Controller as Controller
     from ctrlrt._controller.controller import Source as Source
+    from ctrlrt._controller.dynamic_watches import DynamicWatches as DynamicWatches
     from ctrlrt._controller.event import Event as Event
     from ctrlrt._controller.event import Handler as Handler
     from ctrlrt._controller.event import Predicate as Predicate

@@ -1,11 +1,9 @@
 """The flags that several of Karmada's controllers share."""
 
-from collections.abc import Hashable
-
 from pydantic import BaseModel, Field
 
-from ctrlrt import Clock, Duration
-from ctrlrt.workqueue import ExponentialBackoff, MaxOf, RateLimiter, TokenBucket
+from ctrlrt import Clock, Duration, Request
+from ctrlrt.workqueue import ExponentialBackoff, MaxOf, Pausable, TokenBucket
 
 
 class RateLimiterSettings(BaseModel):
@@ -22,9 +20,8 @@ class RateLimiterSettings(BaseModel):
         default=100, gt=0, description="Retries that may come at once, over all keys."
     )
 
-    def rate_limiter(self, clock: Clock) -> RateLimiter[Hashable]:
-        """A new limiter: each controller needs its own."""
-        return MaxOf(
-            ExponentialBackoff(self.rate_limiter_base_delay, self.rate_limiter_max_delay),
-            TokenBucket(self.rate_limiter_qps, self.rate_limiter_bucket_size, clock=clock),
-        )
+    def rate_limiter(self, clock: Clock) -> Pausable[Request]:
+        """A new limiter: each controller needs its own, and pauses a key while the interpreter is busy with it."""
+        per_key = ExponentialBackoff(self.rate_limiter_base_delay, self.rate_limiter_max_delay)
+        overall = TokenBucket(self.rate_limiter_qps, self.rate_limiter_bucket_size, clock=clock)
+        return Pausable(MaxOf(per_key, overall))

@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-import anyio
-
 import ctrlrt
 from ctrlrt_gardener.managed_resource import health, markers, target
 from ctrlrt_gardener.managed_resource.identity import Ref, is_api_version
@@ -33,13 +31,10 @@ class Observer:
     """The one that runs the checks."""
 
     def __init__(self, cluster: ctrlrt.Cluster, clock: ctrlrt.Clock) -> None:
-        self._cluster, self._clock = cluster, clock
+        self._cluster = cluster
         self._interested: defaultdict[_Topic, set[ctrlrt.Request]] = defaultdict(set)
         self._topics: defaultdict[ctrlrt.Request, set[_Topic]] = defaultdict(set)
-        self._users: defaultdict[ctrlrt.GroupVersionKind, set[ctrlrt.Request]] = defaultdict(set)
-        self._watches: dict[ctrlrt.GroupVersionKind, ctrlrt.Watch] = {}
-        self._started: dict[ctrlrt.GroupVersionKind, float] = {}
-        self._starting = anyio.Lock()
+        self._watches = ctrlrt.DynamicWatches(cluster, self._watch, clock)
         cluster.cache.configure(POD, transform=_trim_pod)
         cluster.cache.configure(target.EVENT, fields={"type": "Warning", "involvedObject.kind": "Service"})
 
@@ -52,14 +47,7 @@ class Observer:
 
     def release(self, request: ctrlrt.Request) -> None:
         """Stop the watches that only its earlier checks needed."""
-        needed = {topic.kind for topic in self._topics.get(request, ())}
-        for kind in [kind for kind, users in self._users.items() if request in users and kind not in needed]:
-            self._users[kind].remove(request)
-            if not self._users[kind]:
-                del self._users[kind]
-                if watch := self._watches.pop(kind, None):
-                    watch.stop()
-                    del self._started[kind]
+        self._watches.release(request, keep={topic.kind for topic in self._topics.get(request, ())})
 
     async def read(self, request: ctrlrt.Request, ref: Ref) -> Json | None:
         """As much of the object as its checks need, in another version if the listed one is no longer served.
@@ -88,7 +76,7 @@ class Observer:
         labels = _labels(namespace, map_at(deployment, "spec", "selector", "matchLabels"))
         label = min(labels[1:] or labels, key=lambda label: len(self._interested.get(_Topic(POD, label), ())))
         await self._follow(request, _Topic(POD, label))
-        if self._is_synced(POD):
+        if self._watches.synced(POD):
             self._cluster.cache.add_index(POD, _BY_LABEL, _pod_labels)  # In `setup`, it would start the watch.
             pods = await self._cluster.client.list(POD, index=(_BY_LABEL, label), labels=selector)
         else:
@@ -111,30 +99,22 @@ class Observer:
         kind = topic.kind
         self._interested[topic].add(request)
         self._topics[request].add(topic)
-        self._users[kind].add(request)
-        if kind not in self._watches:
-            await self._watch(kind)
-        if kind in self._watches and not self._is_synced(kind):
-            # The watch will say nothing of an object that goes before its first list, so look again, ever less often.
-            self.controller.enqueue(request, after=max(1, self._clock.monotonic() - self._started[kind]))
+        await self._watches.need(kind, by=request)
+        if (waited := self._watches.syncing_for(kind)) is not None:
+            # The watch will not report an object that is deleted before its first list, so poll, ever less often.
+            self.controller.enqueue(request, after=max(1, waited))
 
-    async def _watch(self, kind: ctrlrt.GroupVersionKind) -> None:
-        async with self._starting:
-            if kind not in self._watches and "watch" in (await self._cluster.client.discovery.resource(kind)).verbs:
-                self._started[kind] = self._clock.monotonic()
-                self._watches[kind] = await self.controller.watch(
-                    kind, partial(self._wake, kind), cluster=self._cluster, metadata_only=_is_bare(kind), optional=True
-                )
+    async def _watch(self, kind: ctrlrt.GroupVersionKind) -> ctrlrt.Watch:
+        return await self.controller.watch(
+            kind, partial(self._wake, kind), cluster=self._cluster, metadata_only=_is_bare(kind), optional=True
+        )
 
     def _wake(self, kind: ctrlrt.GroupVersionKind, event: ctrlrt.Event[Any]) -> list[ctrlrt.Request]:
         topics = [_Topic(kind, subject) for subject in _subjects(kind, event)]
         return [request for topic in topics for request in self._interested.get(topic, ())]
 
-    def _is_synced(self, kind: ctrlrt.GroupVersionKind) -> bool:
-        return kind in self._watches and self._watches[kind].synced
-
     async def _cached(self, ref: Ref) -> ctrlrt.Resource | None:
-        return await _find(self._cluster.client, ref) if self._is_synced(target.gvk_of(ref)) else None
+        return await _find(self._cluster.client, ref) if self._watches.synced(target.gvk_of(ref)) else None
 
 
 async def _find(reader: ctrlrt.Reader, ref: Ref) -> ctrlrt.Resource | None:

@@ -2,9 +2,8 @@
 
 from pydantic import Field
 
-from ctrlrt import Channel, Controller, Manager, PartialObjectMetadata, Request
+from ctrlrt import Channel, Controller, DynamicWatches, Manager, PartialObjectMetadata, Request
 from ctrlrt_karmada.api.work import ResourceBinding
-from ctrlrt_karmada.backoff import Backoff
 from ctrlrt_karmada.dependencies.batching import MAX_WAITING, Turns
 from ctrlrt_karmada.dependencies.bindings import AttachedBindings
 from ctrlrt_karmada.dependencies.names import COMPONENT
@@ -32,8 +31,11 @@ def setup(manager: Manager, settings: Settings) -> None:
 
     woken = Channel[PartialObjectMetadata]()
     waker = ParentWaker(manager, woken)
-    objects = DependencyObjects(manager, watch=lambda gvk: controller.watch(gvk, waker.wake, optional=True))
-    backoff = Backoff(settings.rate_limiter(manager.clock))
+    watches = DynamicWatches(
+        manager.cluster, lambda gvk: controller.watch(gvk, waker.wake, optional=True), manager.clock
+    )
+    objects = DependencyObjects(manager, watches)
+    backoff = settings.rate_limiter(manager.clock)
     turns = Turns(settings.concurrent_dependent_resource_syncs)
     distributor = Distributor(manager, objects, AttachedBindings(manager, turns), backoff, turns)
     controller: Controller[Request] = (

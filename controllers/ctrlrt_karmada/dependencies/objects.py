@@ -1,10 +1,8 @@
 """Finds the objects that dependencies stand for, and watches each kind from its first appearance on."""
 
-from collections.abc import Awaitable, Callable
-
 import structlog
 
-from ctrlrt import APIResource, Error, GroupVersionKind, Manager, Resource, Watch
+from ctrlrt import APIResource, DynamicWatches, Error, GroupVersionKind, Manager, Resource
 from ctrlrt_karmada.api.work import ObjectReference
 from ctrlrt_karmada.dependencies.matching import Candidate, in_scope, selector_of
 from ctrlrt_karmada.interpreter import Dependency
@@ -19,9 +17,8 @@ class BadDependency(Error):
 class DependencyObjects:
     """Never waits for a watch: until one has synced, its kind is read from the server."""
 
-    def __init__(self, manager: Manager, watch: Callable[[GroupVersionKind], Awaitable[Watch]]) -> None:
-        self._cached, self._live, self._start_watch = manager.client, manager.api_reader, watch
-        self._watches: dict[GroupVersionKind, Watch] = {}
+    def __init__(self, manager: Manager, watches: DynamicWatches) -> None:
+        self._live, self._watches = manager.api_reader, watches
 
     async def of(self, dependency: Dependency, namespace: str) -> list[Resource]:
         """Those that exist, and that a parent in `namespace` can attach."""
@@ -63,7 +60,7 @@ class DependencyObjects:
     def could_miss_changes(self, dependencies: list[Dependency]) -> bool:
         """A new watch reports all that exists, but not that an object has left a selector since it was read live."""
         kinds = {(each.api_version, each.kind) for each in dependencies if not each.name}
-        synced = {(gvk.api_version, gvk.kind) for gvk, watch in self._watches.items() if watch.synced}
+        synced = {(gvk.api_version, gvk.kind) for gvk in self._watches.kinds if self._watches.synced(gvk)}
         return not kinds <= synced
 
     async def _watched(self, dependency: Dependency) -> APIResource:
@@ -71,14 +68,12 @@ class DependencyObjects:
             gvk = GroupVersionKind.parse(dependency.api_version, dependency.kind)
         except ValueError as error:
             raise BadDependency(str(error)) from None
-        resource = await self._cached.discovery.resource(gvk)
-        if gvk not in self._watches and {"list", "watch"} <= resource.verbs:
-            self._watches[gvk] = await self._start_watch(gvk)
-        return resource
+        await self._watches.need(gvk)
+        return await self._live.discovery.resource(gvk)
 
     async def _read(self, gvk: GroupVersionKind, dependency: Dependency, *, live: bool) -> list[Resource]:
         # Whole objects, as they are watched: bare metadata may come from another controller's watch, which may lag.
-        reader = self._cached if not live and gvk in self._watches and self._watches[gvk].synced else self._live
+        reader = self._live if live else self._watches.reader(gvk)
         if dependency.name:
             obj = await reader.find(gvk, dependency.name, namespace=dependency.namespace)
             return [obj] if obj else []

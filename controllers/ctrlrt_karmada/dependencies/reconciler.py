@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ctrlrt import Conflict, Error, LeaseLost, Manager, NotFound, Request, Result, Unstructured, retry_on_conflict
+from ctrlrt.workqueue import Pausable
 from ctrlrt_karmada.api.work import ResourceBinding
-from ctrlrt_karmada.backoff import Backoff
 from ctrlrt_karmada.dependencies.batching import Turns
 from ctrlrt_karmada.dependencies.bindings import AttachedBindings
 from ctrlrt_karmada.dependencies.names import COMPONENT, DEPENDENCIES_ANNOTATION, PARENT_FINALIZER
@@ -21,7 +21,12 @@ class SyncFailed(Error):
 
 class Distributor:
     def __init__(
-        self, manager: Manager, objects: DependencyObjects, attached: AttachedBindings, backoff: Backoff, turns: Turns
+        self,
+        manager: Manager,
+        objects: DependencyObjects,
+        attached: AttachedBindings,
+        backoff: Pausable[Request],
+        turns: Turns,
     ) -> None:
         self._client, self._live = manager.client, manager.api_reader
         self._interpreter, self._events = interpreter_of(manager), manager.recorder(COMPONENT)
@@ -47,7 +52,8 @@ class Distributor:
         try:
             dependencies = await self._interpret(workload)
         except InterpreterBusy as busy:
-            return self._backoff.come_back(request, busy)
+            self._backoff.pause(request)
+            return Result(requeue_after=busy.retry_after)
         if dependencies is None:
             return None
 

@@ -1,6 +1,6 @@
 """policy-preemption: decides which propagation policy holds the claim on each template."""
 
-from ctrlrt import Controller, Event, GroupVersionKind, Manager, PartialObjectMetadata, Watch
+from ctrlrt import Controller, DynamicWatches, Event, GroupVersionKind, Manager, PartialObjectMetadata, Watch
 from ctrlrt.sources import Function
 from ctrlrt_karmada.api.policy import (
     CLUSTER_OVERRIDE_POLICY,
@@ -48,7 +48,7 @@ def setup(manager: Manager, settings: Settings) -> None:
 
     policies = Policies(manager)
     templates = Templates(manager, settings.skipped_propagating_namespaces)
-    kinds = TemplateKinds(manager, policies, templates, watch)
+    kinds = TemplateKinds(manager, policies, templates, DynamicWatches(manager.cluster, watch, manager.clock))
     manager.add(kinds.run, needs_lease=False)
     claims = (
         manager.controller(None, name="policy-preemption", key=TemplateKey, workers=_WORKERS)

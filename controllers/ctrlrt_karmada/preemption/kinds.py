@@ -1,13 +1,12 @@
 """Keeps a watch on each kind that policies name, in the version that discovery prefers."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 import anyio
 import structlog
 
-from ctrlrt import APIResource, Error, GroupVersionKind, Manager, NoKindMatch, PartialObjectMetadata, Watch
+from ctrlrt import APIResource, DynamicWatches, Error, GroupVersionKind, Manager, NoKindMatch, PartialObjectMetadata
 from ctrlrt.workqueue import ExponentialBackoff
 from ctrlrt_karmada.preemption.matching import GroupKind
 from ctrlrt_karmada.preemption.policies import Policies
@@ -27,7 +26,6 @@ log = structlog.get_logger()
 class _Followed:
     since: float
     gvk: GroupVersionKind | None = None
-    watch: Watch | None = None
     looked_up: bool = False
     wanted: bool = False
 
@@ -35,15 +33,9 @@ class _Followed:
 class TemplateKinds:
     """Each kind has a task of its own, so one that fails holds up no other. It runs on every replica."""
 
-    def __init__(
-        self,
-        manager: Manager,
-        policies: Policies,
-        templates: Templates,
-        watch: Callable[[GroupVersionKind], Awaitable[Watch]],
-    ) -> None:
+    def __init__(self, manager: Manager, policies: Policies, templates: Templates, watches: DynamicWatches) -> None:
         self._client, self._clock = manager.client, manager.clock
-        self._policies, self._templates, self._start_watch = policies, templates, watch
+        self._policies, self._templates, self._watches = policies, templates, watches
         self._followed: dict[GroupKind, _Followed] = {}
         self._new = asyncio.Queue[GroupKind]()
 
@@ -66,7 +58,7 @@ class TemplateKinds:
         """Whether a kind that is new to us may yet turn out to hold claims."""
         recently = self._clock.monotonic() - PATIENCE
         return any(
-            each.since > recently and not (each.watch.synced if each.watch else each.looked_up)
+            each.since > recently and not (self._watches.synced(each.gvk) if each.gvk else each.looked_up)
             for each in self._followed.values()
         )
 
@@ -90,11 +82,11 @@ class TemplateKinds:
             try:
                 await self._update(kind, followed)
                 # A misspelt kind is given up once its policy is corrected. Another may name it while we ask.
-                if not (followed.watch or await self._policies.any_names(kind) or followed.wanted):
+                if not (followed.gvk or await self._policies.any_names(kind) or followed.wanted):
                     del self._followed[kind]
                     return
                 backoff.forget(kind)
-                pause = _WHILE_SERVED if followed.watch else _WHILE_MISSING
+                pause = _WHILE_SERVED if followed.gvk else _WHILE_MISSING
             except Error as error:
                 log.warning("Cannot look up a kind of template", group=kind.group, kind=kind.kind, error=str(error))
                 pause = backoff.when(kind)
@@ -105,9 +97,9 @@ class TemplateKinds:
     async def _update(self, kind: GroupKind, followed: _Followed) -> None:
         resource = await self._look_up(kind)
         if resource and resource.gvk != followed.gvk:
-            if followed.watch:
-                followed.watch.stop()
+            if followed.gvk:
+                self._watches.release(kind)
                 self._templates.forget(kind)
+            await self._watches.need(resource.gvk, by=kind)
             followed.gvk, followed.since = resource.gvk, self._clock.monotonic()
-            followed.watch = await self._start_watch(resource.gvk)
         followed.looked_up = True

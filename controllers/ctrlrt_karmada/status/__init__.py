@@ -7,7 +7,6 @@ from pydantic import Field
 from ctrlrt import Manager
 from ctrlrt.handlers import map_metadata
 from ctrlrt_karmada.api.work import ClusterResourceBinding, ResourceBinding, Work
-from ctrlrt_karmada.backoff import Backoff
 from ctrlrt_karmada.settings import RateLimiterSettings
 from ctrlrt_karmada.status.kinds import CLUSTER_SCOPED, NAMESPACED
 from ctrlrt_karmada.status.reconciler import Reconciler
@@ -38,7 +37,7 @@ def setup(manager: Manager, settings: Settings) -> None:
         (NAMESPACED, settings.concurrent_resourcebinding_syncs),
         (CLUSTER_SCOPED, settings.concurrent_clusterresourcebinding_syncs),
     ):
-        backoff = Backoff(settings.rate_limiter(manager.clock))
+        backoff = settings.rate_limiter(manager.clock)
         builder = manager.controller(
             kind.model,
             name=kind.component,

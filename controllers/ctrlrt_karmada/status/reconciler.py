@@ -22,8 +22,8 @@ from ctrlrt import (
     json_patch,
     retry_on_conflict,
 )
+from ctrlrt.workqueue import Pausable
 from ctrlrt_karmada.api.work import ObjectReference
-from ctrlrt_karmada.backoff import Backoff
 from ctrlrt_karmada.interpreter import InterpreterBusy, interpreter_of
 from ctrlrt_karmada.status.kinds import Binding, BindingKind
 from ctrlrt_karmada.status.summary import never_scheduled, summarize
@@ -40,7 +40,7 @@ class _Blame:
 
 
 class Reconciler:
-    def __init__(self, manager: Manager, kind: BindingKind, backoff: Backoff) -> None:
+    def __init__(self, manager: Manager, kind: BindingKind, backoff: Pausable[Request]) -> None:
         self._client, self._api_reader, self._clock = manager.client, manager.api_reader, manager.clock
         self._kind, self._backoff = kind, backoff
         self._recorder = manager.recorder(kind.component)
@@ -70,7 +70,8 @@ class Reconciler:
         except InterpreterBusy as busy:
             if written:
                 self._just_written.add(request)
-            return self._backoff.come_back(request, busy)
+            self._backoff.pause(request)
+            return Result(requeue_after=busy.retry_after)
         self._emptied.discard(request)
         return None
 
