@@ -24,7 +24,7 @@ def add_common_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def ask(address_text: str, path: str, field: str) -> dict[str, Any]:
-    """`field` is one that the answer must have."""
+    """The JSON that a manager serves at `path`. Raises `Error` if none comes, or if it lacks `field`."""
     if (address := parse_address(address_text, "--address")) is None:
         raise ConfigError("--address takes an address such as 127.0.0.1:8082")
     try:
@@ -44,17 +44,19 @@ def ask(address_text: str, path: str, field: str) -> dict[str, Any]:
 
 
 def plain(value: object) -> str:
-    """Names and paths come from the cluster's users, and must not be able to drive the terminal."""
+    """Escapes control characters, so that names from the cluster's users cannot drive the terminal."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(value))
 
 
 def seconds(value: float) -> str:
+    """A duration in the unit that suits it, such as `250ms` or `3m`."""
     if value < 1:
         return f"{value * 1000:.0f}ms"
     return f"{value:.1f}s" if value < 120 else f"{value / 60:.0f}m" if value < 7200 else f"{value / 3600:.1f}h"
 
 
 def table(heads: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    """Rows in aligned columns under their headings."""
     cells = [[plain(cell) for cell in row] for row in (heads, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -13,6 +13,7 @@ _HELP = "names of installed controllers, package.module:setup or path/file.py:se
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    """Runs the chosen controllers until a signal stops them. Exits with a message if they cannot start."""
     arguments = sys.argv[1:] if argv is None else argv
     with exit_on_error():
         # The choice decides which other flags there are, so it is read first.

@@ -25,6 +25,7 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command that `argv` names, and returns its exit status."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="ctrlrt", description="Tools for writing Kubernetes controllers.")
     parser.add_argument("--version", action="version", version=f"ctrlrt {importlib.metadata.version('ctrlrt')}")

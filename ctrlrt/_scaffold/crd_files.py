@@ -31,6 +31,7 @@ def read_crds(file: BinaryIO) -> list[dict[str, Any]]:
 
 
 def helm_error() -> Error:
+    """The error for a file that still holds Helm's template actions."""
     return Error("it looks like a Helm template; render it first: helm template CHART --include-crds | ctrlrt models -")
 
 

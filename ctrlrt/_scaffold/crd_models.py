@@ -28,7 +28,7 @@ _HOMES = {
     "Condition": "ctrlrt.api.meta.v1",
     "LabelSelector": "ctrlrt.api.meta.v1",
 }
-# Of a schema that has exactly these properties, so that the library's helpers take its values.
+# A schema with exactly these properties gets the library's model, so that the library's helpers take its values.
 _SHARED = {
     model.__name__: {field.alias for field in model.model_fields.values()} for model in (Condition, LabelSelector)
 }
@@ -98,9 +98,9 @@ class KindVersion:
 
 
 def served_versions(crd: Mapping[str, Any]) -> list[KindVersion]:
-    """Raises `Error`, with the field's path, if `crd` is not a CRD that a server would take."""
+    """The versions that `crd` serves. Raises `Error`, with the field's path, if a server would not take it."""
     if crd.get("apiVersion") == "apiextensions.k8s.io/v1beta1":
-        raise Error("it holds an apiextensions.k8s.io/v1beta1 CRD, which Kubernetes 1.22 removed; find the v1 form")
+        raise Error("it holds an apiextensions.k8s.io/v1beta1 CRD, which Kubernetes 1.22 removed; find its v1 version")
     try:
         spec = msgspec.convert(crd, _Definition).spec
     except msgspec.ValidationError as error:
@@ -128,7 +128,7 @@ def served_versions(crd: Mapping[str, Any]) -> list[KindVersion]:
 
 
 def models_source(versions: Iterable[KindVersion]) -> str:
-    """One module for them all, whatever their order."""
+    """The source of one module with a model for each version. Raises `Error` if there are none, or two clash."""
     unique: dict[tuple[str, str, str], KindVersion] = {}
     for version in sorted(versions):
         if unique.setdefault((version.group, version.kind, version.version), version).schema != version.schema:

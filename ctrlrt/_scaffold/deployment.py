@@ -16,18 +16,19 @@ _CERTIFICATES = "/tmp/k8s-webhook-server/serving-certs"
 
 
 def labels_of(account: Account) -> dict[str, str]:
+    """The labels that select the manager's Pods."""
     return {"app.kubernetes.io/name": account.name}
 
 
 def webhook_name(account: Account) -> str:
-    """Of the webhooks' Service, and of their certificate and its Secret."""
+    """The name of the webhooks' Service, and of their certificate and its Secret."""
     return f"{account.name}-webhook"
 
 
 def deployment(
     account: Account, image: str, replicas: int, flags: Sequence[str], settings: StandardSettings, *, webhooks: bool
 ) -> Json:
-    """`settings` are what `flags` parse to."""
+    """The manager's Deployment. `settings` are what `flags` parse to. Raises `ConfigError` if it could not run."""
     elects = settings.leader_elect or settings.shards is not None
     if replicas > 1 and not elects:
         raise ConfigError("several replicas need leader election: leave out --leader-elect=false")

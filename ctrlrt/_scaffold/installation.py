@@ -23,7 +23,10 @@ _ALWAYS_THERE = ("default", "kube-system", "kube-public", "kube-node-lease")
 
 
 class Installation:
-    """`target` is what `--controllers` takes, and `flags` are the manager's. The environment's flags do not count."""
+    """An operator's manifests. Raises `ConfigError` for a name or a flag that cannot be used.
+
+    `target` is what `--controllers` takes, and `flags` are the manager's. `CTRLRT_*` variables are ignored.
+    """
 
     def __init__(self, target: str, flags: Sequence[str] = (), *, name: str = "", namespace: str = "") -> None:
         plugins = load_plugins(target)

@@ -115,7 +115,7 @@ def _element(schema: object, wire: str, resolve: Resolver) -> str:
 
 
 def _declaration(python: PythonType, schema: Schema, *, always_there: bool) -> tuple[str, str]:
-    """A field's annotation and default. The default is never sent, so it must be what the server makes of silence."""
+    """A field's annotation and default. A default is never sent, so it must be what the server fills in."""
     default: Any = schema.get("default")
     plain = _plain_default(python, default)
     if schema.get("nullable"):

@@ -11,6 +11,8 @@ from urllib.request import url2pathname
 
 @dataclass(frozen=True)
 class Origin:
+    """Where pip can get this same ctrlrt."""
+
     specifier: str
     """What follows the name in a requirement."""
     folder: Path | None = None
@@ -18,6 +20,7 @@ class Origin:
 
     @classmethod
     def installed(cls) -> Self:
+        """The origin of the running ctrlrt."""
         distribution = importlib.metadata.distribution("ctrlrt")
         record = distribution.read_text("direct_url.json")
         # An installer leaves no record of an index, which is then part of the user's own configuration.

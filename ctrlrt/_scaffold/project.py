@@ -62,7 +62,7 @@ def project_files(folder_name: str, *, group: str, kind: str | None, origin: Ori
 
 
 def write_new(folder: Path, files: Mapping[str, str]) -> None:
-    """Write them all or, if one is in the way, none."""
+    """Writes the files into `folder`. Raises `Error`, and writes nothing, if one is in the way."""
     tops = sorted({path.partition("/")[0] for path in files})
     try:
         if taken := [top for top in tops if (folder / top).exists() or (folder / top).is_symlink()]:

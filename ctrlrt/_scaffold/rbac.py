@@ -24,6 +24,8 @@ _WORD = re.compile(r"\*|[a-z][-a-z0-9:]*")
 
 
 class Grant(NamedTuple):
+    """One verb on one resource, in a namespace or cluster-wide."""
+
     namespace: str
     group: str
     resource: str
@@ -45,7 +47,7 @@ class _NamedKind(NamedTuple):
 
 
 def grants_of(manager: Manager, election: LeaderElection | None, home: str) -> set[Grant]:
-    """`home` is the namespace that the manager runs in.
+    """What the manager must be allowed. `home` is the namespace that it runs in.
 
     A kind that is cached in only some namespaces is granted in those alone. A resource given by name never is.
     """
@@ -75,7 +77,7 @@ def grants_of(manager: Manager, election: LeaderElection | None, home: str) -> s
 
 
 def guessed_resources(manager: Manager) -> list[str]:
-    """Those of kinds that have no model, so that only a server could tell their names, and that no wildcard covers."""
+    """The resources whose plural is a guess, because their kind has no model, and that no wildcard covers."""
     needs = _needs(manager)
     everywhere = {(verb, subresource) for kind, verbs, subresource in needs if kind == "*.*" for verb in verbs}
     guesses = {
@@ -123,7 +125,7 @@ def _lease_grants(election: LeaderElection | None, home: str) -> set[Grant]:
 
 
 def _crd_grants(optional: set[KindView]) -> set[Grant]:
-    """Only its CRD tells a kind with no served version from one that is not installed, and no Role can grant that."""
+    """Reading CRDs tells a kind with no served version from one that is not installed. It takes a ClusterRole."""
     if not any("." in view.gvk.group and built_in_model(view.gvk) is None for view in optional):
         return set()
     return {Grant(CLUSTER_WIDE, "apiextensions.k8s.io", "customresourcedefinitions", verb) for verb in ("get", "list")}

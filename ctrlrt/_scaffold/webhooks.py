@@ -24,6 +24,7 @@ def webhook_documents(webhooks: Registry, account: Account) -> list[Json]:
 
 
 def certificate_documents(account: Account) -> list[Json]:
+    """The cert-manager objects that issue the webhooks' certificate."""
     name = webhook_name(account)
     certificate = {
         "dnsNames": [f"{name}.{account.namespace}.svc"],

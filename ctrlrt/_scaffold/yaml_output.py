@@ -23,4 +23,5 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def to_yaml(documents: Iterable[Any]) -> str:
+    """The documents as one YAML stream, with quotes round any string that Kubernetes would read as another type."""
     return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, explicit_start=True, width=120)
