@@ -62,9 +62,9 @@ class DeploymentWriter:
         self._right: dict[str, Hashable] = {}
 
     async def write(self, bundle: Bundle, targets: Sequence[Target]) -> ctrlrt.Error | None:
-        """Returns one of the failures, if any.
+        """Write the planned deployments, and return one of the failures, if any.
 
-        A failure spares the others. That is safe: any part of a plan takes down no more than the whole.
+        One failure does not stop the other writes. Part of a plan takes down no more clusters than all of it.
         """
         # Should two Clusters name the same namespace, the last one wins, as in Go.
         planned = {t.match.cluster.deployment_namespace: t for t in targets if t.found or t.staged}
@@ -90,11 +90,11 @@ class DeploymentWriter:
         async with anyio.create_task_group() as tasks:
             for _ in range(min(len(due), _CONCURRENT_WRITES)):
                 tasks.start_soon(work)
-        # The same one at each try, whichever answer came first.
+        # Choose the same failure at each try, so that the status does not flap.
         return errors[min(errors, key=lambda namespace: (is_race(errors[namespace]), namespace))] if errors else None
 
     async def _write_one(self, bundle: Bundle, target: Target) -> str:
-        """Returns the resourceVersion at which it is right."""
+        """Returns the resourceVersion at which the BundleDeployment is as wanted."""
         if target.found is None:
             new = BundleDeployment.from_dict(applied({}, wanted_deployment(bundle, target, {})))
             version = (await self._client.create(new, field_validation="Warn")).metadata.resource_version

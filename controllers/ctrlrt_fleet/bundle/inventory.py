@@ -55,7 +55,7 @@ class Inventory:
         self._client, self._server = manager.client, manager.api_reader
         self._clusters = _Digests(self._client, Cluster, Candidate.of)
         self._deployments = _Digests(self._client, BundleDeployment, Found.of)
-        # Mappings lead out of the namespaces that are given, and a cluster that went unseen would lose its deployment.
+        # A mapping can target clusters outside --namespace, and an unseen cluster would lose its deployment.
         for kind in (Cluster, BundleDeployment):
             manager.cache.configure(kind, all_namespaces=True)
             manager.cache.configure(kind, all_namespaces=True, metadata_only=True)
@@ -75,12 +75,12 @@ class Inventory:
         return survey
 
     async def deployments(self, bundle: ctrlrt.Request) -> list[Found]:
-        """Those with the Bundle's hash or with its name in their labels, in any namespace."""
+        """The BundleDeployments with the Bundle's hash or with its name in their labels, in any namespace."""
         index = _BY_SET, set_hash(bundle)
         return await self._deployments.of(await self._client.list(BundleDeployment, metadata_only=True, index=index))
 
     async def live_deployments(self, bundle: ctrlrt.Request) -> list[Found]:
-        """Those with the Bundle's hash, from the server."""
+        """The BundleDeployments with the Bundle's hash, from the server."""
         labels = {HASH_LABEL: set_hash(bundle)}
         return [Found.of(each) for each in await self._server.list(BundleDeployment, labels=labels)]
 

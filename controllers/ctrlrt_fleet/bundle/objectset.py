@@ -28,14 +28,14 @@ APPLIED_ANNOTATION = "objectset.rio.cattle.io/applied"
 
 _MAX_STRING = 64
 _MAX_RECORD = 8 * 1024 * 1024
-# What a merge may identify a list's items by, so it is not cut there.
+# Keys by which a merge may identify a list's items. Their values are not truncated.
 _LIST_KEYS = frozenset(
     {"apiVersion", "containerPort", "devicePath", "ip", "kind", "mountPath", "name", "port", "topologyKey", "type"}
 )
 
 
 class Membership(NamedTuple):
-    """Whose a BundleDeployment is, by its metadata."""
+    """The owner of a BundleDeployment, according to its metadata."""
 
     bundle: ctrlrt.Request | None
     cluster: str

@@ -11,7 +11,7 @@ log = structlog.get_logger()
 
 
 async def purge_if_orphaned(manager: ctrlrt.Manager, obj: ctrlrt.Resource, repo: str) -> bool:
-    """The cache may not have seen a new GitRepo yet, so the server has the last word."""
+    """Delete the object unless its GitRepo exists, and tell whether it did. The server confirms a cache miss."""
     for reader in (manager.client, manager.api_reader):
         if repo and await reader.find(GitRepo, repo, namespace=obj.metadata.namespace, metadata_only=True):
             return False

@@ -71,7 +71,7 @@ class Pruner:
                 await self._delete(each, "its cluster no longer matches")
 
     async def _live_bundle(self, key: ctrlrt.Request) -> Bundle | None:
-        """Nothing is deleted on the word of a Bundle that the cache has yet to see."""
+        """Nothing is deleted while the cached Bundle differs from the server's."""
         if (live := await self._server.find(Bundle, key)) is None:
             return None
         cached = await self._client.find(Bundle, key, metadata_only=True)

@@ -27,7 +27,7 @@ from ctrlrt_fleet.bundle.summary import Found
 from ctrlrt_fleet.bundle.targets import Match, select
 from ctrlrt_fleet.bundle.version import VersionGuard
 
-# Each report of each cluster asks for a pass over all of them. Resting in proportion keeps the total cost linear.
+# Each cluster's report causes a pass over all clusters. Pausing this many seconds per cluster keeps the cost linear.
 _REST_PER_CLUSTER = 0.001
 
 
@@ -56,7 +56,7 @@ class _Memory:
     found: Sequence[Found] = ()
     """Keeps the inventory's digests alive."""
     changed_clusters: Counter[str] = field(default_factory=Counter)
-    """Counted, so that a change during a pass is not taken as dealt with."""
+    """A count for each cluster, so that a change during a pass is left for the next one."""
     caught_up: bool = False
     """Whether the clusters that changed while nobody was watching have been dealt with."""
     resting_until: float = 0

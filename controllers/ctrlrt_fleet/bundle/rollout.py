@@ -52,7 +52,7 @@ class _Partition(NamedTuple):
 def plan(strategy: RolloutStrategy, targets: Sequence[Target]) -> BundleStatus:
     """Mark the targets to stage and release. Returns the rollout's part of the Bundle's status."""
     if not targets:
-        strategy = RolloutStrategy()  # Go reads it through the first target.
+        strategy = RolloutStrategy()  # Fleet's Go controller reads the strategy through the first target.
     summary = _summary(targets)
     status = BundleStatus(summary=summary, display=display(summary), max_new=MAX_NEW, newly_created=0)
     status.unavailable = sum(target.down for target in targets)

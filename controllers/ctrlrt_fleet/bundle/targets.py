@@ -105,7 +105,7 @@ def select(spec: BundleSpec, clusters: Iterable[Candidate], groups: Sequence[Gro
 
 
 def mapping_selectors(mapping: BundleNamespaceMapping) -> tuple[ctrlrt.Selector, ctrlrt.Selector] | None:
-    """Those for Bundles and for Namespaces, unless one is missing or invalid."""
+    """The mapping's selectors for Bundles and for Namespaces, unless one is missing or invalid."""
     bundles, namespaces = _if_valid(mapping.bundle_selector), _if_valid(mapping.namespace_selector)
     return (bundles, namespaces) if bundles and namespaces else None
 

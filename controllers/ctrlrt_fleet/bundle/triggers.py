@@ -25,7 +25,7 @@ cluster_changed = any_of(generation_changed, labels_changed, annotations_changed
 
 
 def is_news(event: ctrlrt.Event[Any]) -> bool:
-    """At a start every Bundle gets a pass anyway."""
+    """False for events of the first list, since every Bundle gets a pass at the start anyway."""
     return not event.initial
 
 

@@ -62,10 +62,10 @@ class VersionGuard:
         """A Bundle with a later Fleet's fields can arrive before the watch of CRDs tells of the upgrade."""
         if _has_unknown_fields(bundle.spec):
             await self._check_all()
-            await anyio.lowlevel.checkpoint()  # A refusal has cancelled this reconcile.
+            await anyio.lowlevel.checkpoint()  # If the check found a later Fleet, this reconcile has been cancelled.
 
     def guarded(self, reconcile: Reconcile) -> Reconcile:
-        """A stopping manager lets reconciles finish. After a refusal they must not, so this one is cancelled."""
+        """Cancel the reconcile once a later Fleet is found. A stopping manager would let it finish."""
 
         async def run(key: ctrlrt.Request) -> ctrlrt.Result | None:
             if not self._refusal:

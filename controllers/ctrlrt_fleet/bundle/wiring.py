@@ -41,6 +41,7 @@ class Settings(BaseModel):
 
 
 def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
+    """Add the bundle controller, with its kinds and permissions, to the manager."""
     manager.crds(Bundle, BundleDeployment, BundleNamespaceMapping, Cluster, ClusterGroup, Content, GitRepo, ImageScan)
     manager.permissions(BundleDeployment, verbs=["create", "patch", "delete"])
     manager.permissions(Content, verbs=["get", "list", "watch", "create"])
@@ -56,7 +57,7 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
     edited = [is_news, any_of(generation_changed, labels_changed)]
 
     def free_memory(event: ctrlrt.Event[Any]) -> list[ctrlrt.Request]:
-        """A shard that has lost a Bundle to another hears of its end only here."""
+        """Handlers run on every replica, so this also frees memory on one that has lost the Bundle's shard."""
         if event.type == "delete":
             reconciler.forget(ctrlrt.Request(namespace=event.metadata.namespace, name=event.metadata.name))
         return []

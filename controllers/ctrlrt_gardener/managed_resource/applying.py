@@ -118,7 +118,7 @@ def _plain(obj: ctrlrt.Unstructured) -> Json:
 
 
 def _canonical(value: object) -> bytes:
-    """To compare by, since Python takes `true` for 1."""
+    """JSON text for comparisons, since `True == 1` in Python."""
     return msgspec.json.encode(value, order="sorted")
 
 

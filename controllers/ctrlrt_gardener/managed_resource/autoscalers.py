@@ -30,7 +30,7 @@ class Autoscalers:
         self._cluster = cluster
 
     async def cached(self, refs: Sequence[Ref]) -> list[Scaled]:
-        """Those whose targets have the namespace and name of one of `refs`.
+        """The cached autoscalers whose targets have the namespace and name of one of `refs`.
 
         This may miss some, as when a kind is not served just now. Only `live` can show that an object has none.
         """
@@ -52,7 +52,7 @@ class Autoscalers:
             try:
                 found += await reader.list(kind, namespace=namespace)
             except ctrlrt.NoKindMatch:
-                reader.discovery.forget(kind)  # Or a miss of a moment ago would be taken for the answer.
+                reader.discovery.forget(kind)  # Discovery remembers a missing kind for a moment.
                 if served := await target.served_version(reader.discovery, (kind.group, kind.kind)):
                     found += await reader.list(served, namespace=namespace)
         return [scaled for obj in found for scaled in _scaled(obj)]
@@ -75,7 +75,7 @@ def _target_places(autoscaler: ctrlrt.Unstructured) -> list[str]:
 
 
 def _scaled(autoscaler: ctrlrt.Unstructured) -> Iterator[Scaled]:
-    """Nothing, if its target is malformed."""
+    """What the autoscaler scales, or nothing if its target is malformed."""
     spec = autoscaler.get("spec")
     if autoscaler.kind == HPA.kind:
         reference, scaling = map_at(spec, "scaleTargetRef"), Scaling.HORIZONTAL

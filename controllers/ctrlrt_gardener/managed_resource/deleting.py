@@ -55,7 +55,7 @@ class Deleter:
 
         async def release(ref: Ref) -> None:
             try:
-                with suppress(target.OutsideNamespaces):  # It keeps its marks, which are only annotations.
+                with suppress(target.OutsideNamespaces):  # Our annotations stay on it, which does no harm.
                     await ctrlrt.retry_on_conflict(partial(self._unmark, ref, origin))
             except target.FAILURES as error:
                 failures.append(f'error releasing object "{ref}": {messages.one_line(error)}')

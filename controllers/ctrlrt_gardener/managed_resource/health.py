@@ -62,7 +62,7 @@ def _first_finding(checks: Iterable[Check], obj: Json) -> str | None:
 
 
 def _integer(tree: Json, *path: str, default: int = 0) -> int:
-    """A CRD's schema may allow anything here. What is no integer counts as unset."""
+    """A CRD's schema may allow anything here. A value that is not an integer counts as unset."""
     value = value_at(tree, *path)
     return value if isinstance(value, int) else default
 

@@ -47,7 +47,7 @@ class HealthLoop:
         return ctrlrt.Result(requeue_after=self._period)
 
     async def _judge(self, request: ctrlrt.Request, refs: Iterable[Ref]) -> list[State]:
-        """An object that cannot be read hides no finding about the others, but it rules out a good verdict."""
+        """Check all objects. If one cannot be read, a condition is Unknown unless another object has a problem."""
         objects: dict[Ref, Json | None] = {}
         unserved: list[Ref] = []
         for ref in refs:
@@ -92,7 +92,7 @@ class HealthLoop:
         return conditions.ROLLED_OUT
 
     async def _save(self, resource: ManagedResource, states: Iterable[State]) -> None:
-        """Guarded, so a verdict on an earlier set of objects can never overwrite a pass's `Unknown`."""
+        """The write is guarded, so a check of an earlier set of objects cannot overwrite a pass's `Unknown`."""
         conditions.set_states(resource, states, self._manager.clock.now())
         with suppress(ctrlrt.NotFound):
             await self._manager.client.patch_status(resource, field_validation="Warn")

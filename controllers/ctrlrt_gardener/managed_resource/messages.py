@@ -39,7 +39,7 @@ def one_line(error: object) -> str:
 
 
 def same_but_for_ages(first: str, second: str) -> bool:
-    """An event's growing older is no news, and must not cause a write."""
+    """Compare without the ages of events, so that the passing of time causes no write."""
     return _AGE.sub("", first) == _AGE.sub("", second)
 
 

@@ -1,6 +1,6 @@
 """Watches the kinds that health checks read, and wakes each check when something that it read has changed.
 
-A check names its interest before it reads, so no change can slip between the two. A kind is watched while some
+A check registers its interest before it reads, so it misses no later change. A kind is watched while some
 check needs it; until that watch has synced, or if it never does, reads go to the server.
 """
 
@@ -28,7 +28,7 @@ class _Topic(NamedTuple):
 
 class Observer:
     controller: "ctrlrt.Controller[ctrlrt.Request]"
-    """The one that runs the checks."""
+    """The controller that runs the health checks."""
 
     def __init__(self, cluster: ctrlrt.Cluster, clock: ctrlrt.Clock) -> None:
         self._cluster = cluster
@@ -39,14 +39,14 @@ class Observer:
         cluster.cache.configure(target.EVENT, fields={"type": "Warning", "involvedObject.kind": "Service"})
 
     def forget(self, request: ctrlrt.Request) -> None:
-        """Drop its interests, as before a new check. The watches go on until `release`."""
+        """Drop the request's interests, as before a new check. The watches go on until `release`."""
         for topic in self._topics.pop(request, ()):
             self._interested[topic].discard(request)
             if not self._interested[topic]:
                 del self._interested[topic]
 
     def release(self, request: ctrlrt.Request) -> None:
-        """Stop the watches that only its earlier checks needed."""
+        """Stop the watches that only the request's earlier checks needed."""
         self._watches.release(request, keep={topic.kind for topic in self._topics.get(request, ())})
 
     async def read(self, request: ctrlrt.Request, ref: Ref) -> Json | None:
@@ -72,7 +72,7 @@ class Observer:
 
     async def pods_of(self, request: ctrlrt.Request, deployment: Json) -> list[Json]:
         namespace, selector = deployment["metadata"]["namespace"], target.selector_of(deployment)
-        # Any one required label finds them all. That of the fewest other Deployments finds the fewest strangers.
+        # Any required label finds all its Pods. The one that the fewest Deployments share finds the fewest others.
         labels = _labels(namespace, map_at(deployment, "spec", "selector", "matchLabels"))
         label = min(labels[1:] or labels, key=lambda label: len(self._interested.get(_Topic(POD, label), ())))
         await self._follow(request, _Topic(POD, label))
@@ -91,7 +91,7 @@ class Observer:
         namespaced = (await self._cluster.client.discovery.resource(kind)).namespaced
         ref = ref._replace(namespace=(ref.namespace or "default") if namespaced else "")
         await self._follow(request, _Topic(kind, f"{ref.namespace}/{ref.name}"))
-        # Calling an object missing starts a pass, so it takes the server's word.
+        # Reporting an object as missing starts a pass, so the server must confirm a cache miss.
         obj = await self._cached(ref) or await _find(self._cluster.api_reader, ref)
         return None if obj is None else obj.to_dict()
 
@@ -139,7 +139,7 @@ def _subjects(kind: ctrlrt.GroupVersionKind, event: ctrlrt.Event[Any]) -> Iterat
 
 
 def _labels(namespace: str, labels: dict[str, str]) -> list[str]:
-    """The first stands for the whole namespace, for selectors without `matchLabels`."""
+    """Index terms for labels. The first stands for the whole namespace, for selectors without `matchLabels`."""
     return [f"{namespace}/", *(f"{namespace}/{key}={value}" for key, value in sorted(labels.items()))]
 
 

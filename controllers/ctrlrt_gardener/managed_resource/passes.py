@@ -33,7 +33,7 @@ log = structlog.get_logger()
 
 
 class PassFailed(ctrlrt.Error):
-    """Its condition is written; raising this makes the queue back off."""
+    """A pass has failed, and the condition already says so. Raising this makes the queue back off."""
 
 
 class Snapshot(NamedTuple):
@@ -119,7 +119,7 @@ class Pass:
                 cause = f'secrets "{name}" not found' if isinstance(error, ctrlrt.NotFound) else error
                 failures.append(f'error reading "v1/Secret/{namespace}/{name}": {messages.one_line(cause)}')
         if failures:
-            self._memory.attempted = b""  # Whatever comes next is no retry.
+            self._memory.attempted = b""  # The next pass does not count as a retry.
             await self._fail(conditions.cannot_read_secret(failures))
         return [(f"{namespace}/{name}", data[name]) for name in names]
 
@@ -134,7 +134,7 @@ class Pass:
         return await anyio.to_thread.run_sync(Plan, resource, decoded, namespaced, labels, limiter=context.decoders)
 
     async def _announce(self, plan: Plan) -> None:
-        """Withdraw the verdicts on the earlier set of objects. A mere retry leaves its failure standing."""
+        """Reset the conditions about the earlier set of objects. A retry keeps showing the last failure."""
         resource, memory = self._resource, self._memory
         entries = plan.entries(plan.wanted)
         attempt = hashlib.sha256(msgspec.json.encode([plan.checksum, [entry.to_dict() for entry in entries]])).digest()
@@ -236,7 +236,7 @@ class Pass:
             self._memory.snapshot = Snapshot(version, self._secrets, self._applied, self._autoscalers)
 
     def _set_entries(self, entries: list[Entry]) -> None:
-        if entries != self._resource.status.resources:  # Or an absent list would be written as an empty one.
+        if entries != self._resource.status.resources:  # Otherwise an absent list would be written as an empty one.
             self._resource.status.resources = entries
 
     def _note_failure(self, ref: Ref, error: Exception) -> None:

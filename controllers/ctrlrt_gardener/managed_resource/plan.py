@@ -88,7 +88,7 @@ def ref_of(entry: Entry) -> Ref:
 
 
 def refs_of(entries: Iterable[Entry]) -> list[Ref]:
-    """In order, and each once: Gardener lists an object twice if it has two manifests."""
+    """The listed objects, in order and without repeats: Gardener lists an object twice if it has two manifests."""
     return list(dict.fromkeys(map(ref_of, entries)))
 
 

@@ -18,7 +18,7 @@ from ctrlrt_gardener.managed_resource.plan import refs_of
 from ctrlrt_gardener.managed_resource.settings import Settings
 
 _IDENTITY = "cluster-identity"
-# Decoding is bound by the processor, and a Secret at the limits takes a hundred megabytes meanwhile.
+# Decoding is bound by the processor, and a Secret of the largest allowed size takes a hundred megabytes meanwhile.
 _DECODERS_AT_ONCE = 2
 
 log = structlog.get_logger()

@@ -22,7 +22,7 @@ class OutsideNamespaces(ctrlrt.Error):
     """The object is in a namespace that `--target-namespace` leaves out."""
 
 
-# These fail one object and spare the next. A lost lease is not among them.
+# These errors fail one object, and the pass goes on with the next. A lost Lease ends the pass.
 FAILURES = (
     ctrlrt.ApiError,
     ctrlrt.ConfigError,
@@ -52,7 +52,7 @@ def selector_of(workload: Json) -> ctrlrt.Selector:
 
 
 async def for_each(items: Iterable[T], action: Callable[[T], Awaitable[None]]) -> None:
-    """A few at a time. The first error cancels the rest, and is raised as itself."""
+    """Make the calls a few at a time. The first error cancels the rest, and is raised without a group."""
     remaining = iter(items)
 
     async def work() -> None:

@@ -15,12 +15,12 @@ def needs_pass(event: ctrlrt.Event[ManagedResource], ours: ResourceClass) -> boo
     if old is None or new.metadata.annotations.get(markers.OPERATION) in ("reconcile", "restore", "migrate"):
         return True
     was, now = (conditions.state_of(resource, conditions.HEALTHY).status for resource in (old, new))
-    fell_ill = was in ("", "True") and now == "False"
-    return fell_ill or not ours.may_act(old) or _orders(old) != _orders(new)
+    turned_unhealthy = was in ("", "True") and now == "False"
+    return turned_unhealthy or not ours.may_act(old) or _instructions(old) != _instructions(new)
 
 
 def is_ignored(resource: ManagedResource) -> bool:
-    """Deleting it still works."""
+    """Whether it has the ignore annotation. That has no effect once it is being deleted."""
     metadata = resource.metadata
     return markers.is_truthy(metadata.annotations, markers.IGNORE) and metadata.deletion_timestamp is None
 
@@ -29,7 +29,7 @@ def waits_for_state(resource: ManagedResource) -> bool:
     return resource.metadata.annotations.get(markers.OPERATION) == "wait-for-state"
 
 
-def _orders(resource: ManagedResource) -> tuple[object, ...]:
+def _instructions(resource: ManagedResource) -> tuple[object, ...]:
     metadata = resource.metadata
     deleted = metadata.deletion_timestamp is not None
     return metadata.uid, metadata.generation, deleted, is_ignored(resource), waits_for_state(resource)

@@ -16,6 +16,7 @@ _BY_SECRET = "managed-resource.secret"
 
 
 def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
+    """Add the managed-resource controller, with its kinds and permissions, to the manager."""
     _declare(manager, settings)
     ours = ResourceClass(settings.resource_class)
     # A cache of its own even in the same cluster: it has its own namespaces, and only parts of Pods and Events.

@@ -22,6 +22,7 @@ class Settings(RateLimiterSettings):
 
 
 def setup(manager: Manager, settings: Settings) -> None:
+    """Add the dependencies-distributor controller, with its kinds and permissions, to the manager."""
     manager.crds(ResourceBinding)
     manager.permissions(ResourceBinding, verbs=["create", "patch"])
     # A workload, and what it needs, can be of any kind.

@@ -91,7 +91,7 @@ def meet(binding: ResourceBinding, demands: Demands) -> None:
 
 
 def parents_of(binding: ResourceBinding) -> list[Request]:
-    """Those whose demands count. One in another namespace cannot have attached it."""
+    """The parents whose settings apply. A parent in another namespace cannot have attached the binding."""
     namespace = binding.metadata.namespace
     return [Request(namespace=namespace, name=e.name) for e in binding.spec.required_by if e.namespace == namespace]
 

@@ -27,7 +27,7 @@ class Turns:
 
     @asynccontextmanager
     async def taken(self) -> AsyncIterator[None]:
-        """Around a whole sync, which may give up its turn and take another meanwhile."""
+        """Hold a turn for a whole sync. The sync may give it up and take another meanwhile."""
         await self.take()
         try:
             yield
@@ -70,7 +70,7 @@ class Batcher(Generic[K, T, R]):
         self._gathering: dict[K, _Batch[T, R]] = {}
 
     async def submit(self, key: K, item: T) -> R:
-        """Call it with a turn. Other syncs run meanwhile."""
+        """The caller must hold a turn, which other syncs can use while it waits for the batch."""
         member = _Member[T, R](item)
         # A batch ends without an outcome if one of its syncs is cancelled or loses its Lease. The rest form another.
         while member.outcome is None:

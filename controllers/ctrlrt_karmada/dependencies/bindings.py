@@ -22,11 +22,11 @@ class AttachedBindings:
         self._attaching, self._releasing = Batcher(turns, self._attach_all), Batcher(turns, self._release_all)
 
     async def of(self, parent: ResourceBinding) -> list[ResourceBinding]:
-        """Those that have the parent's label. Other syncs may get the same copies, so they must not be edited."""
+        """The bindings with the parent's label. Do not edit them: other syncs may get the same copies."""
         return await self._by_parent.find(parent)
 
     async def left_of(self, parent: ResourceBinding) -> list[ResourceBinding]:
-        """Any that `of` missed. It is cheap once the parent has released the others."""
+        """The attached bindings that `of` missed. This is cheap once the parent has released the others."""
         return await self._by_parent.find_alone(parent)
 
     async def attach(self, parent: ResourceBinding, obj: Resource) -> None:
@@ -48,7 +48,7 @@ class AttachedBindings:
                     await self._client.create(attachment.new_binding(parents, obj), field_validation="Warn")
                 except AlreadyExists as error:
                     raise Conflict(error.message) from None
-            # A parent that demands more says so in its own sync, so a settled binding needs no look at the others.
+            # Each parent adds its settings in its own sync, so an unchanged binding needs no look at the others.
             elif attachment.attach(binding, parents, obj) or Demands.of([binding]) != Demands.of(parents):
                 await self._save(binding)
 

@@ -19,12 +19,12 @@ class BindingsByParent:
         manager.cache.add_index(ResourceBinding, _INDEX, _terms)
 
     async def find(self, parent: ResourceBinding) -> list[ResourceBinding]:
-        """In a batch. It can miss a binding that becomes widely shared and then ceases to be while the batch runs."""
+        """Look up in a batch. This can miss a binding that is widely shared for only part of the batch."""
         label = depended_by_label(parent.metadata)
         return (await self._batcher.submit(parent.metadata.namespace, label))[label]
 
     async def find_alone(self, parent: ResourceBinding) -> list[ResourceBinding]:
-        """In one read of the cache, which misses none."""
+        """Look up in one read of the cache, which misses no binding."""
         namespace = parent.metadata.namespace
         return await self._list(namespace, _term("any", namespace, depended_by_label(parent.metadata)))
 
@@ -38,7 +38,7 @@ class BindingsByParent:
                 for label in found.keys() & binding.metadata.labels.items():
                     found[label][binding.metadata.name] = binding
 
-        # Before and after the others, since a binding can gain or lose parents meanwhile, and so change its terms.
+        # Widely shared bindings are read twice, as one that gains or loses parents changes its index terms.
         await gather(namespace)
         for label in found:
             await gather(_term("few", namespace, label))
@@ -50,7 +50,7 @@ class BindingsByParent:
 
 
 def _terms(binding: ResourceBinding) -> list[str]:
-    """A widely shared binding is under its namespace, and any other under each of its few parents."""
+    """Index a widely shared binding by its namespace, and any other by each of its parents."""
     namespace = binding.metadata.namespace
     labels = [label for label in binding.metadata.labels.items() if label[0].startswith(DEPENDED_BY_PREFIX)]
     by_size = [namespace] if len(labels) >= _MANY else [_term("few", namespace, label) for label in labels]

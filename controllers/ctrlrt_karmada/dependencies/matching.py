@@ -20,7 +20,7 @@ class Candidate(NamedTuple):
 
 
 def recorded_dependencies(annotations: Mapping[str, str]) -> list[Dependency]:
-    """Those of a parent's annotation. An unreadable one lists nothing."""
+    """The dependencies in a parent's annotation, or none if it cannot be read."""
     try:
         return Dependencies.parse(annotations.get(DEPENDENCIES_ANNOTATION, "null"))
     except InterpreterError:

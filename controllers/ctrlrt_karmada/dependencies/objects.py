@@ -21,7 +21,7 @@ class DependencyObjects:
         self._live, self._watches = manager.api_reader, watches
 
     async def of(self, dependency: Dependency, namespace: str) -> list[Resource]:
-        """Those that exist, and that a parent in `namespace` can attach."""
+        """The existing objects of the dependency. Raises `BadDependency` if `namespace` cannot attach them."""
         resource = await self._watched(dependency)
         if resource.namespaced and not dependency.namespace and not dependency.name:
             raise BadDependency(f"the labelSelector for {resource.gvk} needs a namespace")
@@ -50,7 +50,7 @@ class DependencyObjects:
         if not selectors:
             return False
         named = Dependency(reference.api_version, reference.kind, reference.namespace, reference.name)
-        # A release takes the object out of member clusters, so the cache's word is not enough for a no.
+        # A release takes the object out of member clusters, so the server must confirm that it does not match.
         for live in (False, True):
             for obj in await self._read(reference.gvk, named, live=live):
                 if any(selector.matches(obj.metadata.labels) for selector in selectors):
@@ -58,7 +58,7 @@ class DependencyObjects:
         return False
 
     def could_miss_changes(self, dependencies: list[Dependency]) -> bool:
-        """A new watch reports all that exists, but not that an object has left a selector since it was read live."""
+        """Whether a selector's kind is yet to sync: its first list will not report an object that stopped matching."""
         kinds = {(each.api_version, each.kind) for each in dependencies if not each.name}
         synced = {(gvk.api_version, gvk.kind) for gvk in self._watches.kinds if self._watches.synced(gvk)}
         return not kinds <= synced

@@ -30,7 +30,7 @@ def needs_sync(event: Event[ResourceBinding]) -> bool:
 
 
 def specification(obj: Resource) -> dict[str, Any]:
-    """All of an object that counts as a change to it."""
+    """The object without its status and the metadata that changes with every write."""
     document = obj.to_dict()
     document.pop("status", None)
     for key in ("resourceVersion", "managedFields"):

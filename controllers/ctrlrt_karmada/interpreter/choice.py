@@ -90,7 +90,7 @@ class Interpreter:
         return None
 
     def _log_missing(self, gvk: GroupVersionKind, operation: str, message: str) -> None:
-        # It is no warning, since many kinds, such as ConfigMap, need no interpreter.
+        # This is not a warning, since many kinds, such as ConfigMap, need no interpreter.
         if (gvk, operation) not in self._logged:
             self._logged.add((gvk, operation))
             log.info(message, template_kind=str(gvk), operation=operation)

@@ -23,7 +23,7 @@ Arguments = TypeVarTuple("Arguments")
 
 PATIENCE = 0.25
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.05, 60.0
-_KEPT_FOR = 60.0  # After the asker was due back. By then its object has changed or gone.
+_KEPT_FOR = 60.0  # Counted from when the caller was due to ask again. By then its object has changed or gone.
 
 _encode = msgspec.json.Encoder(enc_hook=Model.to_dict).encode
 

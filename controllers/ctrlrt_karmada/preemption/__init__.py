@@ -21,11 +21,12 @@ from ctrlrt_karmada.preemption.templates import TemplateKey, Templates
 __all__ = ["Settings", "setup"]
 
 _WORKERS = 5
-# A first claim is sticky, and each kind has its own watch. This lets objects that were applied together all arrive.
+# Seconds to wait so that objects applied together all arrive, each by its own watch, before a lasting claim is made.
 _GATHER = 0.05
 
 
 def setup(manager: Manager, settings: Settings) -> None:
+    """Add the policy-preemption controller, with its kinds and permissions, to the manager."""
     rules = settings.rules()
     manager.crds(PropagationPolicy, ClusterPropagationPolicy)
     # A template can be of any kind. This covers the policies' finalizers too.

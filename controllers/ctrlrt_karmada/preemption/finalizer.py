@@ -23,7 +23,7 @@ def is_held_up(event: Event[Policy]) -> bool:
 
 
 class PolicyFinalizer:
-    """It only looks: the releases are the work of whichever replica has each template."""
+    """Waits for a policy's claims to go. Each is released by the replica that holds its template's shard."""
 
     def __init__(self, manager: Manager, kinds: TemplateKinds, templates: Templates, sweep: Sweep) -> None:
         self._client, self._kinds, self._templates, self._sweep = manager.client, kinds, templates, sweep

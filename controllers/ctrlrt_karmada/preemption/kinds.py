@@ -40,7 +40,7 @@ class TemplateKinds:
         self._new = asyncio.Queue[GroupKind]()
 
     def follow(self, kind: GroupKind) -> None:
-        """Returns at once. When the watch has synced, it reports every object of the kind."""
+        """Have the kind watched, without waiting for it. The watch then reports every object of the kind."""
         if kind not in self._followed:
             self._followed[kind] = _Followed(since=self._clock.monotonic())
             self._new.put_nowait(kind)
@@ -63,7 +63,7 @@ class TemplateKinds:
         )
 
     async def _look_up(self, kind: GroupKind) -> APIResource | None:
-        """None unless it is served, and its objects can be templates."""
+        """The kind's preferred version, or None if it is not served or its objects cannot be templates."""
         try:
             resource = await self._client.discovery.preferred(*kind)
         except NoKindMatch:

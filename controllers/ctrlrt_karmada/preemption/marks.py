@@ -13,7 +13,7 @@ _MAX_LABEL_VALUE = 63
 
 
 class _Keys(NamedTuple):
-    """The keys of one kind of policy. `identity` are annotations in the present form and labels in that of v1.7."""
+    """The keys of one kind of policy. `identity` keys are annotations now, and were labels in Karmada 1.7."""
 
     identity: tuple[str, ...]
     id: str
@@ -64,7 +64,7 @@ class PolicyName(NamedTuple):
 class Claim(NamedTuple):
     policy: PolicyName
     id: str | None
-    """None in the label form, which has no id."""
+    """None for a claim in Karmada 1.7's format, which has no id."""
 
 
 def _keys_of(policy: PolicyName) -> _Keys:
@@ -81,7 +81,7 @@ def id_of(policy: Policy) -> str:
 
 
 def claim_selectors(policy: Policy) -> list[dict[str, str]]:
-    """Label selectors for the claims that the policy, as it is now, has in either form."""
+    """Label selectors for the claims that the policy, as it is now, has in the present or the 1.7 format."""
     name = PolicyName.of(policy)
     label_form = [_identity(name)] if len(name.name) <= _MAX_LABEL_VALUE else []
     return [{_keys_of(name).id: id_of(policy)}, *label_form]

@@ -25,12 +25,12 @@ class GroupKind(NamedTuple):
 
 
 def named_kinds(policy: Policy) -> set[GroupKind]:
-    """Also of a policy that is being deleted, since that is where its claims are."""
+    """The kinds in a policy's selectors, even if it is being deleted, since its claims are on those kinds."""
     return {GroupKind(each.api_version.rpartition("/")[0], each.kind) for each in policy.spec.resource_selectors}
 
 
 def specificity(policy: Policy, template: PartialObjectMetadata) -> Specificity:
-    """That of the policy's best matching selector."""
+    """The specificity of the policy's best matching selector."""
     found = (_specificity(selector, template) for _, selector in _selectors_for(policy, template))
     return max(found, default=Specificity.NO_MATCH)
 
@@ -52,7 +52,7 @@ def selectors_of(policy: Policy) -> Iterator[tuple[str, ResourceSelector]]:
 
 
 def _compile_labels(selector: LabelSelector) -> Selector | None:
-    """None if it is malformed, and so fits nothing."""
+    """The parsed selector, or None if it is malformed and so matches nothing."""
     try:
         return Selector(selector)
     except ValueError:

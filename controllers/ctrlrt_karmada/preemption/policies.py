@@ -72,5 +72,5 @@ def _override_term(namespace: str, name: str) -> str:
 
 
 def _pass_over(error: DecodeError) -> None:
-    """An unreadable policy gains nothing. It loses nothing either, since reading it by name fails its templates."""
+    """An unreadable policy makes no new claim. It keeps its old ones, as those templates' reconciles fail."""
     log.debug("Passing over an unreadable policy", error=str(error))

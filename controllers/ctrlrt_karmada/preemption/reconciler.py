@@ -30,7 +30,7 @@ class Claimer:
         counter = manager.metrics.counter("policy_preemption_total", "Attempts to preempt, by result.", ["result"])
         self._successes = counter.labels("success")
         self._errors = counter.labels("error")
-        # Preemptions whose write got no clear answer. If one turns out to have landed, it is still owed its event.
+        # Preemptions whose write got no clear answer. If one turns out to have succeeded, its Event is still due.
         self._in_doubt: dict[TemplateKey, Preemption] = {}
 
     async def reconcile(self, key: TemplateKey) -> Result | None:

@@ -24,9 +24,9 @@ class Sweep:
         self._swept: set[GroupVersionKind] = set()
 
     async def run(self, _enqueue: object) -> None:
-        """A source, so it starts afresh with each lease. It queues nothing itself: the watches that it starts do.
+        """Run as a function source, so that it restarts with each Lease. The watches that it starts queue the keys.
 
-        Finalizers wait for the first round, so that one is resumed. What it had covered is left to the second.
+        Finalizers wait for the first round, so a restart resumes it. The second round repeats the kinds done before.
         """
         if self.done:
             self._swept.clear()

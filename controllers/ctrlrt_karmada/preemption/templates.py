@@ -23,7 +23,7 @@ class TemplateKey:
 
 
 class Templates:
-    """Skipped objects are in no answer.
+    """An index of the templates of all kinds. It leaves out the objects that no policy may claim.
 
     The index is fed by events and spans all kinds. Asking the cache's indexes, kind by kind, would let one kind that
     cannot be read hold up every policy.
@@ -56,14 +56,14 @@ class Templates:
             self._drop(key)
 
     def selected_by(self, policy: Policy) -> set[TemplateKey]:
-        """At least those that it matches."""
+        """The templates that the policy matches, and possibly others."""
         return {key for each in selectors_of(policy) for key in self._keys.get(selector_term(*each), ())}
 
     def claimed_by(self, policy: PolicyName) -> set[TemplateKey]:
         return set(self._keys.get(policy, ()))
 
     async def read_live(self, resource: APIResource, labels: str | dict[str, str]) -> list[PartialObjectMetadata]:
-        """Those with these labels, in the namespaces that the manager is limited to.
+        """Ask the server for the templates with these labels, in the namespaces that the manager is limited to.
 
         Raises `NoKindMatch` if the version is no longer served, since the objects may still exist.
         """

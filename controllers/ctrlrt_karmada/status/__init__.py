@@ -1,16 +1,16 @@
 """The binding-status controller: members' reports go into the binding's status, and from there into the template's."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from pydantic import Field
 
-from ctrlrt import Manager
+from ctrlrt import Event, Manager, Metadata, Request, json_patch
 from ctrlrt.handlers import map_metadata
 from ctrlrt_karmada.api.work import ClusterResourceBinding, ResourceBinding, Work
 from ctrlrt_karmada.settings import RateLimiterSettings
-from ctrlrt_karmada.status.kinds import CLUSTER_SCOPED, NAMESPACED
+from ctrlrt_karmada.status.kinds import CLUSTER_SCOPED, NAMESPACED, Binding, BindingKind
 from ctrlrt_karmada.status.reconciler import Reconciler
-from ctrlrt_karmada.status.triggers import binding_matters, binding_of, work_matters
 from ctrlrt_karmada.status.works import SlimWork, slim
 
 __all__ = ["Settings", "setup"]
@@ -26,6 +26,7 @@ class Settings(RateLimiterSettings):
 
 
 def setup(manager: Manager, settings: Settings) -> None:
+    """Add the binding-status controller, with its kinds and permissions, to the manager."""
     manager.crds(ResourceBinding, ClusterResourceBinding, Work)
     # A template can be of any kind.
     manager.permissions("*.*", verbs=["get"])
@@ -43,8 +44,35 @@ def setup(manager: Manager, settings: Settings) -> None:
             name=kind.component,
             workers=workers,
             rate_limiter=backoff,
-            predicates=[binding_matters],
+            predicates=[_binding_matters],
         )
-        handler = map_metadata(partial(binding_of, kind, manager.namespaces))
-        builder.watches(SlimWork, handler, predicates=[partial(work_matters, kind)])
+        handler = map_metadata(partial(_binding_of, kind, manager.namespaces))
+        builder.watches(SlimWork, handler, predicates=[partial(_work_matters, kind)])
         builder.complete(Reconciler(manager, kind, backoff).reconcile)
+
+
+def _binding_matters(event: Event[Binding]) -> bool:
+    if (old := event.old) is None:
+        return event.type == "create"
+    return old.spec.resource.resource_version != event.object.spec.resource.resource_version
+
+
+def _work_matters(kind: BindingKind, event: Event[Work]) -> bool:
+    if event.type == "delete":
+        return True
+    versions = filter(None, (event.metadata, event.old_metadata))
+    if event.initial or not any(kind.name_annotation in metadata.annotations for metadata in versions):
+        return False
+    # A Work is created without a status. If a new one has one, a broken watch has hidden the update that brought it.
+    old = event.old
+    return bool(json_patch(old.status.to_dict() if old else {}, event.object.status.to_dict()))
+
+
+def _binding_of(kind: BindingKind, namespaces: Sequence[str], work: Metadata) -> list[Request]:
+    """The binding that a Work's annotations name, unless `namespaces` are given and it is in none of them."""
+    if not (name := work.annotations.get(kind.name_annotation)):
+        return []
+    if kind.namespace_annotation is None:
+        return [Request(name=name)]
+    namespace = work.annotations.get(kind.namespace_annotation)
+    return [Request(namespace=namespace, name=name)] if namespace and namespace in (namespaces or [namespace]) else []

@@ -6,7 +6,7 @@ from ctrlrt_karmada.api.work import Work
 
 
 class SlimWork(Work):
-    """Its manifests hold only their names. The rest is most of a Work's size, and may be a Secret's data."""
+    """A Work whose manifests hold only their names. The rest is large, and may be a Secret's data."""
 
 
 def slim(work: dict[str, Any]) -> dict[str, Any]:

@@ -74,7 +74,7 @@ def _md5(text: str) -> str:
 
 
 def _archive(chart: Files) -> bytes:
-    """As for the agent, so that a .helmignore has no effect. It also keeps the chart's file names off our disk."""
+    """Pack the chart as Fleet's agent does, so .helmignore has no effect and its file names stay off our disk."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, content in chart.items():

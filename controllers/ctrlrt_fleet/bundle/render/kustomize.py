@@ -74,7 +74,7 @@ def _vetted(files: Files, root: str, chart_output: bytes) -> Files:
 
 
 def _vet_folders(files: Files) -> None:
-    """Two characters of a name make a folder, and each takes a block of the disk."""
+    """Limit the folders too: each costs only two characters of a path, but takes a block of the disk."""
     folders: set[str] = set()
     for path in files:
         while (path := posixpath.dirname(path)) and path not in folders:

@@ -53,7 +53,7 @@ def _overlaid(files: Files, overlays: Sequence[str]) -> Files:
 
 
 def _first(name: str, content: bytes) -> Any:
-    """Like the agent, which drops the other documents of a file that it patches."""
+    """Like Fleet's agent, this drops the other documents of a file that it patches."""
     return next(documents(name, content), {})
 
 

@@ -13,7 +13,7 @@ from ctrlrt_karmada.interpreter.errors import InterpreterError
 
 class Hook(NamedTuple):
     name: str
-    """CONFIGURATION/WEBHOOK."""
+    """The names of the configuration and of the webhook, joined by a slash."""
     spec: Webhook
 
 
@@ -26,7 +26,7 @@ class Endpoint(NamedTuple):
 def first_hook(
     configurations: Iterable[ResourceInterpreterWebhookConfiguration], gvk: GroupVersionKind, operation: str
 ) -> Hook | None:
-    """Of those with a matching rule, the first by name."""
+    """The first webhook, by name, that has a matching rule."""
     hooks = (
         Hook(f"{configuration.metadata.name}/{webhook.name}", webhook)
         for configuration in configurations
