@@ -11,7 +11,7 @@ from typing import Any
 import anyio
 import structlog
 
-from ctrlrt._telemetry.clock import Clock, Timer
+from ctrlrt._telemetry.clock import Alarm, Clock
 from ctrlrt._telemetry.reconciliation import Reconciliation
 from ctrlrt.errors import Error
 
@@ -44,29 +44,18 @@ class Overdue:
     """One timer serves all of a controller's reconciles. It is set for the earliest deadline, and lapses when idle."""
 
     def __init__(self, clock: Clock, timeout: float | None, running: Mapping[Any, Run]) -> None:
-        self._clock, self._running = clock, running
+        self._running = running
         self.timeout = math.inf if timeout is None else timeout
-        self._first_look = min(SLOW, self.timeout)
-        self._timer: Timer | None = None
-        self._due = math.inf
+        self._alarm = Alarm(clock, self._check_all)
 
     def watch(self, run: Run) -> None:
-        if run.started + self._first_look < self._due:
-            self._set_timer(run.started + self._first_look)
+        self._alarm.ring_by(run.started + min(SLOW, self.timeout))
 
     def stop(self) -> None:
-        self._set_timer(math.inf)
+        self._alarm.cancel()
 
-    def _set_timer(self, due: float) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        self._due = due
-        self._timer = None if due == math.inf else self._clock.call_later(due - self._clock.monotonic(), self._look)
-
-    def _look(self) -> None:
-        # Event loops round their timers, and may fire a little early.
-        now = max(self._clock.monotonic(), self._due)
-        self._set_timer(min((self._check(run, now) for run in self._running.values()), default=math.inf))
+    def _check_all(self, now: float) -> float:
+        return min((self._check(run, now) for run in self._running.values()), default=math.inf)
 
     def _check(self, run: Run, now: float) -> float:
         """Returns the time at which the reconcile must be checked again."""

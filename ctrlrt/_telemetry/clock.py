@@ -1,6 +1,7 @@
 """The one source of time, so that tests can replace it."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +12,10 @@ import anyio
 
 
 class Timer(Protocol):
-    def cancel(self) -> None: ...
+    """A scheduled call, as `Clock.call_later` returns it."""
+
+    def cancel(self) -> None:
+        """Prevent the call. Does nothing if it has already been made."""
 
 
 class Clock:
@@ -41,3 +45,29 @@ class Clock:
                 yield scope
             finally:
                 timer.cancel()
+
+
+class Alarm:
+    """One timer that can be moved. It calls `ring(now)`, which returns when to ring next, or infinity for never."""
+
+    def __init__(self, clock: Clock, ring: Callable[[float], float]) -> None:
+        self._clock, self._ring = clock, ring
+        self._timer: Timer | None = None
+        self._due = math.inf
+
+    def ring_by(self, due: float) -> None:
+        """Ring at the monotonic time `due`, unless the alarm is already set for an earlier one."""
+        if due < self._due:
+            self.cancel()
+            self._due, self._timer = due, self._clock.call_later(due - self._clock.monotonic(), self._fire)
+
+    def cancel(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._due, self._timer = math.inf, None
+
+    def _fire(self) -> None:
+        # Event loops round their timers, and may fire a little early.
+        now = max(self._clock.monotonic(), self._due)
+        self.cancel()
+        self.ring_by(self._ring(now))

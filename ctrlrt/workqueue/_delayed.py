@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
-from ctrlrt._telemetry.clock import Clock, Timer
+from ctrlrt._telemetry.clock import Alarm, Clock
 
 K = TypeVar("K", bound=Hashable)
 
@@ -20,8 +20,7 @@ class DelayedKeys(Generic[K]):
         self._live: dict[K, tuple[tuple[float, int, K], int]] = {}
         self._heap: list[tuple[float, int, K]] = []
         self._serial = itertools.count()
-        self._timer: Timer | None = None
-        self._timer_due = math.inf
+        self._alarm = Alarm(clock, self._release_due)
 
     def put(self, key: K, priority: int, seconds: float) -> None:
         """A key that already waits keeps the earlier time and the higher priority."""
@@ -36,8 +35,7 @@ class DelayedKeys(Generic[K]):
         self._live[key] = item, priority
         heapq.heappush(self._heap, item)
         self._compact()
-        if due < self._timer_due:
-            self._set_timer(due)
+        self._alarm.ring_by(due)
 
     def pop(self, key: K) -> int | None:
         """Stop waiting for the key, and give its priority if it was waiting."""
@@ -57,26 +55,18 @@ class DelayedKeys(Generic[K]):
     def clear(self) -> None:
         self._live.clear()
         self._heap.clear()
-        self._set_timer(math.inf)
+        self._alarm.cancel()
 
     def _compact(self) -> None:
         if len(self._heap) > 2 * len(self._live):
             self._heap = [item for item, _ in self._live.values()]
             heapq.heapify(self._heap)
 
-    def _set_timer(self, due: float) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        self._timer_due = due
-        self._timer = None if due == math.inf else self._clock.call_later(due - self._clock.monotonic(), self._expire)
-
-    def _expire(self) -> None:
-        # Event loops round their timers, and may fire a little early.
-        now = max(self._clock.monotonic(), self._timer_due)
+    def _release_due(self, now: float) -> float:
         while self._heap and self._heap[0][0] <= now:
             item = heapq.heappop(self._heap)
             known = self._live.get(item[2])
             if known is not None and known[0] is item:
                 del self._live[item[2]]
                 self._release(item[2], known[1])
-        self._set_timer(self._heap[0][0] if self._heap else math.inf)
+        return self._heap[0][0] if self._heap else math.inf
