@@ -113,7 +113,7 @@ def _check_one_kind(versions: Sequence[type[Resource]]) -> None:
         names = names_of(model)
         if names._replace(gvk=names.gvk._replace(version=first.gvk.version)) != first:
             raise WiringError(
-                f"{model.__name__} is no version of {first.gvk}: group, kind, plural and namespaced must be the same "
+                f"{model.__name__} is not a version of {first.gvk}: group, kind, plural and namespaced must match "
                 f'(a class with another name needs kind="{first.gvk.kind}")'
             )
         if names.gvk.version in seen:

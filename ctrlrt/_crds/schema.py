@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 from pydantic.fields import FieldInfo
-from pydantic_core import core_schema, to_json
+from pydantic_core import PydanticSerializationError, core_schema, to_json
 
 from ctrlrt._crds.built_in import is_built_in, is_required, merge_rules
 from ctrlrt._crds.constraints import ConstraintsGenerator
@@ -101,7 +101,12 @@ class _Generator(ConstraintsGenerator):
                     return {REFUSAL: f"the server would drop its field {name}, which has no JSON Schema"}
                 continue
             owner = _owner(model, name)
-            if (default := self._default(model, name, field)) is not None:
+            try:
+                default = self._default(model, name, field)
+            except PydanticSerializationError:
+                child[REFUSAL] = "its default is not a value of its type"
+                continue
+            if default is not None:
                 child["default"] = default
             elif field.default is None or (is_built_in(owner) and field.default in ("", 0)):
                 child[IMPLIED] = field.default

@@ -1,6 +1,7 @@
 """Durations as Go writes them (`1m30s`), held as seconds."""
 
 import re
+from datetime import timedelta
 from decimal import Decimal
 from typing import Annotated, Any
 
@@ -79,6 +80,8 @@ def _checked(seconds: float) -> float:
 
 
 def _to_seconds(value: object) -> float:
+    if isinstance(value, timedelta):
+        return _checked(value.total_seconds())
     if isinstance(value, str):
         return _checked(float(value)) if _NUMBER.fullmatch(value) else parse_duration(value)
     if isinstance(value, bool) or not isinstance(value, int | float):
@@ -98,4 +101,4 @@ class _AsText:
 
 
 Duration = Annotated[float, BeforeValidator(_to_seconds), PlainSerializer(_to_text), _AsText()]
-"""Seconds, in a model or in settings. Read from `1m30s` or a number, and written as Go's text."""
+"""Seconds, in a model or in settings. Read from `1m30s`, a number or a `timedelta`, and written as Go's text."""

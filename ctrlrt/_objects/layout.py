@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+COLLECTIONS = (list, tuple, set, frozenset, dict)
 _IMMUTABLE = (str, int, float, bytes, NoneType, date, time, timedelta, Decimal, Enum)
 _CONTAINERS = (list, dict, set)
 _SCALARS = frozenset({str, int, float, bool, NoneType})
@@ -139,6 +140,14 @@ def note_edits(value: Any, only: str = "") -> None:
     for name, default in layout.filled:
         if name not in given and (child := values.get(name)) is not None and child != default:
             given.add(name)
+
+
+def holds(value: Any, kind: type | tuple[type, ...]) -> bool:
+    """Whether `value` is of this type, or is a collection with such an item at any depth."""
+    if isinstance(value, kind):
+        return True
+    items = value.values() if isinstance(value, dict) else value
+    return isinstance(value, COLLECTIONS) and any(holds(item, kind) for item in items)
 
 
 def _has_content(model: BaseModel) -> bool:

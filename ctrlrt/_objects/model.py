@@ -9,10 +9,9 @@ from pydantic_core import CoreSchema
 
 from ctrlrt._objects.canonical import canonical
 from ctrlrt._objects.decoding import validate
-from ctrlrt._objects.layout import REMOVED, layout_of, note_edits, sends_none
+from ctrlrt._objects.defaults import convert_defaults
+from ctrlrt._objects.layout import COLLECTIONS, REMOVED, holds, layout_of, note_edits, sends_none
 from ctrlrt._objects.tuning import Arguments, given_fields, tune
-
-_COLLECTIONS = (list, tuple, set, frozenset, dict)
 
 
 def wire_name(attribute: str) -> str:
@@ -128,7 +127,7 @@ class Model(BaseModel):
             self.__pydantic_fields_set__.update(checked.__pydantic_fields_set__)
             object.__setattr__(self, "__pydantic_private__", checked.__pydantic_private__)
             value = checked.__dict__[name]
-        elif (name in layout.nested and _holds(value, dict)) or (name in layout.binary and _holds(value, str)):
+        elif (name in layout.nested and holds(value, dict)) or (name in layout.binary and holds(value, str)):
             converted = self._validated(name, value).__dict__[name]
             # A free-form map stays the caller's own object, as after any assignment.
             if converted != value:
@@ -162,21 +161,18 @@ class Model(BaseModel):
         return AttributeError(f"{cls.__name__} has no field {name!r}; it has {', '.join(cls.__pydantic_fields__)}")
 
     @classmethod
+    def __pydantic_init_subclass__(cls, **keywords: Any) -> None:
+        convert_defaults(cls)
+
+    @classmethod
     def __get_pydantic_core_schema__(cls, source: type[BaseModel], handler: GetCoreSchemaHandler, /) -> CoreSchema:
         schema = handler(source)
         tune(schema, cls, handler)
         return schema
 
 
-def _holds(value: Any, kind: type) -> bool:
-    if isinstance(value, kind):
-        return True
-    items = value.values() if isinstance(value, dict) else value
-    return isinstance(value, _COLLECTIONS) and any(_holds(item, kind) for item in items)
-
-
 def _make_room_for_extras(value: Any) -> None:
-    if isinstance(value, _COLLECTIONS):
+    if isinstance(value, COLLECTIONS):
         for item in value.values() if isinstance(value, dict) else value:
             _make_room_for_extras(item)
     elif getattr(value, "__pydantic_extra__", False) is None and value.model_config.get("extra") == "allow":

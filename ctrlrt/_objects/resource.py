@@ -32,7 +32,7 @@ class _Gvk:
         if owner.__names__ is not None:
             return owner.__names__.gvk
         if obj is None:
-            raise AttributeError(f'{owner.__name__} is no kind: declare it with api_version="example.com/v1"')
+            raise AttributeError(_no_api_version(owner))
         return GroupVersionKind.parse(obj.api_version, obj.kind)
 
 
@@ -71,6 +71,7 @@ class Resource(Model):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **keywords: Any) -> None:
+        super().__pydantic_init_subclass__(**keywords)
         if cls.__names__ is not None:
             cls.__pydantic_fields__["api_version"].default = cls.__names__.gvk.api_version
             cls.__pydantic_fields__["kind"].default = cls.__names__.gvk.kind
@@ -144,9 +145,7 @@ _origin_slot = Resource.__dict__["_Resource__origin"]
 
 def decode(model: type[R], raw: bytes, *, transformed: bool = False) -> R:
     """A private copy of the object in `raw`, which remembers those bytes."""
-    obj = validate(model, raw)
-    _origin_slot.__set__(obj, Origin(raw, transformed))
-    return obj
+    return remember(validate(model, raw), Origin(raw, transformed))
 
 
 def remember(obj: R, origin: Origin | None) -> R:
@@ -164,10 +163,12 @@ def origin_of(obj: Resource) -> Origin | None:
 
 def names_of(model: type[Resource]) -> Names:
     if model.__names__ is None:
-        raise WiringError(
-            f'{model.__name__} is no kind: declare it with api_version="example.com/v1", or pass a GroupVersionKind'
-        )
+        raise WiringError(f"{_no_api_version(model)}, or pass a GroupVersionKind")
     return model.__names__
+
+
+def _no_api_version(model: type) -> str:
+    return f'{model.__name__} has no api_version. Declare `class Name(Resource, api_version="example.com/v1")`'
 
 
 def plural_of(kind: str) -> str:

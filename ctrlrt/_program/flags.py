@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, NoReturn, Union, get_args, get_origi
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
+from ctrlrt._objects.defaults import convert_defaults
 from ctrlrt._objects.durations import Duration, format_duration
 from ctrlrt._program.settings import StandardSettings
 from ctrlrt.errors import ConfigError, WiringError
@@ -101,6 +102,8 @@ class Flags:
         self._models: list[type[BaseModel]] = []
 
     def add(self, title: str, model: type[BaseModel]) -> None:
+        if convert_defaults(model):
+            model.model_rebuild(force=True)
         self._models.append(model)
         group = self._parser.add_argument_group(title)
         for field, info in model.model_fields.items():

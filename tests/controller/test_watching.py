@@ -227,7 +227,7 @@ def plain(key):
         (lambda m: m.controller(Gadget, predicates=plain), "is a list"),
         (lambda m: m.controller(Gadget, predicates=[nothing]), "a plain function"),
         (lambda m: m.controller("Gadget"), "not a str"),
-        (lambda m: m.controller(ctrlrt.Unstructured), "is no kind"),
+        (lambda m: m.controller(ctrlrt.Unstructured), "has no api_version"),
         (lambda m: [b := m.controller(Gadget), b.complete(nothing), b.owns(ConfigMap)], "complete already"),
         (lambda m: ctrlrt.Finalizer("no domain", nothing), "example.com/cleanup"),
         (lambda m: m.permissions(Gadget, verbs="get"), "a list of verbs"),

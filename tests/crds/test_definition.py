@@ -286,11 +286,11 @@ def test_what_is_not_one_custom_kind_is_refused():
 
     for versions, complaint in [
         ((), "at least one"),
-        ((Unstructured,), "is no kind"),
+        ((Unstructured,), "has no api_version"),
         ((ConfigMap,), "domain of yours"),
         ((Dotless,), "domain of yours"),
         ((Shouting,), "'Shoutings' must be lower-case"),
-        ((Fleet, Glimpse), "Glimpse is no version of"),
+        ((Fleet, Glimpse), "Glimpse is not a version of"),
         ((Fleet, Fleet), "given twice"),
         ((Eager,), "Eager.status needs a default"),
     ]:

@@ -1,8 +1,11 @@
+from datetime import timedelta
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import Field
 
-from ctrlrt import Duration, Model, format_duration, parse_duration
+from ctrlrt import Duration, Model, Quantity, Resource, WiringError, crd_for, format_duration, parse_duration
 
 
 class Settings(Model):
@@ -57,3 +60,38 @@ def test_any_setting_is_refused_or_survives_printing(value):
 def test_a_model_holds_seconds_and_writes_text(value):
     assert Settings(period=value).period == 90
     assert Settings(period=value).to_dict() == {"period": "1m30s"}
+
+
+@pytest.mark.parametrize("default", ["5m", timedelta(minutes=5)])
+def test_a_default_is_converted_to_seconds(default):
+    class Spec(Model):
+        plain: Duration = default
+        bounded: Duration = Field(default=default, gt=0)
+        optional: Duration | None = default
+        several: list[Duration] = [default]
+
+    class Job(Resource, api_version="example.com/v1"):
+        spec: Spec = Spec()
+        timeout: Duration = default
+
+    for job in (Job(), Job.from_dict({"spec": {}})):
+        assert (job.timeout, job.spec.plain, job.spec.bounded, job.spec.optional) == (300, 300, 300, 300)
+        assert job.spec.several == [300]
+        assert job.spec.to_dict() == {}
+    fields = crd_for(Job)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
+    assert [field["default"] for field in fields.values()] == ["5m0s", "5m0s", "5m0s", ["5m0s"]]
+
+
+def test_a_quantity_default_is_converted_too():
+    class Volume(Model):
+        size: Quantity = "1Gi"
+
+    assert Volume().size + 0 == 2**30
+
+
+def test_a_default_that_cannot_be_written_is_refused_with_its_path():
+    class Job(Resource, api_version="example.com/v1"):
+        timeout: Duration = "five minutes"
+
+    with pytest.raises(WiringError, match=r"Job\.timeout cannot go in a CRD: its default"):
+        crd_for(Job)

@@ -58,6 +58,13 @@ def test_fields_become_flags_and_variables(argv, environment, field, value):
     assert getattr(parse(*argv, **environment)[0], field) == value
 
 
+def test_a_duration_default_may_be_text():
+    class Timeouts(BaseModel):
+        timeout: ctrlrt.Duration = "5m"
+
+    assert parse(model=Timeouts)[0].timeout == 300
+
+
 def test_the_standard_flags_reach_the_manager(tmp_path):
     contexts = [{"name": name, "context": {"cluster": name}} for name in "ab"]
     clusters = [{"name": name, "cluster": {"server": f"https://{name}.invalid"}} for name in "ab"]
