@@ -2,7 +2,7 @@
 
 Error
 ├── ConfigError            a kubeconfig, credential or flag cannot be used
-├── WiringError            a mistake in `setup`, or a call that its wiring does not allow
+├── WiringError            a mistake in `setup` or a model, or a call that the setup does not allow
 ├── DecodeError            an object does not fit its model
 ├── YamlError              text is not YAML or JSON, or passes a limit
 ├── NoKindMatch            the server does not serve the kind
@@ -28,11 +28,11 @@ class ConfigError(Error):
 
 
 class WiringError(Error):
-    """A mistake in `setup`, or a call that its wiring does not allow."""
+    """The program is set up wrongly: a mistake in `setup` or a model, or a call that its setup does not allow."""
 
 
 class DecodeError(Error):
-    """An object does not fit its model. `problems` name paths, never values."""
+    """An object does not fit its model. Each of `problems` names a field's path, and never its value."""
 
     def __init__(self, kind: str, namespace: str, name: str, problems: Sequence[str]) -> None:
         super().__init__(kind, namespace, name, problems)
@@ -67,7 +67,7 @@ class TerminalError(Error):
 
 
 class LeaseLost(Error):
-    """The Lease that guards this work has run out, so the write was not sent."""
+    """This replica's Lease has expired, so the write was not sent."""
 
 
 class TransportError(Error):
@@ -83,7 +83,11 @@ class Cause(NamedTuple):
 
 
 class ApiError(Error):
-    """The server refused a request."""
+    """The server refused a request.
+
+    `code` is the HTTP status, `reason` and `causes` come from the server's `Status`, and `retry_after` is the number of
+    seconds that it asked the client to wait, if any.
+    """
 
     def __init__(
         self,
@@ -100,27 +104,27 @@ class ApiError(Error):
 
 
 class BadRequest(ApiError):
-    """400."""
+    """400: the server could not understand the request."""
 
 
 class Unauthorized(ApiError):
-    """401."""
+    """401: the credentials are missing, wrong or expired."""
 
 
 class Forbidden(ApiError):
-    """403."""
+    """403: RBAC, a quota or an admission plug-in does not allow the request."""
 
 
 class NotFound(ApiError):
-    """404."""
+    """404: the object or its namespace does not exist."""
 
 
 class AlreadyExists(ApiError):
-    """409, on creating a name that is taken."""
+    """409: an object of that name already exists."""
 
 
 class Conflict(ApiError):
-    """409, on writing from a stale resourceVersion or over another field manager."""
+    """409: the object has changed since it was read, or another field manager owns a field that was applied."""
 
 
 class Gone(ApiError):
@@ -128,12 +132,12 @@ class Gone(ApiError):
 
 
 class Invalid(ApiError):
-    """422."""
+    """422: the object failed validation. `causes` names the fields."""
 
 
 class TooManyRequests(ApiError):
-    """429."""
+    """429: the server is overloaded, or a disruption budget forbids an eviction. See `retry_after`."""
 
 
 class ServerError(ApiError):
-    """5xx."""
+    """5xx: the server failed, or timed out."""

@@ -21,9 +21,9 @@ K = TypeVar("K")
 
 
 def map_object(function: Callable[[T], Iterable[K] | Awaitable[Iterable[K]]]) -> Handler[T, K]:
-    """Enqueue what `function` makes of the object; on an update, of its old state too.
+    """Enqueue the keys that `function` returns for the object. On an update, it is called for the old object too.
 
-    A state that does not fit the model is reported and left out.
+    An object that does not fit its model is reported and skipped.
     """
 
     async def map_object(event: Event[T]) -> Iterable[K]:
@@ -39,7 +39,7 @@ def map_object(function: Callable[[T], Iterable[K] | Awaitable[Iterable[K]]]) ->
 
 
 def map_metadata(function: Callable[[Metadata], Iterable[K] | Awaitable[Iterable[K]]]) -> Handler[Any, K]:
-    """As `map_object`, without the cost of decoding."""
+    """Like `map_object`, but `function` gets only the `Metadata`, so the object need not be decoded."""
 
     async def map_metadata(event: Event[Any]) -> Iterable[K]:
         old = event.old_metadata
@@ -49,7 +49,10 @@ def map_metadata(function: Callable[[Metadata], Iterable[K] | Awaitable[Iterable
 
 
 async def _map(function: Callable[[T], Iterable[K] | Awaitable[Iterable[K]]], states: list[T]) -> Iterable[K]:
-    """If one state fails, the other's keys still come first: the update that mends an object has a broken old state."""
+    """The keys for all states. If `function` fails for one, the result yields the others' keys and then raises.
+
+    Otherwise the update that repairs an object would be lost, since its old state is still broken.
+    """
     keys: dict[K, None] = {}
     failure = None
     for state in states:

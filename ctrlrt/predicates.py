@@ -1,6 +1,6 @@
 """Filters for events. A predicate is any function from an `Event` to a bool.
 
-Those named for a change judge updates only: creations, deletions and generic events always pass them.
+Those with `changed` in their name filter only updates: creations, deletions and generic events always pass them.
 """
 
 from collections.abc import Callable
@@ -26,29 +26,37 @@ T = TypeVar("T", bound=Any)
 
 
 def generation_changed(event: Event[Any]) -> bool:
-    """The spec changed, or deletion began. No update passes for a kind without generations, such as ConfigMap."""
+    """Pass updates that change the spec or begin a deletion.
+
+    No update passes for a kind without generations, such as ConfigMap.
+    """
     old = event.old_metadata
     return old is None or old.generation != event.metadata.generation
 
 
 def labels_changed(event: Event[Any]) -> bool:
+    """Pass updates that change the labels, and all events that are not updates."""
     old = event.old_metadata
     return old is None or old.labels != event.metadata.labels
 
 
 def annotations_changed(event: Event[Any]) -> bool:
+    """Pass updates that change the annotations, and all events that are not updates."""
     old = event.old_metadata
     return old is None or old.annotations != event.metadata.annotations
 
 
 def resource_version_changed(event: Event[Any]) -> bool:
-    """Drops resyncs."""
+    """Pass all events but resyncs, in which the object has not changed."""
     old = event.old_metadata
     return old is None or old.resource_version != event.metadata.resource_version
 
 
 def changed(part: Callable[[T], object]) -> Predicate[T]:
-    """What `part` picks from the object changed: `changed(lambda pod: pod.status.phase)`. It decodes both states."""
+    """Pass updates that change what `part` returns: `changed(lambda pod: pod.status.phase)`.
+
+    Events that are not updates pass too. It decodes both the old and the new object.
+    """
 
     def changed(event: Event[T]) -> bool:
         old = event.old
@@ -58,7 +66,10 @@ def changed(part: Callable[[T], object]) -> Predicate[T]:
 
 
 def matching(labels: Labels) -> Predicate[Any]:
-    """The object has these labels, or had them until this update, so that its leaving is noticed too."""
+    """Pass objects whose labels match the selector, and the update with which an object stops matching.
+
+    Raises `ValueError` if the selector is not valid.
+    """
     selector = Selector(labels)
 
     def matching(event: Event[Any]) -> bool:
@@ -71,6 +82,8 @@ def matching(labels: Labels) -> Predicate[Any]:
 
 
 def any_of(*predicates: Predicate[T]) -> Predicate[T]:
+    """Pass an event if at least one of the predicates does."""
+
     def any_of(event: Event[T]) -> bool:
         return any(predicate(event) for predicate in predicates)
 
@@ -78,6 +91,8 @@ def any_of(*predicates: Predicate[T]) -> Predicate[T]:
 
 
 def all_of(*predicates: Predicate[T]) -> Predicate[T]:
+    """Pass an event if every one of the predicates does."""
+
     def all_of(event: Event[T]) -> bool:
         return all(predicate(event) for predicate in predicates)
 
@@ -85,6 +100,8 @@ def all_of(*predicates: Predicate[T]) -> Predicate[T]:
 
 
 def not_(predicate: Predicate[T]) -> Predicate[T]:
+    """Pass an event if the predicate does not."""
+
     def not_(event: Event[T]) -> bool:
         return not predicate(event)
 

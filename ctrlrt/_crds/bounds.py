@@ -21,7 +21,7 @@ _SMALL = {"minimum": -(2**62), "maximum": 2**62}
 
 
 def bounds_of(schema: Schema) -> dict[str, Any]:
-    """pydantic leaves a bound under its own name if it comes after a validator or a union."""
+    """The finite bounds, as gt, ge, lt and le. After a validator or a union, pydantic leaves them under those names."""
     found = {name: schema.get(name, schema.get(other)) for name, other in _JSON_SCHEMA_NAMES.items()}
     return {name: bound for name, bound in found.items() if bound is not None and bound not in (math.inf, -math.inf)}
 
@@ -31,7 +31,10 @@ def demand(name: str, bound: object) -> str:
 
 
 def bound_number(result: Schema, bounds: Mapping[str, Any]) -> None:
-    """To compare a whole value, the server cuts the bound down to an int64, so it loses its fraction or overflows."""
+    """Add numeric bounds, in a form that survives the server's rounding.
+
+    To check a whole number, the server converts the bound to an int64, which drops its fraction or overflows.
+    """
     for name, given in bounds.items():
         side, exclusive = "minimum" if name[0] == "g" else "maximum", name[1] == "t"
         bound = given if isinstance(given, int | float) else float(given)
@@ -56,7 +59,7 @@ def bound_number(result: Schema, bounds: Mapping[str, Any]) -> None:
 
 
 def only_numbers(result: Schema, values: Sequence[float]) -> None:
-    """In place of `enum`, for which the server would round a number to compare it with a whole one."""
+    """Allow only these numbers. With `enum`, the server would round a value to compare it with a whole number."""
     members: list[Schema] = [{"type": "number"} for _ in values]
     for member, value in zip(members, values, strict=True):
         bound_number(member, {"ge": value, "le": value})
@@ -64,7 +67,7 @@ def only_numbers(result: Schema, values: Sequence[float]) -> None:
 
 
 def only_multiples(result: Schema, step: float) -> None:
-    """The server would divide a whole value by the whole part of `step`."""
+    """Allow only multiples of `step`. With `multipleOf`, the server would divide a whole value by `int(step)`."""
     if step < 1 or step == int(step):
         require(result, multipleOf=step)
         return

@@ -24,7 +24,7 @@ def constrain_decimal(result: Schema, source: Schema, bounds: Mapping[str, objec
 
 
 def _bound_rule(name: str, bound: Decimal) -> str:
-    """Compares doubles. Where they are equal the value may still be a hair outside, and its digits tell."""
+    """A CEL rule that compares doubles. If they are equal, the exact value may still be outside, so digits decide."""
     number = repr(float(bound))
     if name in ("gt", "lt") or not bound:
         return f"double(self) {OPERATORS[name]} {number}"

@@ -1,4 +1,4 @@
-"""Patterns for the types that are written as text. Each takes what its type writes, and only what it can read.
+"""Patterns for the types that are written as text. Each accepts all that its type writes, and only what it reads.
 
 The server's own formats are not enough: its `ipv4` takes leading zeros, its `uri` a bare path, its `date` the year 0.
 """
@@ -34,7 +34,7 @@ _MINUTE = "([01][0-9]|2[0-3]):[0-5][0-9]"
 CLOCK = rf"{_MINUTE}:[0-5][0-9](\.[0-9]+)?"
 ZONE = f"([Zz]|[+-]{_MINUTE})"
 
-# pydantic reads `M` before the `T` as 30 days, where `P5M` is more likely a slip for five minutes.
+# pydantic reads `M` before the `T` as 30 days, where `P5M` is more likely a typo for five minutes.
 ISO_DURATION = (
     r"[+-]?P([0-9]{1,6}Y)?([0-9]{1,6}W)?([0-9]{1,8}D)?(T([0-9]{1,5}H)?([0-9]{1,7}M)?([0-9]{1,9}(\.[0-9]{1,6})?S)?)?"
 )

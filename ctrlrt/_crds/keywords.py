@@ -31,7 +31,7 @@ def without(schema: Schema, *keys: str) -> Schema:
 
 
 def require(schema: Schema, **keywords: Any) -> None:
-    """Add demands to `schema`, and keep those that it already makes with the same keywords."""
+    """Add constraints to `schema`. If it already has one of these keywords, both apply, through `allOf`."""
     if schema.keys() & keywords.keys():
         schema["allOf"] = [*schema.get("allOf", ()), keywords]
     else:
@@ -39,6 +39,7 @@ def require(schema: Schema, **keywords: Any) -> None:
 
 
 def check(schema: Schema, rule: str, message: str) -> None:
+    """Add a CEL rule that the type needs. `place_checks` later makes it a validation rule."""
     schema[CHECKS] = [*schema.get(CHECKS, ()), (rule, message)]
 
 

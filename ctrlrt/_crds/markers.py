@@ -36,7 +36,7 @@ class CelRule:
 class ListType:
     """How server-side apply merges a list: `Annotated[list[Port], ListType("map", "port", "protocol")]`.
 
-    The keys of a map are wire names.
+    The keys are wire names. Raises `WiringError` if "map" has no keys, or another type has some.
     """
 
     def __init__(self, type: Literal["atomic", "set", "map"], /, *keys: str) -> None:
@@ -101,8 +101,9 @@ def crd(
 ) -> Callable[[K], K]:
     """A class decorator that adds to the CRD of a `Resource`.
 
-    `rules` see the whole object. The status subresource is on by default if the model has a `status`.
-    A `partial` model knows only some of its kind's fields, so the server is told to keep the others, at every level.
+    `rules` see the whole object. The status subresource is on by default if the model has a `status`. A `partial` model
+    knows only some of its kind's fields, so the server is told to keep the others, at every level. Raises `WiringError`
+    if the class is not a `Resource`, or if a list of names is given as one string.
     """
     if any(isinstance(names, str) for names in (short_names, categories, selectable_fields)):
         raise WiringError("short_names, categories and selectable_fields each take a list, not a string")
@@ -120,7 +121,7 @@ def crd(
 
     def decorate(model: K) -> K:
         if not issubclass(model, Resource):
-            raise WiringError(f"@crd goes on a Resource, and {model.__name__} is none")
+            raise WiringError(f"@crd needs a subclass of Resource, which {model.__name__} is not")
         type.__setattr__(model, "__crd__", options)
         return model
 
@@ -128,9 +129,9 @@ def crd(
 
 
 def options_of(model: type[Resource]) -> KindOptions:
-    """The options of the nearest decorated class. Another kind's short names would clash, so they are not inherited.
+    """The `@crd` options of the nearest decorated class.
 
-    Nor is another version's deprecation.
+    Short names are not inherited from another kind, as they would clash, nor is a deprecation from another version.
     """
     for base in model.__mro__:
         options: KindOptions | None = vars(base).get("__crd__")

@@ -52,7 +52,7 @@ def schema_of(model: type[Resource], *, partial: bool, rules: Sequence[Schema] =
 
 
 def _allow_empty_bytes(schema: Schema, rules: str = "", name: str = "") -> None:
-    """The format `byte` refuses an empty value. It stays only for a rule, to which it makes the value bytes."""
+    """Drop the format `byte`, which refuses an empty value, unless a CEL rule needs it to see the value as bytes."""
     own = "".join(rule["rule"] + rule.get("messageExpression", "") for rule in schema.get(VALIDATIONS, ()))
     if schema.get("format") == "byte" and not own and name not in rules:
         del schema["format"]
@@ -60,13 +60,6 @@ def _allow_empty_bytes(schema: Schema, rules: str = "", name: str = "") -> None:
         _allow_empty_bytes(child, rules + own, field)
     if member := schema.get("items") or schema.get("additionalProperties"):
         _allow_empty_bytes(member, rules + own, "self" if own else name)
-
-
-def built_in_schema(model: type[BaseModel]) -> Schema:
-    """The structural schema of a model of `ctrlrt.api`, metadata included, with its list types and map types."""
-    model.model_rebuild()
-    root = _BuiltInGenerator(partial=False).generate(model.__pydantic_core_schema__)
-    return Structural(root.pop("$defs", {}), partial=False).rewrite(root, model.__name__)
 
 
 class _Generator(ConstraintsGenerator):
@@ -163,14 +156,6 @@ class _Generator(ConstraintsGenerator):
         if owner.__module__ not in self._docstrings:
             self._docstrings[owner.__module__] = _field_docstrings(owner.__module__)
         return self._docstrings[owner.__module__].get((owner.__name__, name))
-
-
-class _BuiltInGenerator(_Generator):
-    def model_schema(self, schema: core_schema.ModelSchema) -> Schema:
-        # The one built-in type that contains itself. It is found only in atomic lists.
-        if schema["cls"].__name__ == "JSONSchemaProps":
-            return {"type": "object", PRESERVE: True}
-        return super().model_schema(schema)
 
 
 def _reads(model: type[BaseModel], name: str, field: FieldInfo, wire: object) -> bool:

@@ -61,7 +61,7 @@ class Structural:
             case "array":
                 return self._array(schema, path)
             case _ if _LIST_TYPE in schema:
-                raise refusal(path, "ListType goes on a list")
+                raise refusal(path, "ListType applies only to lists")
             case "object":
                 return self._object(schema, path)
             case "null":
@@ -73,7 +73,7 @@ class Structural:
     def _inline(self, schema: Schema, path: str) -> Schema:
         name = schema["$ref"].rpartition("/")[2]
         if name in self._entered:
-            raise refusal(path, "it contains itself; cut the loop with dict[str, Any]")
+            raise refusal(path, "it contains itself; use dict[str, Any] for the recursive field")
         self._entered.add(name)
         inlined = self.rewrite(_overlay(self._definitions[name], without(schema, "$ref")), path)
         self._entered.remove(name)

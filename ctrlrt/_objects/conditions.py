@@ -11,7 +11,7 @@ C = TypeVar("C", bound=Model)
 
 
 def find_condition(conditions: list[C], type: str) -> C | None:
-    """The condition of this type, if there is one."""
+    """Return the condition of this type, or None."""
     return next((condition for condition in conditions if _type_of(condition) == type), None)
 
 
@@ -25,10 +25,11 @@ def set_condition(
     observed_generation: int | None = None,
     now: datetime | None = None,
 ) -> bool:
-    """Add or update the condition of this type, and tell whether that changed anything.
+    """Add or update the condition of this type, and return whether that changed anything.
 
-    Its transition time moves only when its status does, so repeating a call causes no write.
-    The items may be of any model with a `type`, such as one from `ctrlrt models`. Only fields that it has are written.
+    Its transition time moves only when its status does, so repeating a call causes no write. The items may be of any
+    model with a `type`, such as one from `ctrlrt models`; only the fields that the model has are set. Raises
+    `ValueError` unless `status` is a bool, "True", "False" or "Unknown".
     """
     status = str(status)
     if status not in ("True", "False", "Unknown"):

@@ -17,7 +17,7 @@ _ABSENT = object()
 
 
 def changed_paths(old: bytes, new: bytes) -> tuple[str, ...]:
-    """The first 16, such as `spec.containers[0].image`. Parts with the same bytes are not even decoded."""
+    """The first 16 paths that differ, such as `spec.containers[0].image`. Equal top-level fields are not decoded."""
     before, after = parts_of(old), parts_of(new)
     differing = [key for key in {**before, **after} if before.get(key) != after.get(key)]
     was, now = ({key: msgspec.json.decode(side[key]) for key in differing if key in side} for side in (before, after))
@@ -25,7 +25,7 @@ def changed_paths(old: bytes, new: bytes) -> tuple[str, ...]:
 
 
 def patched_paths(patch: Any) -> tuple[str, ...]:
-    """Those that a merge patch or a JSON patch names."""
+    """The first 16 paths that a merge patch or a JSON patch names."""
     if isinstance(patch, list):
         return _first(
             str(step.get("path", "")).strip("/").replace("/", ".") for step in patch if isinstance(step, dict)

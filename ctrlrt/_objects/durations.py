@@ -39,7 +39,7 @@ SCHEMA_PATTERN = rf"^[+-]?(({_SCHEMA_PART}){{1,8}}|{_SCHEMA_LONG}|[0-9]{{1,9}}(\
 
 
 def parse_duration(text: str) -> float:
-    """The seconds in `text`, read as Go's `time.ParseDuration` does."""
+    """The seconds in `text`, read as Go's `time.ParseDuration` does. Raises `ValueError` if Go would refuse it."""
     if len(text) > MAX_LENGTH:
         raise ValueError(f"a duration has at most {MAX_LENGTH} characters")
     if not _DURATION.fullmatch(text):
@@ -56,7 +56,10 @@ def parse_duration(text: str) -> float:
 
 
 def format_duration(seconds: float) -> str:
-    """`seconds` to the nearest nanosecond, as Go prints a `time.Duration`."""
+    """`seconds` to the nearest nanosecond, as Go prints a `time.Duration`: 90 is `1m30s`.
+
+    Raises `ValueError` for nan, or for more than about 292 years.
+    """
     # The shortest decimal form of a float has none of the noise that multiplying it would show.
     nanos = min(round(Decimal(str(abs(_checked(seconds)))).scaleb(9)), 2**63 - 1)
     if nanos == 0:

@@ -1,4 +1,4 @@
-"""What was changed in an object since it was read, and how it takes in the server's answer to a write."""
+"""Works out what was edited in an object since it was read, and refreshes it from the response to a write."""
 
 import copy
 from functools import cached_property
@@ -27,13 +27,13 @@ IDENTITY = ("name", "namespace", "uid", "resourceVersion")
 
 _encode = msgspec.json.encode
 _NULL = msgspec.Raw(b"null")
-# Laid over two objects' parts, these leave a comparison only the others.
+# Merged into both sides of a comparison, these make it ignore their keys.
 _COMPARED_APART = {"status": _NULL, "metadata": _NULL}
 _BOOKKEEPING = {"resourceVersion": _NULL, "managedFields": _NULL}
 
 
 class Edits:
-    """An object's wire form as it was read, and as it is now. Each is worked out only if the write needs it."""
+    """Compares an object's JSON as it was read with what it is now. Each is computed only if the write needs it."""
 
     def __init__(self, obj: Resource, *, new: bool = False) -> None:
         self._obj, self._origin = obj, None if new else origin_of(obj)
@@ -44,7 +44,7 @@ class Edits:
         return self._obj.to_dict()
 
     def of(self, written_part: WrittenPart) -> tuple[Json, Json]:
-        """One half as the server sent it, and the same with the edits made. Without edits, they are one object."""
+        """That part of the object as the server sent it, and the same with the edits. Unedited, both are one dict."""
         if written_part == "nothing":
             return {}, {}
         obj = self._obj
@@ -99,7 +99,7 @@ class Edits:
         return before, after
 
     def absorb(self, raw: bytes, saved: WrittenPart, *, transformed: bool = False) -> None:
-        """Make the object what the server answered, apart from the edits that were not `saved`."""
+        """Refresh the object from the server's response. Edits outside the `saved` part are kept."""
         obj, (before, after) = self._obj, self.of(_OTHER[saved])
         merged = raw if same(before, after) else _encode(_rebase(before, after, msgspec.json.decode(raw)))
         answer = validate(type(obj), merged)
@@ -116,13 +116,16 @@ class Edits:
         return same(read.get("status") or {}, live.get("status") or {})
 
     def absorb_status(self, raw: bytes, saved: WrittenPart) -> None:
-        """As `absorb`, but the rest stays as it was read, so its resourceVersion still guards writes of the rest."""
+        """Refresh only the status. The object keeps its old resourceVersion, which still guards writes of the rest."""
         if (origin := self._origin) is not None:
             document = with_status_of(msgspec.json.decode(raw), msgspec.json.decode(origin.raw))
             self.absorb(_encode(document), saved, transformed=origin.transformed)
 
     def absorb_version(self, raw: bytes, parts: Parts) -> bool:
-        """A cheap `absorb` for a status write, or False. Its usual answer is the status as sent and new bookkeeping."""
+        """A shortcut for `absorb` after a status write. Returns False, having changed nothing, if it does not apply.
+
+        It applies if the response differs from what was sent only in resourceVersion and managedFields.
+        """
         obj, origin = self._obj, self._origin
         if origin is None or origin.transformed or type(obj.metadata) is not ObjectMeta:
             return False
@@ -144,7 +147,7 @@ class Edits:
         return True
 
     def _read_alike(self, raw: bytes, written_part: WrittenPart, a: Json, b: Json) -> bool:
-        """Whether the model reads two versions of a half as the same. It may have sorted a list, as it does a set."""
+        """Whether the model decodes two versions of a part to the same value. It may sort a list, as it does a set."""
         other, model = _only(msgspec.json.decode(raw), _OTHER[written_part]), type(self._obj)
         try:
             return same(*(validate(model, _encode(other | each)).to_dict() for each in (a, b)))
@@ -170,7 +173,7 @@ def _has_status(parts: Parts, written_part: Json) -> bool:
 
 
 def _status_of(obj: Resource) -> Json:
-    """The status half of the wire form, without walking the rest."""
+    """`{"status": ...}` as it would be sent, without serializing the rest of the object."""
     layout = layout_of(type(obj))
     status: Any = obj.__dict__.get("status")
     if type(status) is layout.status_model and "status" in obj.__pydantic_fields_set__:

@@ -10,6 +10,8 @@ Parts = dict[str, msgspec.Raw]
 
 
 class Owner(msgspec.Struct, frozen=True, rename="camel", gc=False):
+    """A read-only copy of an owner reference, as found in `Metadata.owner_references`."""
+
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -67,7 +69,7 @@ def metadata_of(raw: bytes) -> Metadata:
 
 
 class Trimmer:
-    """Gives objects of one kind their stored form: compact, with `apiVersion` and `kind`, and no more than asked."""
+    """Prepares objects of one kind for the cache: adds `apiVersion` and `kind`, and drops the unwanted parts."""
 
     def __init__(self, gvk: GroupVersionKind, *, metadata_only: bool, managed_fields: bool) -> None:
         # Items of a list of built-in objects come without these, and bare metadata comes under another kind.

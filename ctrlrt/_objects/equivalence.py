@@ -17,10 +17,10 @@ _ABSENT = object()
 
 
 def without_false_edits(kind: type[BaseModel], now: Any, after: Any, read: Any, before: Any) -> Any:
-    """`after`, the wire form of `now`, made to agree with `before`, that of `read`, wherever they mean the same.
+    """Return `after`, but with the values of `before` wherever the two mean the same.
 
-    A newly built status leaves out the defaults that the server filled in, and may say `0.5` for `500m`.
-    `now` and `read` are objects of `kind`, or parts of them.
+    `after` is the JSON of `now`, and `before` that of `read`. Both are objects of `kind`, or parts of them. This is
+    needed since a newly built status leaves out the defaults that the server filled in, and may say `0.5` for `500m`.
     """
     if after == before:
         return after
@@ -45,7 +45,7 @@ def without_false_edits(kind: type[BaseModel], now: Any, after: Any, read: Any, 
 
 
 def refresh(obj: BaseModel, wire: Any, answer: BaseModel, answer_wire: Any) -> None:
-    """Give `obj` the content of `answer`, which is used up.
+    """Give `obj` the content of `answer`, which must not be used afterwards.
 
     Another object may share any part of `obj`, so no part is ever edited. One that the answer changes is replaced.
     All others stay, so that a caller who holds one (`status = obj.status`) can go on editing it.

@@ -26,4 +26,4 @@ def view_of(kind: Kind, metadata_only: bool = False) -> KindView:
     if isinstance(kind, type) and issubclass(kind, Resource):
         return KindView(names_of(kind).gvk, PartialObjectMetadata if metadata_only else kind)
     given = kind.__name__ if isinstance(kind, type) else f"a {type(kind).__name__}"
-    raise WiringError(f"want a subclass of ctrlrt.Resource or a GroupVersionKind, not {given}")
+    raise WiringError(f"expected a subclass of ctrlrt.Resource or a GroupVersionKind, not {given}")

@@ -1,4 +1,7 @@
-"""The types of meta/v1 that every object carries."""
+"""The types of meta/v1 that every object carries.
+
+They have no docstrings on purpose: a model's docstring becomes a description in every CRD that uses the model.
+"""
 
 from typing import Any
 

@@ -50,7 +50,7 @@ class Model(BaseModel):
         return validate(cls, msgspec.json.encode(document))
 
     def to_dict(self) -> dict[str, Any]:
-        """The wire form: fields that were decoded or assigned, and defaults edited in place. Never other defaults."""
+        """Plain JSON data with wire names. A default is left out unless it was decoded, assigned or edited in place."""
         note_edits(self)
         # A serializer's warning would quote the value.
         document: dict[str, Any] = self.__pydantic_serializer__.to_python(
@@ -62,6 +62,7 @@ class Model(BaseModel):
         return document
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """A copy, with `update` assigned by attribute name. Raises `AttributeError` for an unknown field."""
         copied = super().model_copy(deep=deep)
         for name, value in (update or {}).items():
             copied._assign(name, value)

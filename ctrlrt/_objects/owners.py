@@ -6,6 +6,7 @@ from ctrlrt.errors import AlreadyOwned
 
 
 def controller_of(obj: Resource) -> OwnerReference | None:
+    """Return the owner reference of `obj` that is marked as its controller, or None."""
     return next((reference for reference in obj.metadata.owner_references if reference.controller), None)
 
 
@@ -16,7 +17,11 @@ def is_controlled_by(obj: Resource, owner: Resource) -> bool:
 
 
 def set_controller_reference(obj: Resource, owner: Resource) -> None:
-    """Make `owner` the controller of `obj`. Raises AlreadyOwned if it has another."""
+    """Make `owner` the controller of `obj`, in memory.
+
+    Raises `AlreadyOwned` if `obj` has another controller, and `ValueError` if `owner` has no uid or is in another
+    namespace.
+    """
     reference = _reference(obj, owner)
     controller = controller_of(obj)
     if controller is not None and not _refers_to(controller, owner):
@@ -26,7 +31,10 @@ def set_controller_reference(obj: Resource, owner: Resource) -> None:
 
 
 def set_owner_reference(obj: Resource, owner: Resource) -> None:
-    """Make `owner` an ordinary owner of `obj`, replacing any reference to it."""
+    """Make `owner` an ordinary owner of `obj`, in memory, replacing any reference to it.
+
+    Raises `ValueError` if `owner` has no uid or is in another namespace.
+    """
     _put(obj, owner, _reference(obj, owner))
 
 

@@ -49,9 +49,9 @@ def noting_reads() -> Iterator[Reads]:
 
 
 def decode_partly(model: type[R], raw: bytes, *, transformed: bool = False, distrust: bool = True) -> R:
-    """As `decode`, for an object that does not fit.
+    """Like `decode`, for an object that does not fit its model. Reading a field that failed raises `DecodeError`.
 
-    With `distrust`, a model validator that fails breaks the fields that it read or might have filled in.
+    With `distrust`, if a model validator fails, the fields that it read or might have filled in count as failed too.
     """
     lenient = _partial_model(model, distrust)
     obj: R
@@ -214,7 +214,7 @@ def _check_nested(model: type[BaseModel], distrust: bool, value: Any, check: Cal
 
 
 def _check_model(validator: Callable[..., Any], distrust: bool, obj: Any, *info: Any) -> Any:
-    """Run a model validator. It may have guarded what it read, or have been about to fill in what is absent."""
+    """Run a model validator. If it fails, the fields that it read and the absent ones can no longer be trusted."""
     _observe(obj)
     try:
         with noting_reads() as reads, suppress(Exception):
@@ -238,7 +238,7 @@ def _distrust(obj: Any, reads: Reads) -> None:
                 continue
             was_read = (id(each), name) in reads.fields or not reads.fields
             absent = name not in each.__pydantic_fields_set__ and name != "status"
-            # Of a model that it went into, only the fields count.
+            # If the validator read fields of a nested model, only those break, and not the whole model.
             if (was_read or absent) and id(each.__dict__[name]) not in visited:
                 _break(each, name, stored.get(_wire_name(each, name), _ABSENT))
 

@@ -51,12 +51,13 @@ def json_patch(before: Any, after: Any) -> list[dict[str, Any]]:
 
 @_refusing_deep_nesting
 def apply_merge_patch(document: Any, patch: Any) -> Any:
+    """Return a copy of `document` with the merge patch applied. Raises `ValueError` if either is nested too deeply."""
     return _merge(_copy(document), patch)
 
 
 @_refusing_deep_nesting
 def apply_json_patch(document: Any, operations: Sequence[Mapping[str, Any]]) -> Any:
-    """The patched document, or a ValueError that names the first operation to fail."""
+    """Return a copy of `document` with the JSON patch applied. Raises `ValueError`, naming the failed operation."""
     if not isinstance(operations, list | tuple):
         raise ValueError("a JSON patch is a list of operations")
     editor = _Editor(document)

@@ -32,7 +32,7 @@ class Quantity:
     """An immutable amount, compared by value: `Quantity("1Ki") == Quantity("1024")`.
 
     `str()` gives back the text it was made from; results of arithmetic print as Go prints them.
-    As on the server, anything finer than `1n` is rounded away from zero.
+    As on the server, anything finer than `1n` is rounded away from zero. Raises `ValueError` for a malformed amount.
     """
 
     __slots__ = ("_nanos", "_notation", "_text")

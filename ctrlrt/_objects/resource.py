@@ -13,7 +13,7 @@ from ctrlrt.errors import WiringError
 
 
 class Names(NamedTuple):
-    """What a model's class keywords said."""
+    """The names and scope that a model declared in its class keywords."""
 
     gvk: GroupVersionKind
     plural: str
@@ -77,6 +77,7 @@ class Resource(Model):
             cls.__pydantic_fields__["kind"].default = cls.__names__.gvk.kind
 
     def to_dict(self) -> dict[str, Any]:
+        """Plain JSON data, as from `Model.to_dict`, but always with `apiVersion` and `kind`."""
         return {"apiVersion": self.api_version, "kind": self.kind, **super().to_dict()}
 
     def __copy__(self) -> Self:
@@ -109,9 +110,11 @@ class Unstructured(Resource):
                 self[key] = value
 
     def get(self, key: str, default: Any = None) -> Any:
+        """A top-level field such as `spec`, or `default`. Raises `TypeError` for apiVersion, kind and metadata."""
         return self._content(key).get(key, default)
 
     def setdefault(self, key: str, default: Any) -> Any:
+        """Like `get`, but an absent field is first set to `default`."""
         return self._content(key).setdefault(key, default)
 
     def __getitem__(self, key: str) -> Any:
@@ -149,6 +152,7 @@ def decode(model: type[R], raw: bytes, *, transformed: bool = False) -> R:
 
 
 def remember(obj: R, origin: Origin | None) -> R:
+    """Record which bytes `obj` was decoded from, so that a write can work out what was edited."""
     _origin_slot.__set__(obj, origin)
     return obj
 

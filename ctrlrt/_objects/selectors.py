@@ -69,7 +69,8 @@ class _Requirement(NamedTuple):
 class Selector:
     """An immutable label selector, from text (`app=web,tier in (a,b)`), a mapping or a `LabelSelector`.
 
-    Keys and values must be valid labels, so those of a mapping or a model can never be read as syntax.
+    Raises `ValueError` for bad syntax, or a key or value that no label can have, so those of a mapping or a model are
+    never read as syntax. Raises `TypeError` for None, which would match everything.
     """
 
     __slots__ = ("_requirements",)
@@ -95,6 +96,7 @@ class Selector:
         return not self._requirements
 
     def matches(self, labels: Mapping[str, str]) -> bool:
+        """Whether these labels meet every requirement."""
         return all(requirement.matches(labels) for requirement in self._requirements)
 
     def __str__(self) -> str:
@@ -111,7 +113,10 @@ class Selector:
 
 
 class FieldSelector:
-    """An immutable field selector, from text (`status.phase!=Failed`) or a mapping, whose values are escaped."""
+    """An immutable field selector, from text (`status.phase!=Failed`) or a mapping, whose values are escaped.
+
+    Raises `ValueError` for bad syntax, and `TypeError` for None, which would match everything.
+    """
 
     __slots__ = ("_terms",)
     _terms: tuple[tuple[str, bool, str], ...]
@@ -139,7 +144,7 @@ class FieldSelector:
         return not self._terms
 
     def matches(self, document: Mapping[str, Any]) -> bool:
-        """Test an object's JSON. An absent field counts as the empty string, or as what the server takes it for."""
+        """Whether an object's JSON meets every term. An absent field is empty, unless the server has a default."""
         return all((_field_text(document, path) == value) == equal for path, equal, value in self._terms)
 
     def __str__(self) -> str:

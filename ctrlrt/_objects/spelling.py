@@ -76,7 +76,7 @@ def _likeness(old: Any, new: Any) -> tuple[bool, int]:
 
 
 def _named_by(item: Any, respelt: Any) -> Any:
-    """A likeness is only a guess, so an item takes spellings from its match, but no fields."""
+    """`respelt` with only the fields of `item`. Items are matched by a guess, which must not add fields to one."""
     if isinstance(item, dict) and isinstance(respelt, dict):
         return {key: _named_by(value, respelt.get(key, value)) for key, value in item.items()}
     return respelt

@@ -39,7 +39,7 @@ class EventMaker:
         self._last_stamp = 0
 
     def make(self, api_version: str, occurrence: Occurrence, now: datetime, fields: dict[str, Any]) -> Event:
-        # Nanoseconds, as in Go. Python's clock has only microseconds, and chance keeps replicas apart within one.
+        # Nanoseconds, as in Go. Python has only microseconds, so random digits keep replicas' names apart.
         self._last_stamp = max(self._last_stamp + 1, int(now.timestamp() * 1e6) * 1000 + random.randrange(1000))
         regarding = occurrence.regarding
         metadata = {

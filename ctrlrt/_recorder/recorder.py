@@ -66,13 +66,13 @@ class Recorder:
     def normal(
         self, obj: Resource, reason: str, message: str, *, action: str = "", related: Resource | None = None
     ) -> None:
-        """`reason` is a short CamelCase word for machines, and `message` is for people."""
+        """Record a Normal Event about `obj`. `reason` is a short CamelCase word, and `message` is for people."""
         self._emit("Normal", obj, reason, message, action, related)
 
     def warning(
         self, obj: Resource, reason: str, message: str, *, action: str = "", related: Resource | None = None
     ) -> None:
-        """Like `normal`, for something that went wrong."""
+        """Record a Warning Event about `obj`, for something that went wrong. The arguments are those of `normal`."""
         self._emit("Warning", obj, reason, message, action, related)
 
     def _emit(self, type: str, obj: Resource, reason: str, message: str, action: str, related: Resource | None) -> None:

@@ -33,7 +33,7 @@ class EventSink:
         self._rest, self._clock = rest, clock
         maker = EventMaker()
         self._core, self._series = CoreCorrelator(clock, maker), SeriesCorrelator(clock, maker)
-        # Each has the count that the server must reach. It leaves only after its write, so cancelling loses none.
+        # The count to write for each Event. An entry is removed only after its write, so cancelling loses none.
         self._pending: OrderedDict[Event, int] = OrderedDict()
         self._overflowing = False
         self._arrived = asyncio.Event()
@@ -101,7 +101,7 @@ class EventSink:
             self._pending.pop(event, None)
 
     async def _try_write(self, event: Event) -> bool:
-        """Whether the Event is settled, which a rejection does too."""
+        """Write the Event once. Returns False if the server did not answer, and True if it accepted or rejected it."""
         async with self._writing:
             if event not in self._pending:
                 return True

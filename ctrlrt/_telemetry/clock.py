@@ -30,9 +30,11 @@ class Clock:
         return datetime.now(UTC)
 
     def call_later(self, seconds: float, callback: Callable[[], object]) -> Timer:
+        """Have the event loop call `callback` in `seconds`, unless the returned timer is cancelled first."""
         return asyncio.get_running_loop().call_later(seconds, callback)
 
     async def sleep(self, seconds: float) -> None:
+        """Wait for `seconds`, as this clock measures them."""
         with self.move_on_after(seconds):
             await anyio.sleep_forever()
 

@@ -22,7 +22,7 @@ def add_reconcile_fields(logger: Any, method: str, line: MutableMapping[str, Any
 
 
 def configure_logging(style: LogFormat = "auto", level: LogLevel = "info") -> None:
-    """Tracebacks never show local variables, which may hold a Secret's data."""
+    """Send structlog's output to stderr. Tracebacks never show local variables, which may hold a Secret's data."""
     terminal = sys.stderr.isatty()
     rendering: list[Any] = [structlog.processors.format_exc_info, structlog.processors.JSONRenderer(default=_text)]
     if style == "console" or (style == "auto" and terminal):
@@ -41,7 +41,7 @@ def configure_logging(style: LogFormat = "auto", level: LogLevel = "info") -> No
 
 
 def hide_local_variables() -> None:
-    """For a program's own structlog. A traceback formatter that the program chose stays.
+    """If the program configured structlog itself, replace the default traceback formatter with a plain one.
 
     With rich installed, the default one prints every frame's variables, and blocks the event loop while it does.
     """
@@ -52,7 +52,7 @@ def hide_local_variables() -> None:
 
 
 def forward_standard_logging(level: LogLevel) -> None:
-    """Never below info: at debug, HTTP libraries log whole bodies."""
+    """Send the `logging` module's records to structlog, but never debug ones: HTTP libraries log whole bodies there."""
     logging.basicConfig(handlers=[_Forwarder()], level="INFO" if level == "debug" else level.upper())
     logging.captureWarnings(True)
 

@@ -19,9 +19,11 @@ class Metrics(CollectorRegistry):
         self._made: dict[str, tuple[Any, tuple[str, ...]]] = {}
 
     def counter(self, name: str, description: str, labels: Sequence[str] = ()) -> Counter:
+        """Get or create a counter. Raises `WiringError` if the name exists with another type or other labels."""
         return self._metric(Counter, name, description, tuple(labels))
 
     def gauge(self, name: str, description: str, labels: Sequence[str] = ()) -> Gauge:
+        """Get or create a gauge. Raises `WiringError` if the name exists with another type or other labels."""
         return self._metric(Gauge, name, description, tuple(labels))
 
     def histogram(
@@ -31,6 +33,7 @@ class Metrics(CollectorRegistry):
         labels: Sequence[str] = (),
         buckets: Sequence[float] = Histogram.DEFAULT_BUCKETS,
     ) -> Histogram:
+        """Get or create a histogram. Raises `WiringError` if the name exists with another type or other labels."""
         return self._metric(Histogram, name, description, tuple(labels), buckets=buckets)
 
     def _metric(self, kind: type[M], name: str, description: str, labels: tuple[str, ...], **options: Any) -> M:

@@ -14,12 +14,12 @@ from ctrlrt.errors import ApiError, DecodeError
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer
 
-#: A reconcile may write without end, and each note holds a reply.
+#: The most writes that are recorded for one reconcile. Each record holds the server's response, so it needs a limit.
 MAX_NOTED_WRITES = 100
 
 
 class Change(msgspec.Struct, frozen=True, gc=False):
-    """One step in an object's history."""
+    """A write that took an object from one resourceVersion to the next."""
 
     uid: str
     old_version: str
@@ -40,7 +40,10 @@ class Write(msgspec.Struct, frozen=True):
 
 
 def summary_of(error: BaseException) -> str:
-    """What is noted of an error. Its text may quote values, and its traceback would hold the reconcile in a cycle."""
+    """A short description of an error that is safe to keep.
+
+    The error's text may quote values, and its traceback would keep the reconcile alive in a reference cycle.
+    """
     if isinstance(error, DecodeError):
         return str(error)[:400]
     fields = [cause.field[:200] for cause in error.causes[:4] if cause.field] if isinstance(error, ApiError) else []
@@ -48,10 +51,10 @@ def summary_of(error: BaseException) -> str:
 
 
 class FieldManager(msgspec.Struct, frozen=True):
-    """Who a controller's writes say that they are from."""
+    """The field manager that a controller's writes name."""
 
     name: str
-    #: Those whose fields `ensure` takes over.
+    #: Other field managers, whose fields `ensure` takes over.
     replaces: tuple[str, ...] = ()
     #: The name that earlier releases wrote under, if it was another. Unrelated operators may have used it too.
     former: str = ""
@@ -72,9 +75,9 @@ class Reconciliation:
     ) -> None:
         self.controller, self.field_manager = controller, field_manager
         self.labels, self.key, self.causes = labels, key, causes
-        #: The digest of each body that it has ensured. None once it has ended, as its tasks may live on.
+        #: The digest of each body passed to `ensure`. None once the reconcile has ended, as its tasks may live on.
         self.ensured: dict[Hashable, bytes] | None = {}
-        #: Guarded writes made so far, by which their echoes can be told from other writers' events.
+        #: Its writes that had a resourceVersion precondition. They tell its echoes from other writers' events.
         self.changes: list[Change] = []
         #: The resourceVersions that its writes to cached kinds were answered with.
         self.versions: list[str] = []
@@ -99,11 +102,11 @@ class Reconciliation:
         )
 
     def log_fields(self) -> dict[str, Any]:
-        """Worked out only when something is logged, which most reconciles never do."""
+        """The fields that name this reconcile in a log line. Built on demand, as most reconciles log nothing."""
         self.logged_id = self.logged_id or str(uuid.uuid4())
         named = {field: text for field in ("namespace", "name") if (text := getattr(self.key, field, ""))}
         whole = {} if type(self.key).__name__ == "Request" else {"key": str(self.key)}
         return {**self.labels, **named, **whole, "reconcileID": self.logged_id, "triggers": [*map(str, self.causes)]}
 
 
-current_reconciliation: ContextVar[Reconciliation | None] = ContextVar("current_work", default=None)
+current_reconciliation: ContextVar[Reconciliation | None] = ContextVar("reconciliation", default=None)

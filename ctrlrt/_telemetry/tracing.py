@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 
 def find_tracer() -> "Tracer | None":
+    """ctrlrt's tracer, or None if the program has set no tracer provider."""
     if "opentelemetry.trace" not in sys.modules:
         return None
     from opentelemetry import trace
@@ -21,7 +22,7 @@ def find_tracer() -> "Tracer | None":
 
 @contextmanager
 def span(tracer: "Tracer", name: str, attributes: Mapping[str, str], *, client: bool = False) -> Iterator["Span"]:
-    """Of an error, only the type is recorded: its text may quote values."""
+    """Run the block in a span. Only an error's type is recorded, since its text may quote an object's values."""
     from opentelemetry.trace import SpanKind, StatusCode
 
     kind = SpanKind.CLIENT if client else SpanKind.INTERNAL

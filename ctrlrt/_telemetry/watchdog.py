@@ -1,7 +1,7 @@
 """Reports code that blocks the event loop, while it is still doing so.
 
-The loop beats, and a thread looks at the loop's stack when the beats have stopped. It keeps real time, whatever the
-manager's clock: blocking is real.
+A timer on the loop records a heartbeat. When the heartbeats stop, a thread logs the loop's stack. All of this uses real
+time, even if the manager was given another clock.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ import structlog
 from ctrlrt._telemetry.metrics import Metrics
 from ctrlrt._telemetry.reconciliation import Reconciliation, current_reconciliation
 
-#: Seconds without a beat that get a report. A block up to one beat shorter may get one too.
+#: Seconds without a heartbeat after which the loop is reported. A block up to `BEAT` shorter may be reported too.
 LIMIT = 1.0
 BEAT = 0.25
 _FRAMES = 25
@@ -64,7 +64,7 @@ class Watchdog:
             if self._ended.wait(wait):
                 return
             late = time.monotonic() - began - wait
-            # Waking late with no CPU used means that the whole process stood still, which is no code's fault.
+            # Waking late with no CPU used means that the whole process was suspended, so no code is to blame.
             if late > BEAT and time.process_time() - used < late / 10 and self._ended.wait(BEAT):
                 return
             if self._beat_at == beat_at != reported:
@@ -75,8 +75,8 @@ class Watchdog:
         frame, task = sys._current_frames().get(self._loop_thread), asyncio.current_task(self._loop)
         if frame is None or not self._loop.is_running():
             return
-        # Before any I/O, which would let the loop move on.
-        lines, reconciliation = list(traceback.walk_stack(frame))[_FRAMES - 1 :: -1], _work_of(task)
+        # Capture the stack before any I/O, which would release the GIL and let the loop move on.
+        lines, reconciliation = list(traceback.walk_stack(frame))[_FRAMES - 1 :: -1], _reconciliation_of(task)
         self._blocks.labels(reconciliation.controller if reconciliation else "").inc()
         log.warning(
             "The event loop is blocked: move slow calls to a thread, with anyio.to_thread.run_sync",
@@ -85,7 +85,7 @@ class Watchdog:
         )
 
 
-def _work_of(task: "asyncio.Task[object] | None") -> Reconciliation | None:
+def _reconciliation_of(task: "asyncio.Task[object] | None") -> Reconciliation | None:
     if task is None:
         return None
     if sys.version_info >= (3, 12):

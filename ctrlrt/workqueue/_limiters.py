@@ -10,11 +10,13 @@ K = TypeVar("K", bound=Hashable, contravariant=True)
 
 
 class RateLimiter(Protocol[K]):
+    """Decides how long a key waits before it is tried again."""
+
     def when(self, key: K) -> float:
-        """Count a failure of `key`, and say how long it must wait."""
+        """Count a failure of `key`, and return the seconds that it must wait."""
 
     def forget(self, key: K) -> None:
-        """Reset the count of `key`."""
+        """Reset the count of failures of `key`."""
 
     def failures(self, key: K) -> int:
         """How often `key` has failed since it was last forgotten."""
@@ -25,9 +27,11 @@ class _PerKey:
         self._failures: dict[Hashable, int] = {}
 
     def forget(self, key: Hashable) -> None:
+        """Reset the count of failures of `key`."""
         self._failures.pop(key, None)
 
     def failures(self, key: Hashable) -> int:
+        """How often `key` has failed since it was last forgotten."""
         return self._failures.get(key, 0)
 
     def _count_failure(self, key: Hashable) -> int:
@@ -36,7 +40,10 @@ class _PerKey:
 
 
 class ExponentialBackoff(_PerKey):
-    """Per key, `base` doubling with each failure up to `maximum`. This is a queue's default."""
+    """A key waits `base` seconds, doubled with each further failure up to `maximum`. This is a queue's default.
+
+    Raises `ValueError` for a negative or infinite argument.
+    """
 
     def __init__(self, base: float = 0.005, maximum: float = 1000.0) -> None:
         super().__init__()
@@ -44,12 +51,16 @@ class ExponentialBackoff(_PerKey):
         self._base, self._maximum = base, maximum
 
     def when(self, key: Hashable) -> float:
+        """Count a failure of `key`, and return the seconds that it must wait."""
         doublings = min(self._count_failure(key) - 1, 1000)  # a larger power overflows a float
         return min(self._base * 2.0**doublings, self._maximum)
 
 
 class FastSlow(_PerKey):
-    """Per key, `fast` for the first `fast_attempts` failures and `slow` after that."""
+    """A key waits `fast` seconds after each of its first `fast_attempts` failures, and `slow` seconds after that.
+
+    Raises `ValueError` for a negative or infinite argument.
+    """
 
     def __init__(self, fast: float, slow: float, fast_attempts: int) -> None:
         super().__init__()
@@ -57,11 +68,15 @@ class FastSlow(_PerKey):
         self._fast, self._slow, self._fast_attempts = fast, slow, fast_attempts
 
     def when(self, key: Hashable) -> float:
+        """Count a failure of `key`, and return the seconds that it must wait."""
         return self._fast if self._count_failure(key) <= self._fast_attempts else self._slow
 
 
 class TokenBucket:
-    """Over all keys, `burst` at once and then `rate` a second. It counts no failures."""
+    """Limits the retries of all keys together: `burst` at once, and then `rate` a second.
+
+    Raises `ValueError` for a negative or infinite argument, or a `rate` of zero.
+    """
 
     def __init__(self, rate: float = 10.0, burst: int = 100, *, clock: Clock | None = None) -> None:
         _check_not_negative(rate=rate, burst=burst)
@@ -71,16 +86,18 @@ class TokenBucket:
         self._tokens, self._counted_at = float(burst), self._clock.monotonic()
 
     def when(self, key: Hashable) -> float:
+        """Take a token, and return the seconds until it is available."""
         now = self._clock.monotonic()
-        # Below zero, the tokens are promises made to keys that are still waiting.
+        # A negative count means that future tokens are already reserved for waiting keys.
         self._tokens = min(self._tokens + (now - self._counted_at) * self._rate, self._burst) - 1
         self._counted_at = now
         return max(0.0, -self._tokens / self._rate)
 
     def forget(self, key: Hashable) -> None:
-        """There is nothing to forget."""
+        """Do nothing, since the bucket keeps no state for a key."""
 
     def failures(self, key: Hashable) -> int:
+        """Always 0, since the bucket counts no failures."""
         return 0
 
 
@@ -91,13 +108,16 @@ class MaxOf(Generic[K]):
         self._limiters = (first, *others)
 
     def when(self, key: K) -> float:
+        """Count a failure with every limiter, and return the longest wait."""
         return max(limiter.when(key) for limiter in self._limiters)
 
     def forget(self, key: K) -> None:
+        """Reset the count of failures of `key` in every limiter."""
         for limiter in self._limiters:
             limiter.forget(key)
 
     def failures(self, key: K) -> int:
+        """The highest count of failures that any limiter has for `key`."""
         return max(limiter.failures(key) for limiter in self._limiters)
 
 
@@ -109,12 +129,15 @@ class Capped(Generic[K]):
         self._limiter, self._maximum = limiter, maximum
 
     def when(self, key: K) -> float:
+        """Count a failure of `key`, and return the limiter's wait or `maximum`, whichever is shorter."""
         return min(self._limiter.when(key), self._maximum)
 
     def forget(self, key: K) -> None:
+        """Reset the count of failures of `key`."""
         self._limiter.forget(key)
 
     def failures(self, key: K) -> int:
+        """How often `key` has failed since it was last forgotten."""
         return self._limiter.failures(key)
 
 

@@ -52,7 +52,7 @@ class QueueMetrics:
         queues[name] = self
 
     def depth_by_label(self) -> dict[str, int]:
-        """A series that has been scraped once stays, at zero."""
+        """The number of ready keys for each priority label. A label that was scraped once stays, with a value of 0."""
         series = dict.fromkeys(self._depth_labels, 0)
         for priority, depth in self._depths().items():
             label = str(priority)

@@ -26,7 +26,7 @@ LOW_PRIORITY = -100
 """For keys that probably need no work, such as those of an initial list. Ordinary priority is 0."""
 
 # A worker that finds a backlog and never has to wait would starve the event loop, so `get` yields this often.
-# It is real time whatever the clock, because it is about the real loop.
+# It is measured in real time, even if the queue was given another clock.
 _TIME_SLICE = 0.001
 
 
@@ -81,7 +81,7 @@ class WorkQueue(Generic[K]):
         self._make_ready(key, priority if delayed_priority is None else max(priority, delayed_priority))
 
     def add_after(self, key: K, seconds: float, *, priority: int = 0) -> None:
-        """Make the key ready in `seconds`, unless it is due sooner."""
+        """Make the key ready in `seconds`, unless it is due sooner. Raises `ValueError` for nan."""
         if math.isnan(seconds):
             raise ValueError("a delay must be a number of seconds, not nan")
         if self._shut_down:
@@ -104,15 +104,16 @@ class WorkQueue(Generic[K]):
         self._limiter.forget(key)
 
     def failures(self, key: K) -> int:
+        """How often the key has been added with `add_rate_limited` since `forget`, as the rate limiter counts it."""
         return self._limiter.failures(key)
 
     def discard(self, key: K) -> None:
-        """Take the key out, ready or delayed. Its failures stay, and a worker that holds it still calls `done`."""
+        """Remove the key, ready or delayed. Its failures stay counted, and a worker that holds it must call `done`."""
         self._ready.discard(key)
         self._delayed.pop(key)
 
     async def get(self) -> tuple[K, int]:
-        """Wait for a key and hold it until `done`. Gives the key and its priority, or raises ShutDown.
+        """Wait for a key and hold it until `done`. Returns the key and its priority, or raises `ShutDown`.
 
         A key is taken only after the last await, so a cancelled call has taken none.
         """
@@ -130,7 +131,7 @@ class WorkQueue(Generic[K]):
         return key, priority
 
     def done(self, key: K) -> None:
-        """Let go of a key that `get` gave."""
+        """Release a key that `get` returned. If it was added again meanwhile, another worker can now get it."""
         since = self._held.pop(key, None)
         if since is None:
             return

@@ -9,7 +9,9 @@ import sys
 import pytest
 
 from ctrlrt import GroupVersionKind, Unstructured
-from ctrlrt._crds.schema import built_in_schema
+from ctrlrt._crds.keywords import PRESERVE
+from ctrlrt._crds.schema import _Generator
+from ctrlrt._crds.structural import Structural
 from ctrlrt._objects.resource import names_of
 from ctrlrt.api.core.v1 import Service
 from tests.api.samples import Sampler, untyped_fields
@@ -74,6 +76,21 @@ def test_every_kind_round_trips(api, kinds, seed, density):
         # As text, since 0 == False and 1 == 1.0.
         for twin in obj, obj.model_copy(deep=True), Unstructured.from_dict(newer):
             assert json.dumps(twin.to_dict(), sort_keys=True) == json.dumps(newer, sort_keys=True), gvk
+
+
+class _BuiltInGenerator(_Generator):
+    def model_schema(self, schema):
+        # The one built-in type that contains itself. It is found only in atomic lists.
+        if schema["cls"].__name__ == "JSONSchemaProps":
+            return {"type": "object", PRESERVE: True}
+        return super().model_schema(schema)
+
+
+def built_in_schema(model):
+    """The structural schema of a model of `ctrlrt.api`, metadata included, with its list types and map types."""
+    model.model_rebuild()
+    root = _BuiltInGenerator(partial=False).generate(model.__pydantic_core_schema__)
+    return Structural(root.pop("$defs", {}), partial=False).rewrite(root, model.__name__)
 
 
 def test_every_kind_has_a_structural_schema_with_its_merge_rules(kinds):

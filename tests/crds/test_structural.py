@@ -14,7 +14,7 @@ from ctrlrt._crds.definition import check_needs_no_conversion, crd_for
 from ctrlrt._crds.markers import CelRule, ListType, crd
 from ctrlrt._objects.model import Model
 from ctrlrt._objects.resource import Resource
-from ctrlrt.api.meta.v1 import Condition
+from ctrlrt.api.meta.v1 import Condition, LabelSelector
 from ctrlrt.errors import WiringError
 
 PRESERVE = {"x-kubernetes-preserve-unknown-fields": True}
@@ -128,6 +128,10 @@ def test_a_rule_stays_on_the_field_that_has_it():
     assert ["x-kubernetes-validations" in fields[name] for name in "ab"] == [True, False]
 
 
+def test_the_meta_types_keep_their_merge_rules():
+    assert schema_for(LabelSelector)["x-kubernetes-map-type"] == "atomic"
+
+
 def test_conditions_are_keyed_by_type_unless_told_otherwise():
     assert schema_for(list[Condition])["x-kubernetes-list-map-keys"] == ["type"]
     assert "x-kubernetes-list-map-keys" not in schema_for(Annotated[list[Condition], ListType("atomic")])
@@ -145,8 +149,8 @@ def test_conditions_are_keyed_by_type_unless_told_otherwise():
         (Callable[[], None], "Thing.spec.value cannot go in a CRD: its type has no JSON Schema"),
         (Callable[[], None] | None, "Thing.spec.value cannot go in a CRD: its type has no JSON Schema"),
         (Annotated[list[Size], ListType("map", "name")], "key 'name' is not the wire name of a scalar field"),
-        (Annotated[str, ListType("set")], "ListType goes on a list"),
-        (Annotated[dict[str, str], ListType("set")], "ListType goes on a list"),
+        (Annotated[str, ListType("set")], "ListType applies only to lists"),
+        (Annotated[dict[str, str], ListType("set")], "ListType applies only to lists"),
         (Computing, "Thing.spec.value cannot go in a CRD: the server would drop its computed field total"),
         (list[Renamed], "Thing.spec.value[*] cannot go in a CRD: its field size is read and written under different"),
         (SecretStr | None, "Thing.spec.value cannot go in a CRD: a secret type would be written back as asterisks"),
