@@ -75,7 +75,7 @@ def test_the_standard_flags_reach_the_manager(tmp_path):
     )
     life = manager._lifecycle
     assert (manager.config.server, manager.namespaces, life.coordinator) == ("https://b.invalid", ("x", "y"), None)
-    assert (life._install_crds, life._sync_timeout, life._grace) == (True, 300, float("inf"))
+    assert (life._install_crds, life._sync_timeout, life.grace) == (True, 300, float("inf"))
 
 
 @pytest.mark.parametrize(
