@@ -1,6 +1,8 @@
 """Lazy exports for a package that lists its public names once, as imports that type checkers can follow."""
 
 import ast
+import inspect
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -10,8 +12,10 @@ def defer_imports(namespace: dict[str, Any]) -> bool:
 
     Returns False if the package was installed without its source. It must then run those imports itself.
     """
-    package, loader = namespace["__name__"], namespace["__spec__"].loader
-    if not (source := hasattr(loader, "get_source") and loader.get_source(package)):
+    package = namespace["__name__"]
+    try:
+        source = inspect.getsource(sys.modules[package])
+    except OSError:
         return False
     block = next(node for node in ast.parse(source).body if isinstance(node, ast.If))
     imports = [node for node in block.body if isinstance(node, ast.ImportFrom)]

@@ -3,6 +3,8 @@
 import ast
 import importlib
 import inspect
+import py_compile
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -106,6 +108,19 @@ def test_the_walk_finds_a_private_class():
 )
 def test_a_plain_import_reaches_each_public_module(path):
     subprocess.run([sys.executable, "-c", f"import ctrlrt; ctrlrt{path}"], check=True)
+
+
+def test_a_plain_import_loads_no_dependency():
+    program = "import sys, ctrlrt; assert not {'pydantic', 'aiohttp'} & sys.modules.keys()"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_package_works_without_the_source_that_lists_its_names(tmp_path):
+    package = shutil.copytree(ctrlrt.__path__[0], tmp_path / "ctrlrt")
+    py_compile.compile(package / "__init__.py", package / "__init__.pyc")
+    (package / "__init__.py").unlink()
+    program = "import ctrlrt; assert ctrlrt.__file__.endswith('.pyc'); ctrlrt.Manager, ctrlrt.predicates"
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=tmp_path)
 
 
 def test_a_misspelt_module_is_a_missing_attribute():
