@@ -93,4 +93,4 @@ class Cluster:
 
 
 def cluster_internals(cluster: Cluster) -> ClusterInternals:
-    return cluster._internals
+    return cluster._internals  # noqa: SLF001 - the library's one way into a Cluster

@@ -270,9 +270,9 @@ C = TypeVar("C", bound=Client)
 # These two are functions, so that the library can use them without adding to the methods that users see.
 def assemble(client: C, parts: ClientParts) -> C:
     """Give a blank or copied client its parts, and return it."""
-    client._assemble(parts)
+    client._assemble(parts)  # noqa: SLF001 - the library's one way to set a Client's parts
     return client
 
 
 def parts_of_client(client: Client) -> ClientParts:
-    return client._parts
+    return client._parts  # noqa: SLF001 - the library's one way to read a Client's parts

@@ -39,7 +39,7 @@ class Channel(Generic[T]):
 
 def pipelines_of(channel: Channel[Any]) -> list[Pipeline]:
     """The pipelines that it sends to. A subscription adds and removes its own."""
-    return channel._pipelines
+    return channel._pipelines  # noqa: SLF001 - the library's one way into a Channel
 
 
 def _decoder_for(obj: Resource) -> Callable[[Entry], Any]:

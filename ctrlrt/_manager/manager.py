@@ -345,4 +345,4 @@ class Manager:
 
 
 def manager_internals(manager: Manager) -> ManagerInternals:
-    return manager._internals
+    return manager._internals  # noqa: SLF001 - the library's one way into a Manager

@@ -65,7 +65,7 @@ class Model(BaseModel):
         """A copy, with `update` assigned by attribute name. Raises `AttributeError` for an unknown field."""
         copied = super().model_copy(deep=deep)
         for name, value in (update or {}).items():
-            copied._assign(name, value)
+            copied._assign(name, value)  # noqa: SLF001 - a copy of self
         return copied
 
     if not TYPE_CHECKING:  # Seeing these, a type checker would accept any argument and any attribute.

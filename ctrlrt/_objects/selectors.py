@@ -79,7 +79,7 @@ class Selector:
     def __init__(self, value: "Labels") -> None:
         requirements: Iterable[_Requirement]
         if isinstance(value, Selector):
-            requirements = value._requirements
+            requirements = value._requirements  # noqa: SLF001 - another Selector
         elif isinstance(value, str):
             requirements = _parse_requirements(value)
         elif isinstance(value, LabelSelector):
@@ -165,7 +165,7 @@ class FieldSelector:
 def only_terms(selector: FieldSelector, keep: Callable[[str, bool, str], bool]) -> FieldSelector:
     """A selector of the terms that `keep` accepts."""
     part = FieldSelector("")
-    part._terms = tuple(term for term in selector.terms if keep(*term))
+    part._terms = tuple(term for term in selector.terms if keep(*term))  # noqa: SLF001 - already checked and sorted
     return part
 
 

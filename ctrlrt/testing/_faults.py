@@ -152,7 +152,9 @@ class Selection:
         def can_expire(request: ProxiedRequest) -> bool:
             return self._matches(request) and (request.watch or bool(request.query.get("continue")))
 
-        return Selection(can_expire, self._times, self._add)._inflict(Stage.REQUEST | Stage.OPEN_WATCH, expire)
+        fault = Fault(Stage.REQUEST | Stage.OPEN_WATCH, can_expire, expire, self._times, anyio.Event())
+        self._add(fault)
+        return fault
 
     def _inflict(
         self, stage: Stage, action: Callable[[Exchange], Awaitable[object]], ended: anyio.Event | None = None

@@ -189,4 +189,4 @@ class WorkQueue(Generic[K]):
 
 def last_wait(queue: WorkQueue[K]) -> float:
     """How many seconds the key that was taken last had waited in the queue."""
-    return queue._last_wait
+    return queue._last_wait  # noqa: SLF001 - for the controllers' history, and not part of the queue's API
