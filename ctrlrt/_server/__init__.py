@@ -1,1 +1,1 @@
-"""The HTTP servers of a manager: probes, metrics and their certificates."""
+"""HTTP servers, their certificates, and the metrics page."""

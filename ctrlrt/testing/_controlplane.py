@@ -183,7 +183,7 @@ class ControlPlane:
         self._tls = ssl.create_default_context(cafile=self.ca_file)
 
     def _serving_context(self) -> ssl.SSLContext:
-        """Lets the fault proxy pass for this server."""
+        """A TLS context with this server's certificate, for the fault proxy to serve with."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(self._group.folder / "server.crt", self._group.folder / "server.key")
         return context

@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def embedded(pem: bytes) -> str:
-    """The form that a kubeconfig's `*-data` fields take."""
+    """Encode PEM for the `*-data` fields of a kubeconfig."""
     return base64.b64encode(pem).decode()
 
 

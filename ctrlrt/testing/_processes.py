@@ -50,7 +50,7 @@ class ProcessGroup:
         for child in self._children:
             child.kill()
             child.wait()
-        # A byte, since a fork of ours may hold the pipe open. The janitor's output ends when its work is done.
+        # Write a byte, since a fork of ours may hold the pipe open. The janitor's output ends once it has cleaned up.
         self._janitor.communicate(b"\n")
 
     def start(

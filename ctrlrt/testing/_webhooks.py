@@ -93,7 +93,7 @@ async def _is_served(client: Client, gvk: GroupVersionKind) -> bool:
 async def _register_admission(
     manager: Manager, client: Client, reach: ClientConfig, namespace: str, undo: AsyncExitStack
 ) -> None:
-    """The server takes a configuration in whole, a moment later. One more webhook, which always fails, shows when."""
+    """A configuration takes effect all at once, after a delay. An extra webhook that always fails shows when."""
     only_here = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": [namespace]}
     for document in configurations(manager_internals(manager).webhook_server.registry, "", reach):
         for hook in document["webhooks"]:

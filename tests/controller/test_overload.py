@@ -125,7 +125,7 @@ async def test_two_managers_that_fight_are_slowed(start, client, namespace):
     await start(wanting("blue"))
     await client.create(gadget(namespace))
     key = Request(namespace=namespace, name="g")
-    await eventually(lambda: any((each._scheduler._slowed.remaining(key) or 0) > 0.5 for each in controllers))
+    await eventually(lambda: any((each._internals.scheduler._slowed.remaining(key) or 0) > 0.5 for each in controllers))
     assert (await client.get(Gadget, key)).metadata.generation < 60
 
 

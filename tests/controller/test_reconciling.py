@@ -284,7 +284,7 @@ async def test_echoes_wait_longer_behind_a_backlog_but_not_for_ever(manager, cli
             obj.status.note = "written"
             await manager.client.patch_status(obj)
 
-    scheduler = manager.controller(Gadget).complete_with_object(reconcile)._scheduler
+    scheduler = manager.controller(Gadget).complete_with_object(reconcile)._internals.scheduler
     add_gathered = scheduler._add_gathered
     monkeypatch.setattr(scheduler, "_add_gathered", lambda turn=0: heard.append(turn) or add_gathered(turn))
     async with manager:

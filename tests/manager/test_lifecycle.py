@@ -173,6 +173,6 @@ async def test_settled_names_a_key_that_keeps_failing(manager, client, namespace
     manager.controller(ConfigMap).complete(reconcile)
     async with manager:
         await client.create(config_map(namespace))
-        await eventually(lambda: manager._lifecycle.controllers[0]._workers.failing)
+        await eventually(lambda: manager._lifecycle.controllers[0].workers.failing)
         with pytest.raises(AssertionError, match=f"keeps failing on {namespace}/c: OSError: disk full"):
             await settled(manager, timeout=0.05)
