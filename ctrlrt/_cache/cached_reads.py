@@ -11,9 +11,10 @@ import anyio.lowlevel
 import msgspec
 import structlog
 
+from ctrlrt._cache import reading
 from ctrlrt._cache.entry import Entry, labels_of
 from ctrlrt._cache.index import Indexer
-from ctrlrt._cache.informer import Informer, Stopped
+from ctrlrt._cache.informer import Informer
 from ctrlrt._cache.informers import IndexFunction, Informers
 from ctrlrt._cache.own_writes import OwnWrites
 from ctrlrt._cache.waking import is_waking
@@ -51,8 +52,8 @@ class CachedReads:
         while True:
             informer = self._informers.get(view)
             try:
-                return informer, await informer.get(namespace, name)
-            except Stopped:
+                return informer, await reading.get(informer, namespace, name)
+            except reading.Stopped:
                 continue
             except NoKindMatch:
                 if not self._counts_as_empty(view, informer):
@@ -69,9 +70,9 @@ class CachedReads:
         while True:
             informer = self._informers.get(view)
             try:
-                entries, unplaced = await informer.select(namespace, self._index(view, informer, query))
+                entries, unplaced = await reading.select(informer, namespace, self._index(view, informer, query))
                 break
-            except Stopped:
+            except reading.Stopped:
                 continue
             except NoKindMatch:
                 if not self._counts_as_empty(view, informer):
@@ -147,7 +148,7 @@ class CachedReads:
     def _counts_as_empty(self, view: KindView, informer: Informer) -> bool:
         if view in self._informers.optional:
             return True
-        # Kinds can be named by users' data, so a read of a missing one leaves nothing behind that waits for it.
+        # Users' data can name any kind, so reading a missing one must not leave an informer that polls for it.
         if not informer.subscribers:
             self._informers.remove(informer)
         return False

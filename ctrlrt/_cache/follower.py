@@ -29,7 +29,7 @@ from ctrlrt._objects.envelope import identity_of
 from ctrlrt._telemetry.clock import Clock
 from ctrlrt.errors import ApiError, Error, Gone, TooManyRequests
 
-#: What the server is asked for. The successor is opened half-way, which leaves it long to be admitted.
+#: The timeout of a watch. Its successor is opened half-way, which leaves time for the server to admit it.
 WATCH_SECONDS = (1800, 3600)
 #: A watch that has been quiet for this long is probed.
 QUIET_SECONDS = (20, 23)
@@ -40,7 +40,7 @@ SHORT = 1.0
 # Priority and fairness keeps a request queued for up to 15 s, and then answers 429.
 _QUEUE_SECONDS = 15
 _OPEN_SECONDS = _QUEUE_SECONDS + 2
-# While probes get 429, a watch counts as current for this long after its last word, which bridges two bookmarks.
+# While probes get 429, a watch counts as current for this long after its last event, which bridges two bookmarks.
 _TRUST_SECONDS = 40
 
 log = structlog.get_logger()
@@ -56,7 +56,7 @@ class Watch:
 
 
 async def open_watch(collection: Collection, version: str, seconds: int | None = None, **query: str) -> Watch:
-    """A long one, unless `seconds` are given."""
+    """Open a watch, with the long timeout unless `seconds` is given."""
     stack, seconds = AsyncExitStack(), seconds or random.randint(*WATCH_SECONDS)
     batches = await stack.enter_async_context(collection.watch(version, seconds, open_within=_OPEN_SECONDS, **query))
     return Watch(batches, stack.aclose, time.monotonic() + seconds / 2)
@@ -195,7 +195,7 @@ class Follower:
             self._successor.append(watch)
             self._probe_at = _next_probe()
         else:
-            # Without comparable versions, its repeats of what came meanwhile could not be told from news.
+            # Without numeric versions, repeated events could not be told from new ones.
             await watch.aclose()
             await anyio.sleep(SHORT)
 

@@ -9,7 +9,7 @@ Indexer = Callable[[Entry], tuple[str, ...]]
 
 
 class Index:
-    """Changes are only noted, and worked in before a look-up: an index that nobody asks costs no decoding."""
+    """Changes are queued, and indexed just before a look-up, so an unused index costs no decoding."""
 
     def __init__(self, indexer: Indexer, entries: Iterable[Entry]) -> None:
         self._indexer = indexer

@@ -82,7 +82,7 @@ class Informers:
         kind = informer.gvk.group, informer.gvk.kind
         if others := [other for other in self._by_kind.pop(kind, ()) if other is not informer]:
             self._by_kind[kind] = others
-            _introduce(others)
+            _link_siblings(others)
 
     def is_optional(self, informer: Informer) -> bool:
         return all(view in self.optional for view, other in self._by_view.items() if other is informer)
@@ -102,7 +102,7 @@ class Informers:
                         tasks.start_soon(settle, partition)
 
     def _rewound(self) -> None:
-        """The first cache that is rebuilt wakes reconciles, which must not read the others' undone history."""
+        """After an etcd restore, the first rebuilt informer triggers reconciles, which must not read stale ones."""
         for informer in self:
             for partition in informer.partitions:
                 partition.doubt()
@@ -138,7 +138,7 @@ class Informers:
         informer.optional = lambda: any(each.gvk == view.gvk for each in self.optional)
         of_kind = self._by_kind.setdefault((view.gvk.group, view.gvk.kind), [])
         of_kind.append(informer)
-        _introduce(of_kind)
+        _link_siblings(of_kind)
         self._start(informer.run)
         return informer
 
@@ -152,6 +152,6 @@ class Informers:
         self._events.warn({"apiVersion": gvk.api_version, "kind": gvk.kind, **reference}, reason, message)
 
 
-def _introduce(of_one_kind: list[Informer]) -> None:
+def _link_siblings(of_one_kind: list[Informer]) -> None:
     for informer in of_one_kind:
         informer.siblings = [other for other in of_one_kind if other is not informer]

@@ -1,6 +1,7 @@
-"""An informer's share in one namespace, or in all: its store, and the three sources that it is kept right from.
+"""An informer's objects in one namespace, or in all, and how they are kept current.
 
-Those are the watch, the replies to our own writes, and, where no reply fits, a consistent read from the server.
+The watch is the main source. After our own write, the server's response is served until the watch catches up. If the
+outcome of a write is unknown, its key is in doubt, and the next read asks the server.
 """
 
 import math
@@ -19,7 +20,7 @@ from ctrlrt._cache.store import Mask, Store
 from ctrlrt._client.listing import BATCH, Collection
 from ctrlrt._objects.envelope import Identity, Parts, identity_of
 
-#: Hears the old entry (None for a new object), the new one (None for a deletion), and whether a list revealed it.
+#: Receives the old entry (None for a new object), the new one (None for a deletion), and whether a list revealed it.
 Listener = Callable[[Entry | None, Entry | None, bool], None]
 
 # Past this, doubts that nobody has read are merged into one about everything.
@@ -81,7 +82,7 @@ class Partition:
             self._announce(old, entry, False)
 
     def known_so_far(self) -> Known:
-        """Taken before a list is asked for. Being consistent, that list overrules all of it."""
+        """The masks and doubts before a list is requested. That list is consistent, so `replace` drops them."""
         return self.store.masks.copy(), self.doubts.copy()
 
     async def replace(self, entries: list[Entry], version: str, overruled: Known) -> None:
@@ -122,7 +123,7 @@ class Partition:
                 await anyio.lowlevel.checkpoint()
 
     async def announce_all(self) -> None:
-        """Tell of every object as a first list does, so that no filter of updates hides work that a rewind undid."""
+        """Announce every object as new, so that no update predicate hides a change that a rewind undid."""
         for number, entry in enumerate(self.store.all_watched(), 1):
             self._listener(None, entry, True)
             if number % BATCH == 0:
@@ -146,7 +147,7 @@ class Partition:
             self.doubt(key)
 
     def overtaken(self, entry: Entry, *, missed_deletion: bool) -> None:
-        """Another watch has told of a change. If this one will too, readers must not see the time before it."""
+        """Another watch of this kind saw a change. If this one will too, readers must not get the older state."""
         key, store, scope = (entry.namespace, entry.name), self.store, self._scope
         if missed_deletion:
             if (shown := store.get(*key)) is not None and shown.uid == entry.uid:
@@ -218,7 +219,7 @@ class Partition:
         """
         collection = self.collection.only(namespace, "")
         metadata, checkpoint = collection.as_metadata(), self.checkpoint()
-        listed, listed_at, more = await metadata.first(identity_of)
+        listed, listed_at, more = await collection.first()
         checkpoint.compare([], listed_at)
         if not (version := as_number(listed_at)):
             return await self._read(namespace)
@@ -251,7 +252,7 @@ class Partition:
         return self._show(found, version, namespace)
 
     def _show(self, found: dict[Key, Entry | None], version: int | None, whole_namespace: str | None) -> bool:
-        """False if the doubt must last: without comparable versions, it does until the watch says the same."""
+        """Serve what was read. False if the doubt stays: without numeric versions, it does until the watch agrees."""
         store = self.store
         if version is None:
             behind = {key: entry for key, entry in found.items() if not same_version(store.watched(key), entry)}
@@ -284,7 +285,7 @@ class Partition:
         return True if self._scope.fields.empty else None
 
     def _note_if_vanished(self, entry: Entry) -> None:
-        """No event tells of what came and went in a gap of the watch, yet whoever wrote or read it relies on it."""
+        """Announce an object that we wrote or read, but that was created and deleted while the watch was down."""
         store, key = self.store, (entry.namespace, entry.name)
         if not (store.watched(key) or store.get(*key) or store.has_heard_of(entry)):
             store.note_dropped(entry.uid)

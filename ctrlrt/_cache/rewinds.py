@@ -3,25 +3,18 @@
 Only consistent reads count as evidence. An API server that lags answers those as any other does, or refuses them.
 """
 
-import msgspec
-
 from ctrlrt._cache.entry import Entry, as_number
 from ctrlrt._cache.store import Store
-from ctrlrt._client.listing import Collection, accept
-from ctrlrt._objects.envelope import Identity, Parts, identity_of
-from ctrlrt.errors import ApiError, Error, TransportError
+from ctrlrt._client.listing import Collection
+from ctrlrt._objects.envelope import Identity
+from ctrlrt.errors import ApiError, Error
 
 
 class Rewound(Error):
-    """What the cache holds is no longer the server's past."""
+    """The server has lost changes that the cache has seen."""
 
     def __init__(self, evidence: str) -> None:
         super().__init__(f"the server's history was rewound, as by an etcd restore: {evidence}")
-
-
-class _Listed(msgspec.Struct):
-    metadata: Parts
-    items: list[Parts] | None
 
 
 class Checkpoint:
@@ -39,7 +32,7 @@ class Checkpoint:
             raise Rewound("an object that was deleted is back")
 
     async def verify(self) -> None:
-        """Raises `Rewound`, or the error of a server that is worth asking again. It reads one object, mostly once."""
+        """Check with one or two small reads. Raises `Rewound`, or the error of a request that is worth retrying."""
         collection, witness = self._collection, self._witness
         if not self._version:
             return
@@ -47,11 +40,11 @@ class Checkpoint:
         anywhere = collection.namespace or ("default" if collection.resource.namespaced else "")
         one = collection.only(witness.namespace, witness.name) if witness else collection.only(anywhere, "any")
         try:
-            found, version = await _read(one)
+            found, version, _ = await one.first()
             self.compare([], version)
             # The new history may have overtaken the cache already. It then lacks the last change that the cache saw.
             if witness and as_number(witness.version) and not _holds(found, witness):
-                found, version = await _read(one, resourceVersion=witness.version, resourceVersionMatch="Exact")
+                found, version, _ = await one.first(resourceVersion=witness.version, resourceVersionMatch="Exact")
                 if version == witness.version and not _holds(found, witness):
                     raise Rewound(f"the change at resourceVersion {version} is gone")
         except ApiError as error:
@@ -62,14 +55,3 @@ class Checkpoint:
 
 def _holds(found: list[Identity], entry: Entry) -> bool:
     return any((each.uid, each.resource_version) == (entry.uid, entry.version) for each in found)
-
-
-async def _read(collection: Collection, **query: str) -> tuple[list[Identity], str]:
-    path = collection.path(limit="1", **query)
-    reply = await collection.rest.request("GET", path, accept=accept(True, "PartialObjectMetadataList"))
-    try:
-        listed = msgspec.json.decode(reply.body, type=_Listed)
-        version = msgspec.json.decode(listed.metadata.get("resourceVersion", b'""'), type=str)
-        return [identity_of(parts) for parts in listed.items or ()], version
-    except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
-        raise TransportError(f"the answer to a list of {collection.resource.plural} is not a list") from None

@@ -1,4 +1,4 @@
-"""The objects of one watch, with what is known ahead of it laid over them.
+"""The objects of one watch, with masks over those of which we know a newer state.
 
 Readers see the newest that is known. The watch's own entry for a masked key waits in the mask, so that events stay
 in the watch's order, and returns once the watch has caught up.
@@ -56,7 +56,7 @@ class Store:
         return [entry for names in self._namespaces.values() for entry in names.values()]
 
     def keys(self, namespace: str) -> list[Key]:
-        """Hidden ones too."""
+        """The keys, including those that a mask hides."""
         shown = [(entry.namespace, entry.name) for entry in self.entries(namespace)]
         return shown + [key for key in self.masks if namespace in ("", key[0])]
 
@@ -70,7 +70,7 @@ class Store:
         return plain + [mask.watched for mask in self.masks.values() if mask.watched is not None]
 
     def follow(self, key: Key, entry: Entry | None) -> Entry | None:
-        """Take in the watch's word on a key, and give its previous word."""
+        """Store the watch's entry for a key, and return the previous one."""
         if self._floors and key not in self.masks and (floor := self._floor(key[0])):
             self.show(key, self.get(*key), floor)
         if entry is not None and entry.uid in self._deleted and key not in self.masks:
@@ -86,7 +86,7 @@ class Store:
         return old
 
     def advance(self, version: str) -> None:
-        """The watch has told all that happened up to `version`."""
+        """Note that the watch has delivered every event up to `version`."""
         self.position = position = as_number(version) or 0
         while self._due and self._due[0][0] <= position:
             self._lift_if_passed(heapq.heappop(self._due)[1], position)
@@ -139,7 +139,7 @@ class Store:
         self._floors.clear()
 
     def newest_version(self) -> int:
-        """The highest that the server is known to have reached."""
+        """The highest resourceVersion that the server is known to have reached."""
         masked = (int(mask.version) for mask in self.masks.values() if mask.version < math.inf)
         return max([self.position, *self._floors.values(), *masked])
 
@@ -148,7 +148,7 @@ class Store:
         return frozenset(self._deleted)
 
     def forget_history(self) -> None:
-        """Drop all that rests on versions, or on deleted objects staying away. The watch's entries remain."""
+        """Drop the masks, versions and deleted UIDs, which a restore makes wrong. The watch's entries remain."""
         for key in list(self.masks):
             self.lift(key)
         self.position = 0

@@ -1,4 +1,4 @@
-"""Tells a handler's reads from others. A handler only chooses keys to wake, so nothing is pruned by what it lists."""
+"""Marks the reads of event handlers, whose lists may skip objects: a handler only enqueues keys, and never prunes."""
 
 from collections.abc import Awaitable
 from contextvars import ContextVar

@@ -94,7 +94,7 @@ async def edit_finalizers(sender: Sender, obj: R, edit: Callable[[list[str]], li
             sender, current, "", {"metadata": {"finalizers": wanted}}, strategic=False, guarded=True, options={}
         )
 
-    async def write_afresh() -> R:
+    async def reread_and_write() -> R:
         metadata = obj.metadata
         raw = await sender.live.fetch(KindView(obj.gvk, type(obj)), metadata.namespace, metadata.name)
         current = None if raw is None else reply_for(obj, raw)
@@ -108,7 +108,7 @@ async def edit_finalizers(sender: Sender, obj: R, edit: Callable[[list[str]], li
             return await write(obj)
         except Conflict:
             pass
-    return await retry_on_conflict(write_afresh)
+    return await retry_on_conflict(reread_and_write)
 
 
 def _delete_options(

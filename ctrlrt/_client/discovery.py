@@ -44,7 +44,7 @@ _Outcomes = dict[tuple[str, str], list[APIResource] | Error]
 
 
 class _Wire(msgspec.Struct, rename="camel"):
-    """Each reply has a required field, so that a stranger's JSON never passes for a server without kinds."""
+    """Each reply has a required field, so that unrelated JSON is not mistaken for a server without kinds."""
 
 
 class _Resource(_Wire):
@@ -136,7 +136,10 @@ class _CRD(_Wire):
 
 
 class Discovery:
-    """Asks lazily and remembers. `NoKindMatch` means that the server said so; any other failure is raised as it is."""
+    """Finds out which kinds the server has, on first use, and caches the answers.
+
+    `NoKindMatch` is raised only if the server says that it lacks the kind. Any other failure is raised as it is.
+    """
 
     def __init__(self, rest: Rest) -> None:
         self._rest = rest
@@ -148,17 +151,20 @@ class Discovery:
         self._flights: WeakValueDictionary[str, SingleFlight[Any]] = WeakValueDictionary()
 
     def known(self, gvk: GroupVersionKind) -> APIResource | None:
-        """What is remembered, without asking the server."""
+        """The cached answer for a kind, or None. It never asks the server."""
         return self._known.get(gvk)
 
     def forget(self, gvk: GroupVersionKind) -> None:
-        """Have the next look-up ask the server."""
+        """Drop the cached answer for a kind, so that the next look-up asks the server."""
         self._known.pop(gvk, None)
         self._missed_until.pop(gvk, None)
         self._missed_until.pop(gvk._replace(version=""), None)
 
     async def resource(self, gvk: GroupVersionKind) -> APIResource:
-        """Costs one request for the kind's group version, and at most one a second while the kind is missing."""
+        """How the server serves a kind. Raises `NoKindMatch` if it does not.
+
+        It costs one request for the kind's group version, and at most one a second while the kind is missing.
+        """
         if gvk not in self._known and not self._just_missed(gvk):
             await self._look_for(gvk)
         if gvk not in self._known:
@@ -167,7 +173,7 @@ class Discovery:
         return self._known[gvk]
 
     async def preferred(self, group: str, kind: str) -> APIResource:
-        """The kind in the most preferred version of its group that has it."""
+        """The kind in the most preferred version of its group that has it. Raises `NoKindMatch` if none does."""
         if (gvk := self._preferred.get((group, kind))) in self._known:
             return self._known[gvk]
         any_version = GroupVersionKind(group, "", kind)
@@ -200,14 +206,10 @@ class Discovery:
             return None
         return False
 
-    def _came_from_crd(self, gvk: GroupVersionKind) -> bool:
-        """Whether a CRD defined the kind when it was last served."""
-        return gvk in self._from_crds
-
     async def resources(self, *, on_failure: OnFailure | None = None) -> list[APIResource]:
         """Each kind once, in its preferred version, as served now.
 
-        A failing group raises, unless `on_failure(api_version, error)` is given to hear of it. Its kinds are then left
+        A failing group raises, unless `on_failure(api_version, error)` is given to receive it. Its kinds are then left
         out, and whoever prunes must not take that for their absence.
         """
         by_kind: dict[tuple[str, str], APIResource] = {}
@@ -224,7 +226,7 @@ class Discovery:
         return list(by_kind.values())
 
     async def server_version(self) -> str:
-        """Such as `v1.34.1`."""
+        """The API server's version, such as `v1.34.1`."""
         return (await self._get("/version", _ServerVersion)).git_version
 
     async def _look_for(self, gvk: GroupVersionKind) -> None:
@@ -345,6 +347,11 @@ def _from_aggregated(group: str, version: str, listed: Iterable[_AggregatedResou
         # An entry without a kind only holds subresources.
         if each.response_kind and each.response_kind.kind
     ]
+
+
+def came_from_crd(discovery: Discovery, gvk: GroupVersionKind) -> bool:
+    """Whether a CRD defined the kind when it was last served. It is no method, since users see those."""
+    return gvk in discovery._from_crds  # noqa: SLF001
 
 
 def no_longer_served(gvk: GroupVersionKind) -> NoKindMatch:

@@ -1,4 +1,4 @@
-"""Lists and watches of one collection, as bytes: what both live reads and informers are made of."""
+"""Lists and watches of one collection, as bytes: both live reads and informers use these."""
 
 import asyncio
 import math
@@ -15,7 +15,7 @@ from ctrlrt._client.paths import path_to
 from ctrlrt._http.rest import Rest
 from ctrlrt._http.status import api_error
 from ctrlrt._http.transport import ReplyCut
-from ctrlrt._objects.envelope import Parts
+from ctrlrt._objects.envelope import Identity, Parts, identity_of
 from ctrlrt._objects.selectors import FieldSelector
 from ctrlrt.errors import Gone, ServerError, TransportError
 
@@ -31,6 +31,8 @@ WATCH_GRACE = 5
 
 # A page that failed is followed by one this many times smaller. One that came within this many seconds is doubled.
 _SHRINK, _QUICK = 4, 5.0
+
+_MALFORMED = msgspec.MsgspecError, UnicodeDecodeError, RecursionError
 
 
 class _ListMeta(msgspec.Struct, rename={"token": "continue", "version": "resourceVersion"}):
@@ -77,9 +79,9 @@ class Progress:
         self._running_at = -math.inf
 
 
-def accept(metadata_only: bool, form: str = "PartialObjectMetadata") -> str:
+def accept(metadata_only: bool, kind: str = "PartialObjectMetadata") -> str:
     plain = "application/json"
-    return f"{plain};as={form};g=meta.k8s.io;v=v1,{plain}" if metadata_only else plain
+    return f"{plain};as={kind};g=meta.k8s.io;v=v1,{plain}" if metadata_only else plain
 
 
 @dataclass(frozen=True)
@@ -105,15 +107,14 @@ class Collection:
         """The same objects, without their content."""
         return replace(self, metadata_only=True)
 
-    async def first(self, convert: Callable[[Parts], T]) -> tuple[list[T], str, bool]:
-        """A consistent list of at most one object, its resourceVersion, and whether there may be more objects."""
-        form = accept(self.metadata_only, "PartialObjectMetadataList")
-        reply = await self.rest.request("GET", self.path(limit="1"), accept=form)
+    async def first(self, **query: str) -> tuple[list[Identity], str, bool]:
+        """List the metadata of at most one object. Also gives the resourceVersion, and whether there may be more."""
+        page = await self._page({"limit": "1", **query}, metadata_only=True)
         try:
-            page = _decode_page(reply.body)
-            return [convert(parts) for parts in page.items or ()], page.metadata.version, bool(page.metadata.token)
-        except (msgspec.MsgspecError, RecursionError):
-            raise TransportError(f"the answer to a list of {self.resource.plural} is not a list") from None
+            found = [identity_of(parts) for parts in page.items or ()]
+        except _MALFORMED:
+            raise self._not_a_list() from None
+        return found, page.metadata.version, bool(page.metadata.token)
 
     def path(self, **query: str) -> str:
         selectors = {"labelSelector": self.labels, "fieldSelector": self.fields}
@@ -141,8 +142,9 @@ class Collection:
 
         while True:
             size, began = min(sizes.get(key, largest), largest), clock.monotonic()
+            query = {"limit": str(size) if paged else "", "continue": token}
             try:
-                page = await self._page(str(size) if paged else "", token, note_progress)
+                page = await self._page(query, self.metadata_only, note_progress)
             except (TransportError, ServerError) as error:
                 sizes[key] = largest = max(1, size // _SHRINK)
                 if paged and size > 1 and isinstance(error, ReplyCut):
@@ -153,7 +155,7 @@ class Collection:
             for number, parts in enumerate(page.items or (), 1):
                 try:
                     items.append(convert(parts))
-                except (msgspec.MsgspecError, RecursionError):
+                except _MALFORMED:
                     raise self._not_a_list() from None
                 if number % BATCH == 0:
                     await anyio.lowlevel.checkpoint()
@@ -162,12 +164,14 @@ class Collection:
             if not (token := page.metadata.token):
                 return items, page.metadata.version
 
-    async def _page(self, limit: str, token: str, on_progress: Callable[[int], None]) -> _Page:
-        path, form = self.path(limit=limit, **{"continue": token}), "PartialObjectMetadataList"
-        reply = await self.rest.request("GET", path, accept=accept(self.metadata_only, form), on_progress=on_progress)
+    async def _page(
+        self, query: dict[str, str], metadata_only: bool, on_progress: Callable[[int], None] | None = None
+    ) -> _Page:
+        media_type = accept(metadata_only, "PartialObjectMetadataList")
+        reply = await self.rest.request("GET", self.path(**query), accept=media_type, on_progress=on_progress)
         try:
             return _decode_page(reply.body)
-        except (msgspec.MsgspecError, RecursionError):
+        except _MALFORMED:
             raise self._not_a_list() from None
 
     def _not_a_list(self) -> TransportError:
@@ -235,7 +239,7 @@ class EventStream:
         for line in lines:
             try:
                 event = _decode_event(line)
-            except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
+            except _MALFORMED:
                 if not line.strip():
                     continue
                 self._fault = UnreadableEvent("the watch sent a line that is not an event")

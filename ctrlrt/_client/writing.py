@@ -111,7 +111,7 @@ async def _save_edits(
     subresource: str,
     edits: Edits,
 ) -> Reply:
-    """A cached object keeps a field that its CRD has since lost. Sending that back must not block other edits."""
+    """Save, and retry leniently if the only unknown fields are untouched ones, which the CRD has since dropped."""
     try:
         return await sender.save(method, target, body, options, content_type, subresource)
     except (BadRequest, Invalid) as error:
@@ -130,7 +130,10 @@ async def _write_status(
     saved: WrittenPart,
     options: WriteOptions,
 ) -> R:
-    """`send` writes on top of the given object, or with None on top of `obj`, guarded by its resourceVersion."""
+    """Write the status, and retry after each conflict that left the status as we read it.
+
+    `send` writes on top of the given object, or with None on top of `obj`, guarded by its resourceVersion.
+    """
     live, version, attempts = None, obj.metadata.resource_version, 0
     while True:
         try:
@@ -147,7 +150,7 @@ async def _write_status(
         return _finish(sender, obj, reply, edits, saved, options)
     written = reply_for(obj, reply.raw)
     if not sender.dry(options):
-        # Only the step from `version` is ours. The other writer's edit is no echo, and must wake the key.
+        # Only the change from `version` is ours. The other writer's edit must still trigger a reconcile.
         _note_change(version, written)
         edits.absorb_status(in_view_of(obj, reply.raw), saved)
     return written

@@ -45,7 +45,7 @@ class Memory:
             settled.pop(uid, None)
 
     def suggest_replacing(self, wanted: Wanted, earlier: str) -> None:
-        """Said once for each kind, since a port may have thousands of such children."""
+        """Warn once for each kind, since an operator that took over from another may have thousands of such objects."""
         if (subject := (wanted.field_manager, wanted.body["kind"], earlier)) not in self._reported:
             self._reported.add(subject)
             log.warning(

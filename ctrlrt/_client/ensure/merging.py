@@ -22,7 +22,7 @@ class Suspect(NamedTuple):
 
 
 class Merge:
-    """The merge rules come from `managedFields`. Only the server's verdict on the result is relied on."""
+    """The merge rules come from `managedFields`. Only the server's validation of the result is relied on."""
 
     def __init__(
         self, live: Json, body: Json, field_manager: str, is_disputed: Callable[[Location], bool] = lambda _: False

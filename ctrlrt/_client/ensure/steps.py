@@ -130,7 +130,7 @@ class Ensuring:
         return await self._replace(live, document, self.dry_run)
 
     async def _finish(self, raw: bytes, before: Json | None) -> bytes:
-        """After an apply, which is what shows the fields that we share with others."""
+        """Runs after an apply, because only its response shows the fields that we share with others."""
         if self.dry_run:
             return raw
         live = msgspec.json.decode(raw)

@@ -74,7 +74,7 @@ class ServedKind:
         return {**document, "metadata": metadata}, unknown
 
     def unknown_in(self, request: Json) -> list[str]:
-        """The paths of the unknown fields in all of a request, even in the half that its endpoint does not save."""
+        """The paths of the unknown fields in all of a request, even in the part that its endpoint does not save."""
         unknown: list[str] = []
         in_metadata: list[str] = []
         with suppress(BadRequest, Invalid):  # Bad values count only in what is saved, which `admit` checks.

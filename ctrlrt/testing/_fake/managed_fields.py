@@ -1,9 +1,9 @@
 """Reading and writing `metadata.managedFields`."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from ctrlrt._objects.edits import Json
+from ctrlrt._objects.managed_fields import paths_of, tree_of
 from ctrlrt.testing._fake.fields import Path
 
 
@@ -25,14 +25,14 @@ Owners = dict[FieldManager, Claim]
 
 
 def owners_in(metadata: Json) -> Owners:
-    """Nobody, if any entry is malformed."""
+    """The field managers in `metadata`. As on the real server, one malformed entry voids them all."""
     owners: Owners = {}
     for entry in metadata.get("managedFields") or ():
         operation, version = entry.get("operation"), entry.get("apiVersion")
         if not (operation in ("Apply", "Update") and version and entry.get("fieldsType") == "FieldsV1"):
             return {}
         manager = FieldManager(entry.get("manager") or "", operation == "Apply", entry.get("subresource") or "")
-        owners[manager] = Claim(set(_paths(entry.get("fieldsV1") or {}, ())), version, entry.get("time"))
+        owners[manager] = Claim(paths_of(entry), version, entry.get("time"))
     return owners
 
 
@@ -44,31 +44,14 @@ def with_owners(document: Json, owners: Owners) -> Json:
     return {**document, "metadata": metadata | ({"managedFields": entries} if entries else {})}
 
 
-def _paths(members: Json, above: Path) -> Iterator[Path]:
-    for step, below in members.items():
-        if step == ".":
-            yield above
-        elif below:
-            yield from _paths(below, (*above, step))
-        else:
-            yield (*above, step)
-
-
 def _entry(manager: FieldManager, claim: Claim) -> Json:
-    fields: Json = {}
-    for path in sorted(claim.paths):
-        node = fields
-        for depth, step in enumerate(path):
-            if path[:depth] in claim.paths:
-                node["."] = {}
-            node = node.setdefault(step, {})
     entry = {
         "manager": manager.name,
         "operation": "Apply" if manager.applies else "Update",
         "apiVersion": claim.api_version,
         "time": claim.time,
         "fieldsType": "FieldsV1",
-        "fieldsV1": fields,
+        "fieldsV1": tree_of(sorted(claim.paths)),
         "subresource": manager.subresource,
     }
     return {name: value for name, value in entry.items() if value}

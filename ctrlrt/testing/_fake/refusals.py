@@ -1,4 +1,4 @@
-"""The fake's two ways of saying no."""
+"""The fake's errors: those that the real server would give, and `NotImitated`."""
 
 from ctrlrt import errors
 

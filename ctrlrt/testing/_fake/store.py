@@ -153,7 +153,7 @@ class Store:
         return self.objects[key]
 
     def _drop(self, key: Key) -> None:
-        """Remove it, and do the garbage collector's work at once."""
+        """Remove the object, and garbage-collect its dependents at once."""
         uid = self.objects.pop(key)["metadata"]["uid"]
         while dependents := [each for each in self._dependents(uid) if not self._terminating(each)]:
             alive = {obj["metadata"]["uid"] for obj in self.objects.values()}
@@ -208,7 +208,7 @@ def _owner_uids(obj: Json) -> set[str]:
 
 
 def _part_written_by(new: Json, old: Json, kind: ServedKind, subresource: str) -> Json:
-    """`old`, with the half of `new` that this endpoint writes."""
+    """`old`, with the part of `new` that this endpoint writes."""
     if not kind.has_status:
         return new
     rest, status = (old, new) if subresource else (new, old)
