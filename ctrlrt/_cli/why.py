@@ -3,13 +3,11 @@
 import argparse
 import json
 from collections.abc import Iterator
-from typing import Any
 from urllib.parse import quote
 
 from ctrlrt._cli.debug_client import add_common_arguments, ask, plain, seconds
+from ctrlrt._objects import Json
 from ctrlrt.errors import ConfigError, Error
-
-Json = dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from ctrlrt._objects.managed_fields import Json, applied_by, paths_of
+from ctrlrt._objects import Json
+from ctrlrt._objects.managed_fields import applied_by, paths_of
 from ctrlrt.errors import Conflict
 
 #: Applies a body under a field manager, by force or not, and gives the reply.

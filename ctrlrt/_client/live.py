@@ -12,7 +12,7 @@ from ctrlrt._client.discovery import APIResource, Discovery, no_longer_served
 from ctrlrt._client.listing import BATCH, Collection, accept
 from ctrlrt._client.paths import can_be_name, namespace_for, path_to
 from ctrlrt._http.rest import Rest
-from ctrlrt._objects.edits import Json
+from ctrlrt._objects import Json
 from ctrlrt._objects.envelope import Parts, Trimmer, parts_of
 from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.kind_view import KindView

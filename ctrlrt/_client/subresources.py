@@ -8,7 +8,8 @@ from ctrlrt._client.live import parts_in
 from ctrlrt._client.paths import path_to
 from ctrlrt._client.sending import JSON, JSON_PATCH, MERGE_PATCH, Reply, Sender, WriteOptions
 from ctrlrt._client.writing import Patch
-from ctrlrt._objects.edits import Edits, Json
+from ctrlrt._objects import Json
+from ctrlrt._objects.edits import Edits
 from ctrlrt._objects.resource import R, Resource, decode
 
 

@@ -21,11 +21,11 @@ from ctrlrt._client.sending import (
     reply_for,
 )
 from ctrlrt._client.unknown_fields import only_untouched
-from ctrlrt._objects.edits import IDENTITY, Edits, Json, WrittenPart, with_status_of
+from ctrlrt._objects import Json
+from ctrlrt._objects.edits import IDENTITY, Edits, WrittenPart, fold_string_data, with_status_of
 from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.patches import json_patch, merge_patch
 from ctrlrt._objects.resource import PartialObjectMetadata, R, Resource, Unstructured, decode, origin_of
-from ctrlrt._objects.secrets import fold_string_data
 from ctrlrt._telemetry.reconciliation import Change, current_reconciliation
 from ctrlrt.errors import BadRequest, Conflict, Forbidden, Invalid, WiringError
 

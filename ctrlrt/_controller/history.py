@@ -8,6 +8,7 @@ import msgspec
 
 from ctrlrt._controller.event import Event, summarize
 from ctrlrt._controller.triggers import Trigger, trigger_of
+from ctrlrt._objects import Json
 from ctrlrt._objects.differences import patched_paths
 from ctrlrt._telemetry.clock import Clock
 from ctrlrt._telemetry.reconciliation import Reconciliation, Write
@@ -18,8 +19,6 @@ MAX_WRITES = 16
 MAX_BYTES = 16 * 2**20
 # What a key costs besides its records, and a record besides its JSON.
 _KEY_BYTES, _RECORD_BYTES = 400, sys.getsizeof(b"") + 8
-
-Json = dict[str, Any]
 
 
 class Outcome(NamedTuple):

@@ -9,9 +9,10 @@ from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt._cache.informer import Informer
 from ctrlrt._config.urls import is_loopback
 from ctrlrt._controller.controller import ControllerInternals
-from ctrlrt._controller.history import History, Json, subject_of
+from ctrlrt._controller.history import History, subject_of
 from ctrlrt._controller.wiring import Runtime
 from ctrlrt._manager.lifecycle import Lifecycle
+from ctrlrt._objects import Json
 from ctrlrt._objects.request import Request
 from ctrlrt._server.address import Address
 from ctrlrt._server.serving import NOT_FOUND, Reply, Server

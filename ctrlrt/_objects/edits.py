@@ -1,11 +1,13 @@
 """Works out what was edited in an object since it was read, and refreshes it from the response to a write."""
 
+import base64
 import copy
 from functools import cached_property
 from typing import Any, Literal
 
 import msgspec
 
+from ctrlrt._objects import Json
 from ctrlrt._objects.decoding import validate
 from ctrlrt._objects.envelope import Parts, parts_of
 from ctrlrt._objects.equivalence import refresh, without_false_edits
@@ -14,11 +16,9 @@ from ctrlrt._objects.meta import ObjectMeta
 from ctrlrt._objects.model import Model
 from ctrlrt._objects.patches import same
 from ctrlrt._objects.resource import Origin, PartialObjectMetadata, Resource, origin_of, remember
-from ctrlrt._objects.secrets import fold_string_data
 from ctrlrt._objects.spelling import respell, with_whole_numbers
 from ctrlrt.errors import DecodeError
 
-Json = dict[str, Any]
 #: What a write saves. Where a kind has the status subresource, no write saves all of an object.
 WrittenPart = Literal["all", "status", "rest", "nothing"]
 
@@ -205,3 +205,20 @@ def _rebase(before: Any, after: Any, onto: Any) -> Any:
         if key not in before or not same(before[key], value):
             merged[key] = _rebase(before.get(key), value, onto.get(key))
     return merged
+
+
+def fold_string_data(body: Json) -> None:
+    """Move a Secret's `stringData` into its `data`, as the server would. Any other body is left as it is.
+
+    The result can be compared with the stored Secret, and a later apply can remove its keys. An apply cannot remove
+    a key that came in through `stringData`.
+    """
+    if body.get("kind") != "Secret" or body.get("apiVersion") != "v1":
+        return
+    texts = body.get("stringData") or {}
+    if not (isinstance(texts, dict) and all(isinstance(text, str) for text in texts.values())):
+        return  # The server refuses it, as it does with any other write.
+    body.pop("stringData", None)
+    if texts:
+        encoded = {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}
+        body["data"] = {**(body.get("data") or {}), **encoded}

@@ -11,7 +11,8 @@ from typing import Any
 
 import msgspec
 
-Json = dict[str, Any]
+from ctrlrt._objects import Json
+
 FieldPath = tuple[str, ...]
 
 

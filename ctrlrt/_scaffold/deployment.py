@@ -3,8 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from ctrlrt._objects import Json
 from ctrlrt._program.settings import StandardSettings
-from ctrlrt._scaffold.rbac import Account, Json
+from ctrlrt._scaffold.rbac import Account
 from ctrlrt._server.address import parse_address
 from ctrlrt.errors import ConfigError
 

@@ -7,10 +7,11 @@ from pathlib import PurePath
 from ctrlrt._crds.definition import check_needs_no_conversion, crds_for
 from ctrlrt._crds.markers import options_of
 from ctrlrt._manager.manager import manager_internals
+from ctrlrt._objects import Json
 from ctrlrt._program.plugins import load_plugins
 from ctrlrt._program.program import Program
 from ctrlrt._scaffold.deployment import deployment
-from ctrlrt._scaffold.rbac import Account, Json, grants_of, guessed_resources, role_documents
+from ctrlrt._scaffold.rbac import Account, grants_of, guessed_resources, role_documents
 from ctrlrt._scaffold.webhooks import certificate_documents, webhook_documents, with_conversion
 from ctrlrt.errors import ConfigError
 

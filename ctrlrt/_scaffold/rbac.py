@@ -3,19 +3,18 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt._controller.wiring import READ
 from ctrlrt._crds.built_in import built_in_model
 from ctrlrt._leaderelection.options import LeaderElection
 from ctrlrt._manager.manager import Manager, manager_internals
+from ctrlrt._objects import Json
 from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.kind_view import KindView, view_of
 from ctrlrt._objects.resource import Resource, plural_of
 from ctrlrt.errors import WiringError
-
-Json = dict[str, Any]
 
 CLUSTER_WIDE = ""
 _RBAC = "rbac.authorization.k8s.io"

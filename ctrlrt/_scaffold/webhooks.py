@@ -2,8 +2,9 @@
 
 from functools import partial
 
+from ctrlrt._objects import Json
 from ctrlrt._scaffold.deployment import labels_of, webhook_name
-from ctrlrt._scaffold.rbac import Account, Json
+from ctrlrt._scaffold.rbac import Account
 from ctrlrt.webhook._configurations import configurations, conversion_of
 from ctrlrt.webhook._registry import Registry
 

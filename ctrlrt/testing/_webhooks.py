@@ -14,12 +14,13 @@ from ctrlrt._client.client import Client
 from ctrlrt._config.config import Config
 from ctrlrt._crds.definition import crds_for
 from ctrlrt._manager.manager import Manager, manager_internals
+from ctrlrt._objects import Json
 from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.resource import Unstructured
 from ctrlrt._server.address import Address
 from ctrlrt.errors import ApiError, NoKindMatch, TooManyRequests
 from ctrlrt.testing._waiting import eventually
-from ctrlrt.webhook._configurations import ClientConfig, Json, configurations, conversion_of
+from ctrlrt.webhook._configurations import ClientConfig, configurations, conversion_of
 
 _SENTINEL = "sentinel.ctrlrt.dev"
 

@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 
+from ctrlrt._objects import Json
 from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.partial import decode_partly, fill_from, noting_reads
 from ctrlrt._objects.patches import json_patch, same
@@ -14,7 +15,6 @@ from ctrlrt._objects.resource import decode
 from ctrlrt.errors import DecodeError, Error
 
 T = TypeVar("T", covariant=True)
-Json = dict[str, Any]
 Operation = Literal["CREATE", "UPDATE", "DELETE"]
 
 _NULL = msgspec.Raw(b"null")

@@ -1,11 +1,10 @@
 """What the API server must be told, so that it calls the webhooks."""
 
 from collections.abc import Callable
-from typing import Any
 
+from ctrlrt._objects import Json
 from ctrlrt.webhook._registry import CONVERSION_PATH, Hook, Registry
 
-Json = dict[str, Any]
 #: From a path, to the `clientConfig` that reaches it.
 ClientConfig = Callable[[str], Json]
 

@@ -8,12 +8,12 @@ from typing import Any
 import anyio.lowlevel
 import msgspec
 
+from ctrlrt._objects import Json
 from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.meta import ObjectMeta
 from ctrlrt._objects.resource import Resource, decode, names_of
 from ctrlrt.errors import Error, WiringError
 
-Json = dict[str, Any]
 Converter = Callable[[Any], Any]
 
 

@@ -6,9 +6,10 @@ from typing import Any, Generic, TypeVar
 import msgspec
 import structlog
 
+from ctrlrt._objects import Json
 from ctrlrt._telemetry.metrics import Metrics
 from ctrlrt.errors import Error
-from ctrlrt.webhook._admission import AdmissionRequest, Json, admit, refusal
+from ctrlrt.webhook._admission import AdmissionRequest, admit, refusal
 from ctrlrt.webhook._conversion import ConversionRequest
 from ctrlrt.webhook._registry import CONVERSION_PATH, Hook, Registry
 

@@ -7,7 +7,8 @@ that map as one value, and it shows as our no longer owning the map.
 from typing import Any
 
 from ctrlrt._client.ensure.wanted import digest_of
-from ctrlrt._objects.managed_fields import Json, is_item, value_in
+from ctrlrt._objects import Json
+from ctrlrt._objects.managed_fields import is_item, value_in
 from ctrlrt._objects.patches import same
 from ctrlrt._objects.quantity import Quantity
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ctrlrt._objects.managed_fields import Json, applied_by, is_item, paths_of, tree_of, value_in
+from ctrlrt._objects import Json
+from ctrlrt._objects.managed_fields import applied_by, is_item, paths_of, tree_of, value_in
 
 #: The keys and indexes that lead to a part of the merged object.
 Location = tuple[str | int, ...]

@@ -6,7 +6,8 @@ An apply removes a field only if no other entry owns it, and whoever created the
 from collections.abc import Collection, Iterator
 
 from ctrlrt._client.ensure.wanted import Wanted, annotation_of
-from ctrlrt._objects.managed_fields import FieldPath, Json, applied_by, is_apply, parents_of, paths_of, tree_of
+from ctrlrt._objects import Json
+from ctrlrt._objects.managed_fields import FieldPath, applied_by, is_apply, parents_of, paths_of, tree_of
 
 
 def rivals(live: Json, ours: Json | None) -> list[Json]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from ctrlrt._client.ensure.merging import Location, Merge, Suspect
 from ctrlrt._client.ensure.wanted import Wanted
-from ctrlrt._objects.managed_fields import Json
+from ctrlrt._objects import Json
 from ctrlrt.errors import Cause, Invalid, ServerError
 
 # Another writer's value that is only out of range with ours is theirs to keep.

@@ -15,8 +15,9 @@ from ctrlrt._client.ensure.repair import find_repair, without_blank_items
 from ctrlrt._client.ensure.wanted import Wanted
 from ctrlrt._client.live import Stored
 from ctrlrt._client.sending import APPLY_PATCH, JSON_PATCH
+from ctrlrt._objects import Json
 from ctrlrt._objects.envelope import identity_in
-from ctrlrt._objects.managed_fields import Json, applied_by
+from ctrlrt._objects.managed_fields import applied_by
 from ctrlrt._objects.patches import json_patch
 from ctrlrt.errors import Conflict, Invalid, NotFound, ServerError
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from ctrlrt._objects.managed_fields import Json
+from ctrlrt._objects import Json
+from ctrlrt._objects.edits import fold_string_data
 from ctrlrt._objects.resource import Resource
-from ctrlrt._objects.secrets import fold_string_data
 from ctrlrt.errors import AlreadyOwned
 
 ANNOTATION_PREFIX = "ensure.ctrlrt.dev/"

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from ctrlrt._objects.edits import Json
+from ctrlrt._objects import Json
 from ctrlrt._objects.patches import same
 from ctrlrt.testing._fake.schemas import member_schema
 

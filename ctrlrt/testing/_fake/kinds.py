@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from ctrlrt._crds.built_in import built_in_model, package_of
 from ctrlrt._crds.definition import crds_for
-from ctrlrt._objects.edits import Json
+from ctrlrt._objects import Json
 from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.meta import ObjectMeta
 from ctrlrt._objects.model import Model

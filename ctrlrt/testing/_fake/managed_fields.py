@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ctrlrt._objects.edits import Json
+from ctrlrt._objects import Json
 from ctrlrt._objects.managed_fields import paths_of, tree_of
 from ctrlrt.testing._fake.fields import Path
 

@@ -5,7 +5,7 @@ from typing import Any, get_args, get_origin
 from pydantic import BaseModel
 
 from ctrlrt._crds.built_in import merge_rules
-from ctrlrt._objects.edits import Json
+from ctrlrt._objects import Json
 
 _known: dict[type[BaseModel], Json] = {}
 

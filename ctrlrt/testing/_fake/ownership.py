@@ -1,6 +1,6 @@
 """Server-side apply: which field manager owns which field, and what an apply therefore changes."""
 
-from ctrlrt._objects.edits import Json
+from ctrlrt._objects import Json
 from ctrlrt.errors import Conflict, ServerError
 from ctrlrt.testing._fake import fields, unions
 from ctrlrt.testing._fake.fields import Branch, Path

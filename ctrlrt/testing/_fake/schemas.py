@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_core import SchemaError
 
 from ctrlrt._crds.validation import broken_keywords
-from ctrlrt._objects.edits import Json
+from ctrlrt._objects import Json
 from ctrlrt.testing._fake.refusals import NotImitated, invalid
 
 

@@ -12,7 +12,7 @@ import msgspec
 
 from ctrlrt._client.sending import APPLY_PATCH, JSON_PATCH, MERGE_PATCH
 from ctrlrt._http.transport import Request, Response, Stream
-from ctrlrt._objects.edits import Json
+from ctrlrt._objects import Json
 from ctrlrt._objects.patches import apply_json_patch, apply_merge_patch
 from ctrlrt._objects.resource import Resource
 from ctrlrt._objects.selectors import FieldSelector, Selector

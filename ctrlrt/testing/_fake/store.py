@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from ctrlrt._objects.edits import Json
+from ctrlrt._objects import Json
 from ctrlrt._objects.patches import same
 from ctrlrt.errors import AlreadyExists, BadRequest, Conflict, Invalid, NotFound, ServerError
 from ctrlrt.testing._fake import ownership

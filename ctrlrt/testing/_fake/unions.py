@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ctrlrt._objects.edits import Json
+from ctrlrt._objects import Json
 from ctrlrt.testing._fake.fields import Branch
 from ctrlrt.testing._fake.schemas import member_schema
 
