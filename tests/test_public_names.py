@@ -1,4 +1,4 @@
-"""Whatever the public API mentions can be reached from `import ctrlrt`."""
+"""Whatever the public API mentions can be reached from `import ctrlrt`, and has a docstring."""
 
 import ast
 import importlib
@@ -97,6 +97,36 @@ def private_aliases(annotation, scope):
 
 def test_every_type_in_a_public_signature_is_public():
     assert {name: found for name, value in PUBLIC.items() if (found := set(private_types_in(value)))} == {}
+
+
+def undocumented(name, value):
+    """Reads the source, where a dataclass has no made-up docstring and a subclass does not inherit one."""
+    parts = value.__mro__ if inspect.isclass(value) else [value] if inspect.isfunction(value) else []
+    docstrings = {}
+    for part in parts:
+        if part is value or (part.__module__.startswith("ctrlrt.") and not is_public(part)):
+            [node] = ast.parse(textwrap.dedent(inspect.getsource(part))).body
+            docstrings.setdefault(name, [ast.get_docstring(node)])
+            for child in node.body if inspect.isclass(part) else []:
+                if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef) and not child.name.startswith("_"):
+                    # Overloads, setters and overrides share one.
+                    docstrings.setdefault(f"{name}.{child.name}", []).append(ast.get_docstring(child))
+    return [each for each, found in docstrings.items() if not any(found)]
+
+
+def test_every_public_class_function_and_method_has_a_docstring():
+    written = {name: value for name, value in PUBLIC.items() if not typing.get_origin(value)}
+    assert [each for name, value in written.items() for each in undocumented(name, value)] == []
+
+
+def test_a_missing_docstring_is_found():
+    class Sample(dict):
+        def bare(self): ...
+
+        def explained(self):
+            """It has one."""
+
+    assert undocumented("Sample", Sample) == ["Sample", "Sample.bare"]
 
 
 def test_the_walk_finds_a_private_class():
