@@ -84,6 +84,7 @@ class Cluster:
 
     @property
     def config(self) -> Config:
+        """The server's address and credentials. They are loaded on first use, which may raise `ConfigError`."""
         return self._internals.rest.config
 
     @property

@@ -80,6 +80,7 @@ class Event(Generic[T]):
 
     @property
     def metadata(self) -> Metadata:
+        """The object's metadata, which can be read even if the object does not fit its model."""
         if self._metadata is None:
             self._metadata = metadata_of(self._entry.raw)
         return self._metadata

@@ -108,6 +108,7 @@ class Manager:
 
     @property
     def config(self) -> Config:
+        """The main cluster's address and credentials. They are loaded on first use, which may raise `ConfigError`."""
         return self.cluster.config
 
     @property
@@ -283,6 +284,7 @@ class Manager:
         return cluster
 
     def recorder(self, name: str, *, api: Literal["v1", "events.k8s.io/v1"] = "v1") -> Recorder:
+        """A recorder of Events whose source is `name`. This also declares the permission to write them."""
         recorder = cluster_internals(self.cluster).events.recorder(name, api=api)
         self.permissions(GroupVersionKind.parse(api, "Event"), verbs=["create", "patch"])
         return recorder

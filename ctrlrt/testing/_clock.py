@@ -36,12 +36,15 @@ class ManualClock(Clock):
         self._timer_set: anyio.Event | None = None
 
     def monotonic(self) -> float:
+        """The seconds by which it has been advanced."""
         return self._elapsed / _NANOS
 
     def now(self) -> datetime:
+        """`start`, plus the time by which it has been advanced."""
         return self._start + timedelta(seconds=self.monotonic())
 
     def call_later(self, seconds: float, callback: Callable[[], object]) -> Timer:
+        """Call `callback` once the clock has advanced by `seconds`. If that is 0 or less, it needs no `advance`."""
         if seconds <= 0:
             return asyncio.get_running_loop().call_soon(callback)
         due = self._elapsed + round(seconds * _NANOS) if math.isfinite(seconds) else math.inf

@@ -22,12 +22,15 @@ class ProxiedRequest:
 
     @property
     def watch(self) -> bool:
+        """Whether it asks for a watch."""
         return self.query.get("watch", "").lower() in ("1", "true")
 
     def json(self) -> Any:
+        """The decoded body. Raises `ValueError` if it is not JSON."""
         return json.loads(self.body)
 
     def matches(self, method: str | None, path: str, watch: bool | None) -> bool:
+        """Whether it fits all three. `path` is a shell-style pattern, and None matches anything."""
         return (
             (method is None or method.upper() == self.method)
             and watch in (None, self.watch)

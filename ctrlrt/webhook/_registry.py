@@ -19,6 +19,8 @@ CONVERSION_PATH = "/convert"
 
 
 class HookOptions(TypedDict, total=False):
+    """The keywords of `defaulting` and `validating`: where a webhook is served, and when the API server calls it."""
+
     operations: Iterable[Operation]
     path: str
     failure_policy: Literal["Fail", "Ignore"]
