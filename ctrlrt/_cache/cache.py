@@ -65,6 +65,7 @@ class Cache:
 
         `transform` edits or replaces an object's JSON before it is stored. Every `resync` seconds (0: never) all
         objects are announced again, from memory. An `optional` kind counts as empty while it is not served.
+        Raises `WiringError` for invalid settings, for a second and different call, or if the kind is cached already.
         """
         view, informers = view_of(kind, metadata_only), self._informers
         chosen = frozenset[str]() if all_namespaces else informers.default.namespaces
@@ -104,7 +105,10 @@ class Cache:
     def add_index(
         self, kind: Kind, name: str, function: Callable[[Any], Iterable[str]], *, metadata_only: bool = False
     ) -> None:
-        """Let `client.list(kind, index=(name, value))` find the objects for which `function` gives that value."""
+        """Let `client.list(kind, index=(name, value))` find the objects for which `function` gives that value.
+
+        Raises `WiringError` if the function is async, or the kind has another index of that name.
+        """
         view = view_of(kind, metadata_only)
         _check_plain(function, "an index function")
         if self._informers.indexes[view].setdefault(name, function) != function:
@@ -112,7 +116,10 @@ class Cache:
         self._users.note_use(view)
 
     def remove(self, kind: Kind, *, metadata_only: bool = False) -> None:
-        """Stop caching a kind and free its memory, until it is next read."""
+        """Stop caching a kind and free its memory, until it is next read.
+
+        Raises `WiringError` while a controller watches the kind.
+        """
         view = view_of(kind, metadata_only)
         if informer := self._informers.existing(view):
             if informer.subscribers:

@@ -110,7 +110,10 @@ class Builder(Generic[T, K]):
         optional: bool = False,
         delay: float = 0,
     ) -> Self:
-        """Reconcile an object when one of this kind that it controls changes."""
+        """Reconcile an object when one of this kind that it controls changes.
+
+        Raises `WiringError` if the controller has no kind.
+        """
         options = self._options
         if options.kind is None:
             raise WiringError(f"{options.name} has no kind that could own anything: use .watches with a handler")
@@ -225,7 +228,10 @@ class Builder(Generic[T, K]):
     def complete_with_object(
         self, reconcile: Callable[[T], Awaitable[Result | None]], *, finalizer: Finalizer[T] | None = None
     ) -> Controller[K]:
-        """Finish with a reconciler that is given the object, and never a missing or terminating one."""
+        """Finish with a reconciler that is given the object, and never a missing or terminating one.
+
+        Raises `WiringError` if the controller has no kind, or if the reconciler or a finalizer's cleanup is not async.
+        """
         check_async(reconcile, "a reconciler")
         options = self._options
         if options.kind is None:

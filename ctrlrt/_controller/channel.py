@@ -25,7 +25,10 @@ class Channel(Generic[T]):
         self._pipelines: list[Pipeline] = []
 
     async def send(self, obj: T) -> None:
-        """Send the object as it is now. Nothing is dropped: while a controller is 1024 events behind, this waits."""
+        """Send the object as it is now. Nothing is dropped: while a controller is 1024 events behind, this waits.
+
+        Raises `TypeError` if it is not a `Resource`.
+        """
         if not isinstance(obj, Resource):
             raise TypeError(f"a channel carries objects of a ctrlrt.Resource class, not a {type(obj).__name__}")
         metadata, decoder = obj.metadata, _decoder_for(obj)

@@ -227,6 +227,7 @@ class Manager:
         `timeout` cancels a reconcile that takes more seconds, which then counts as failed; None sets no limit.
         With shards, keys with the same `shard_key` share a replica, and a controller that is not `sharded` runs on one
         replica only.
+        Raises `WiringError` if it has neither a kind nor a name.
         """
         if not (name or kind):
             raise WiringError("a controller without a kind needs a name")
@@ -257,12 +258,16 @@ class Manager:
         """Run a function until it returns or the manager stops. If it raises, the manager stops.
 
         If it `needs_lease`, it runs on the leader only, or with shards on the holder of the first.
+        Raises `WiringError` if the function is not async.
         """
         check_async(runnable, "a runnable")
         self._lifecycle.add_runnable(runnable, needs_lease)
 
     def on_start(self, function: Callable[[], Awaitable[object]]) -> None:
-        """Await a function on every replica, once the cache is running and before any reconcile."""
+        """Await a function on every replica, once the cache is running and before any reconcile.
+
+        Raises `WiringError` if the function is not async, or the manager has started.
+        """
         check_async(function, "a start function")
         self._lifecycle.check_not_started("on_start")
         self._lifecycle.hooks.append(function)
@@ -272,13 +277,16 @@ class Manager:
         self._monitoring.probes.add("readyz", name, check)
 
     def add_liveness_check(self, name: str, check: Check) -> None:
-        """The same for `/healthz`. The pod is restarted when it fails, so check only what a restart would cure."""
+        """Have `/healthz` fail while `check()` does. That restarts the pod, so check only what a restart cures."""
         self._monitoring.probes.add("healthz", name, check)
 
     def add_cluster(
         self, config: "Config | Configuration | Callable[[], Config]", *, namespaces: Iterable[str] = ()
     ) -> Cluster:
-        """A second client and cache. A function in place of `config` is called at the start, so it may read files."""
+        """A second client and cache. A function in place of `config` is called at the start, so it may read files.
+
+        Raises `WiringError` if the manager has started.
+        """
         self._lifecycle.check_not_started("add_cluster")
         self._lifecycle.clusters.append(cluster := self._new_cluster(config, namespaces))
         return cluster
@@ -297,7 +305,10 @@ class Manager:
         return instance
 
     def crds(self, *kinds: type[Resource]) -> None:
-        """Declare the kinds whose CRDs `--install-crds` creates if they are missing, and `ctrlrt manifests` prints."""
+        """Declare the kinds whose CRDs `--install-crds` creates if they are missing, and `ctrlrt manifests` prints.
+
+        Raises `WiringError` for anything but a subclass of `Resource`.
+        """
         for kind in kinds:
             if not (isinstance(kind, type) and issubclass(kind, Resource)):
                 raise WiringError(f"a CRD is made from a subclass of ctrlrt.Resource, not from {kind!r}")
@@ -307,7 +318,10 @@ class Manager:
     def permissions(
         self, *kinds: Kind | str, verbs: Iterable[str], subresource: str = "", cluster: Cluster | None = None
     ) -> None:
-        """Declare what the role needs beyond what the wiring shows. A string is a resource, as `deployments.apps`."""
+        """Declare what the role needs beyond what the wiring shows. A string is a resource, as `deployments.apps`.
+
+        Raises `WiringError` unless it is given at least one kind and a list of verbs.
+        """
         if isinstance(verbs, str) or not (verbs := tuple(verbs)) or not kinds:
             raise WiringError('permissions takes kinds and a list of verbs: permissions(Secret, verbs=["get"])')
         cluster = cluster or self.cluster

@@ -68,7 +68,10 @@ class ManualClock(Clock):
         return self.timers[0]
 
     async def advance(self, seconds: float) -> None:
-        """Move time on, firing timers in order, each at its own time, and letting tasks run between them."""
+        """Move time on, firing timers in order, each at its own time, and letting tasks run between them.
+
+        Raises `ValueError` if `seconds` is negative or not finite.
+        """
         if not 0 <= seconds < math.inf:
             raise ValueError(f"a clock advances by a finite time that is not negative, not by {seconds}")
         target = self._elapsed + round(seconds * _NANOS)

@@ -103,7 +103,10 @@ class Selection:
         return self._inflict(Stage.REPLY, lambda _: ended.wait(), ended=ended)
 
     def throttle(self, bytes_per_second: float) -> Fault:
-        """Play a slow link, which all the chosen replies and watch events share, until the fault is ended."""
+        """Play a slow link, which all the chosen replies and watch events share, until the fault is ended.
+
+        Raises `ValueError` unless the rate is above 0.
+        """
         if not bytes_per_second > 0:
             raise ValueError("a link carries more than 0 bytes a second; use hold() or silence() for none")
         ended, link, size = anyio.Event(), anyio.Lock(), max(1, int(bytes_per_second / _PACKETS_PER_SECOND))

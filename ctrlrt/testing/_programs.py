@@ -26,6 +26,7 @@ def program_path(name: str) -> Path:
     """The path of etcd, etcdctl, kube-apiserver, kube-controller-manager, kubectl, helm or kustomize.
 
     Looks in `KUBEBUILDER_ASSETS`, then on `PATH`, and otherwise installs them all into the user's cache.
+    Raises `ValueError` for another name, and `Error` if `KUBEBUILDER_ASSETS` is no folder or the install fails.
     """
     if name not in _PROGRAMS:
         raise ValueError(f"unknown program {name!r}: choose from {', '.join(_PROGRAMS)}")

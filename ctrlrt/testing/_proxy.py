@@ -76,6 +76,7 @@ class FaultProxy(Traffic):
         """Choose requests for a fault: `proxy.when("PATCH", "*/status", times=1).drop_reply()`.
 
         `path` is a shell-style pattern for the whole path, without the query. Older faults strike first.
+        Raises `ValueError` if `method` is not an HTTP method.
         """
         if method is not None and not method.isalpha():
             raise ValueError(f"{method!r} is no HTTP method, so no request would match; give a path as path=")
