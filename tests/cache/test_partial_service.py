@@ -141,16 +141,17 @@ async def test_a_built_in_group_that_one_server_lacks_deletes_nothing(observed, 
         assert spy.history == [("create", "a")]
 
 
-async def test_a_managed_object_is_missing_only_once_its_kind_is_uninstalled(things, client, namespace):
+async def test_a_managed_object_is_missing_only_once_its_kind_is_uninstalled(observed, things, namespace):
     ref = target.Ref(api_version=things.kind.gvk.api_version, kind="Thing", namespace=namespace, name="old")
-    await things.serve("v2")
-    assert (await target.read_if_served(client, ref)).gvk.version == "v2"
-    await things.serve()
-    with pytest.raises(ctrlrt.NoKindMatch):
-        await target.read_if_served(client, ref)
-    await things.serve("v1")
-    await things.uninstall()
-    assert await target.read_if_served(client, ref) is None
+    async with observed() as manager:
+        await things.serve("v2")
+        assert (await target.read_if_served(manager.cluster, ref)).gvk.version == "v2"
+        await things.serve()
+        with pytest.raises(ctrlrt.NoKindMatch):
+            await target.read_if_served(manager.cluster, ref)
+        await things.serve("v1")
+        await things.uninstall()
+        assert await target.read_if_served(manager.cluster, ref) is None
 
 
 async def test_one_forbidden_namespace_stops_only_itself(proxy, client, namespace):
