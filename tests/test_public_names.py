@@ -115,7 +115,8 @@ def undocumented(name, value):
 
 
 def test_every_public_class_function_and_method_has_a_docstring():
-    written = {name: value for name, value in PUBLIC.items() if not typing.get_origin(value)}
+    """The built-in models under `ctrlrt.api` are left out: Kubernetes' own API reference describes them."""
+    written = {name: value for name, value in PUBLIC.items() if ".api." not in name and not typing.get_origin(value)}
     assert [each for name, value in written.items() for each in undocumented(name, value)] == []
 
 

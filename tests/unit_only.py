@@ -9,7 +9,10 @@ ADVICE = "This test starts a control plane. Use the fixture `control_plane`, or 
 
 
 def needs_control_plane(item):
-    return not FIXTURES.isdisjoint(item.fixturenames) or item.get_closest_marker("control_plane") is not None
+    # The contract tests' `client` requests the fixture that its parameter names, which `fixturenames` does not show.
+    client = item.callspec.params.get("client") if hasattr(item, "callspec") else None
+    marked = item.get_closest_marker("control_plane") is not None
+    return marked or client in ("real", "cached") or not FIXTURES.isdisjoint(item.fixturenames)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -31,8 +34,8 @@ def etcd_attempt(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def no_control_plane(etcd_attempt):
-    """Fails the test even if it ignored the error."""
+    """Fails the test even if it ignored the error. A fixture of wider scope that tried has failed its own tests."""
+    etcd_attempt.unlink(missing_ok=True)
     yield
     if etcd_attempt.exists():
-        etcd_attempt.unlink()
         pytest.fail(ADVICE, pytrace=False)

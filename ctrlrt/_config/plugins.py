@@ -29,6 +29,8 @@ MAX_OUTPUT_MIB = 1
 
 @dataclass(frozen=True, repr=False)
 class IssuedCredential:
+    """An Authorization header, or a client certificate and its key, and when they expire."""
+
     authorization: str | None = None
     cert: bytes | None = None
     key: bytes | None = None
@@ -36,6 +38,8 @@ class IssuedCredential:
 
 
 class CredentialPlugin(Protocol):
+    """A source of credentials that expire, such as a kubeconfig's exec plug-in."""
+
     async def issue(self, clock: Clock, *, rejected: bool) -> IssuedCredential:
         """Called at first, on expiry, and with `rejected` after the server has refused the last credential."""
 

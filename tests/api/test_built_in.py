@@ -48,6 +48,7 @@ def kinds(api):
     return found
 
 
+@pytest.mark.control_plane
 def test_the_generated_models_are_current(api):
     wanted, present = api_source(*api), present_files()
 
@@ -56,6 +57,7 @@ def test_the_generated_models_are_current(api):
     assert not stale, "run `python -m tools.generate_api`"
 
 
+@pytest.mark.control_plane
 def test_every_kind_has_the_names_that_the_server_gives_it(kinds):
     for gvk, resource, model, _ in kinds:
         assert model.gvk == gvk
@@ -64,6 +66,7 @@ def test_every_kind_has_the_names_that_the_server_gives_it(kinds):
 
 
 @pytest.mark.parametrize(("seed", "density"), [(0, 1), (1, 0.7), (2, 0.5), (3, 0.5), (4, 0.2), (5, 0)])
+@pytest.mark.control_plane
 def test_every_kind_round_trips(api, kinds, seed, density):
     sampler = Sampler(random.Random(seed), density, api[0])
     for gvk, _, model, schema in kinds:
@@ -93,6 +96,7 @@ def built_in_schema(model):
     return Structural(root.pop("$defs", {}), partial=False).rewrite(root, model.__name__)
 
 
+@pytest.mark.control_plane
 def test_every_kind_has_a_structural_schema_with_its_merge_rules(kinds):
     schemas = {model: built_in_schema(model) for _, _, model, _ in kinds}
 
@@ -102,6 +106,7 @@ def test_every_kind_has_a_structural_schema_with_its_merge_rules(kinds):
     assert spec["selector"]["x-kubernetes-map-type"] == "atomic"
 
 
+@pytest.mark.control_plane
 def test_a_blank_object_sends_only_its_kind(kinds):
     for gvk, _, model, _ in kinds:
         assert model().to_dict() == {"apiVersion": gvk.api_version, "kind": gvk.kind}
