@@ -20,7 +20,7 @@ from ctrlrt._telemetry.logs import configure_logging, forward_standard_logging
 from ctrlrt.errors import ConfigError, Error, WiringError
 
 if TYPE_CHECKING:
-    from ctrlrt._manager.manager import Manager, manager_internals
+    from ctrlrt._manager.manager import Manager
 
 # After the grace period: for releasing Leases, writing Events and closing connections.
 _WIND_UP_SECONDS = 30
@@ -51,6 +51,8 @@ def exit_on_error() -> Iterator[None]:
 
 
 def serve(program: Program) -> None:
+    from ctrlrt._manager.manager import manager_internals
+
     if not structlog.is_configured():
         configure_logging(program.standard.log_format, program.standard.log_level)
         # Not otherwise: a program's own structlog may write through `logging`, and each line would go round and round.
@@ -92,6 +94,7 @@ def _raise_open_files_limit() -> None:
 @contextmanager
 def _last_resort(manager: "Manager") -> Iterator[None]:
     """A thread cannot be cancelled, and a process that has lost its Lease gets no SIGKILL: it would linger for ever."""
+    from ctrlrt._manager.manager import manager_internals
 
     def give_up() -> None:
         log.error("manager failed", error="work that cannot be cancelled, such as a thread, outlasted the grace period")
