@@ -1,6 +1,6 @@
 """Kubernetes' controller-runtime, for Python.
 
-The imports below are the public names. Each is carried out on first use, so a program loads only the parts it needs.
+Each import below is carried out on first use, so a program loads only the parts that it needs.
 """
 
 from typing import TYPE_CHECKING
@@ -15,108 +15,101 @@ if TYPE_CHECKING or not _defer_imports(globals()):
     from ctrlrt import testing as testing
     from ctrlrt import webhook as webhook
     from ctrlrt import workqueue as workqueue
-    from ctrlrt._cache.cache import Cache as Cache
-    from ctrlrt._cache.cluster import Cluster as Cluster
-    from ctrlrt._cache.scope import Transform as Transform
-    from ctrlrt._client.client import Client as Client
-    from ctrlrt._client.conflicts import retry_on_conflict as retry_on_conflict
-    from ctrlrt._client.deleting import DeleteOptions as DeleteOptions
-    from ctrlrt._client.discovery import APIResource as APIResource
-    from ctrlrt._client.discovery import Discovery as Discovery
-    from ctrlrt._client.discovery import OnFailure as OnFailure
-    from ctrlrt._client.live import OnInvalid as OnInvalid
-    from ctrlrt._client.reader import ListOptions as ListOptions
-    from ctrlrt._client.reader import Reader as Reader
-    from ctrlrt._client.sending import WriteOptions as WriteOptions
-    from ctrlrt._client.watching import Changes as Changes
-    from ctrlrt._client.writing import Patch as Patch
-    from ctrlrt._config.config import Config as Config
-    from ctrlrt._config.files import FilePath as FilePath
-    from ctrlrt._config.plugins import CredentialPlugin as CredentialPlugin
-    from ctrlrt._config.plugins import IssuedCredential as IssuedCredential
-    from ctrlrt._controller.builder import Builder as Builder
-    from ctrlrt._controller.channel import Channel as Channel
-    from ctrlrt._controller.controller import Controller as Controller
-    from ctrlrt._controller.controller import Source as Source
-    from ctrlrt._controller.dynamic_watches import DynamicWatches as DynamicWatches
-    from ctrlrt._controller.event import Event as Event
-    from ctrlrt._controller.event import Handler as Handler
-    from ctrlrt._controller.event import Predicate as Predicate
-    from ctrlrt._controller.finalizer import Finalizer as Finalizer
-    from ctrlrt._controller.result import Result as Result
-    from ctrlrt._controller.triggers import Trigger as Trigger
-    from ctrlrt._controller.triggers import triggers as triggers
-    from ctrlrt._controller.watch import Watch as Watch
-    from ctrlrt._controller.workers import Reconciler as Reconciler
-    from ctrlrt._crds.definition import crd_for as crd_for
-    from ctrlrt._crds.markers import CelRule as CelRule
-    from ctrlrt._crds.markers import ListType as ListType
-    from ctrlrt._crds.markers import PrinterColumn as PrinterColumn
-    from ctrlrt._crds.markers import ScaleSubresource as ScaleSubresource
-    from ctrlrt._crds.markers import crd as crd
-    from ctrlrt._leaderelection.options import LeaderElection as LeaderElection
-    from ctrlrt._manager.manager import Manager as Manager
-    from ctrlrt._manager.probes import Check as Check
-    from ctrlrt._objects.conditions import find_condition as find_condition
-    from ctrlrt._objects.conditions import remove_condition as remove_condition
-    from ctrlrt._objects.conditions import set_condition as set_condition
-    from ctrlrt._objects.durations import Duration as Duration
-    from ctrlrt._objects.durations import format_duration as format_duration
-    from ctrlrt._objects.durations import parse_duration as parse_duration
-    from ctrlrt._objects.envelope import Metadata as Metadata
-    from ctrlrt._objects.envelope import Owner as Owner
-    from ctrlrt._objects.gvk import GroupVersionKind as GroupVersionKind
-    from ctrlrt._objects.kind_view import Kind as Kind
-    from ctrlrt._objects.model import Model as Model
-    from ctrlrt._objects.model import Wire as Wire
-    from ctrlrt._objects.owners import controller_of as controller_of
-    from ctrlrt._objects.owners import is_controlled_by as is_controlled_by
-    from ctrlrt._objects.owners import remove_owner_reference as remove_owner_reference
-    from ctrlrt._objects.owners import set_controller_reference as set_controller_reference
-    from ctrlrt._objects.owners import set_owner_reference as set_owner_reference
-    from ctrlrt._objects.patches import apply_json_patch as apply_json_patch
-    from ctrlrt._objects.patches import apply_merge_patch as apply_merge_patch
-    from ctrlrt._objects.patches import json_patch as json_patch
-    from ctrlrt._objects.patches import merge_patch as merge_patch
-    from ctrlrt._objects.quantity import Quantity as Quantity
-    from ctrlrt._objects.request import Request as Request
-    from ctrlrt._objects.resource import PartialObjectMetadata as PartialObjectMetadata
-    from ctrlrt._objects.resource import Resource as Resource
-    from ctrlrt._objects.resource import Unstructured as Unstructured
-    from ctrlrt._objects.selectors import Fields as Fields
-    from ctrlrt._objects.selectors import FieldSelector as FieldSelector
-    from ctrlrt._objects.selectors import Labels as Labels
-    from ctrlrt._objects.selectors import Selector as Selector
-    from ctrlrt._objects.times import MicroTime as MicroTime
-    from ctrlrt._objects.times import Time as Time
-    from ctrlrt._objects.yaml_reader import YamlReader as YamlReader
-    from ctrlrt._objects.yaml_reader import load_yaml as load_yaml
-    from ctrlrt._program.plugins import Setup as Setup
-    from ctrlrt._program.running import run as run
-    from ctrlrt._recorder.recorder import Recorder as Recorder
-    from ctrlrt._telemetry.clock import Clock as Clock
-    from ctrlrt._telemetry.clock import Timer as Timer
-    from ctrlrt._telemetry.logs import add_reconcile_fields as add_reconcile_fields
-    from ctrlrt._telemetry.metrics import Metrics as Metrics
-    from ctrlrt.errors import AlreadyExists as AlreadyExists
-    from ctrlrt.errors import AlreadyOwned as AlreadyOwned
-    from ctrlrt.errors import ApiError as ApiError
-    from ctrlrt.errors import BadRequest as BadRequest
-    from ctrlrt.errors import Cause as Cause
-    from ctrlrt.errors import ConfigError as ConfigError
-    from ctrlrt.errors import Conflict as Conflict
-    from ctrlrt.errors import DecodeError as DecodeError
-    from ctrlrt.errors import Error as Error
-    from ctrlrt.errors import Forbidden as Forbidden
-    from ctrlrt.errors import Gone as Gone
-    from ctrlrt.errors import Invalid as Invalid
-    from ctrlrt.errors import LeaseLost as LeaseLost
-    from ctrlrt.errors import NoKindMatch as NoKindMatch
-    from ctrlrt.errors import NotFound as NotFound
-    from ctrlrt.errors import ServerError as ServerError
-    from ctrlrt.errors import TerminalError as TerminalError
-    from ctrlrt.errors import TooManyRequests as TooManyRequests
-    from ctrlrt.errors import TransportError as TransportError
-    from ctrlrt.errors import Unauthorized as Unauthorized
-    from ctrlrt.errors import WiringError as WiringError
-    from ctrlrt.errors import YamlError as YamlError
+    from ctrlrt._cache.cache import Cache
+    from ctrlrt._cache.cluster import Cluster
+    from ctrlrt._cache.scope import Transform
+    from ctrlrt._client.client import Client
+    from ctrlrt._client.conflicts import retry_on_conflict
+    from ctrlrt._client.deleting import DeleteOptions
+    from ctrlrt._client.discovery import APIResource, Discovery, OnFailure
+    from ctrlrt._client.live import OnInvalid
+    from ctrlrt._client.reader import ListOptions, Reader
+    from ctrlrt._client.sending import WriteOptions
+    from ctrlrt._client.watching import Changes
+    from ctrlrt._client.writing import Patch
+    from ctrlrt._config.config import Config
+    from ctrlrt._config.files import FilePath
+    from ctrlrt._config.plugins import CredentialPlugin, IssuedCredential
+    from ctrlrt._controller.builder import Builder
+    from ctrlrt._controller.channel import Channel
+    from ctrlrt._controller.controller import Controller, Source
+    from ctrlrt._controller.dynamic_watches import DynamicWatches
+    from ctrlrt._controller.event import Event, Handler, Predicate
+    from ctrlrt._controller.finalizer import Finalizer
+    from ctrlrt._controller.result import Result
+    from ctrlrt._controller.triggers import Trigger, triggers
+    from ctrlrt._controller.watch import Watch
+    from ctrlrt._controller.workers import Reconciler
+    from ctrlrt._crds.definition import crd_for
+    from ctrlrt._crds.markers import CelRule, ListType, PrinterColumn, ScaleSubresource, crd
+    from ctrlrt._leaderelection.options import LeaderElection
+    from ctrlrt._manager.manager import Manager
+    from ctrlrt._manager.probes import Check
+    from ctrlrt._objects.conditions import find_condition, remove_condition, set_condition
+    from ctrlrt._objects.durations import Duration, format_duration, parse_duration
+    from ctrlrt._objects.envelope import Metadata, Owner
+    from ctrlrt._objects.gvk import GroupVersionKind
+    from ctrlrt._objects.kind_view import Kind
+    from ctrlrt._objects.model import Model, Wire
+    from ctrlrt._objects.owners import (
+        controller_of,
+        is_controlled_by,
+        remove_owner_reference,
+        set_controller_reference,
+        set_owner_reference,
+    )
+    from ctrlrt._objects.patches import apply_json_patch, apply_merge_patch, json_patch, merge_patch
+    from ctrlrt._objects.quantity import Quantity
+    from ctrlrt._objects.request import Request
+    from ctrlrt._objects.resource import PartialObjectMetadata, Resource, Unstructured
+    from ctrlrt._objects.selectors import Fields, FieldSelector, Labels, Selector
+    from ctrlrt._objects.times import MicroTime, Time
+    from ctrlrt._objects.yaml_reader import YamlReader, load_yaml
+    from ctrlrt._program.plugins import Setup
+    from ctrlrt._program.running import run
+    from ctrlrt._recorder.recorder import Recorder
+    from ctrlrt._telemetry.clock import Clock, Timer
+    from ctrlrt._telemetry.logs import add_reconcile_fields
+    from ctrlrt._telemetry.metrics import Metrics
+    from ctrlrt.errors import (
+        AlreadyExists,
+        AlreadyOwned,
+        ApiError,
+        BadRequest,
+        Cause,
+        ConfigError,
+        Conflict,
+        DecodeError,
+        Error,
+        Forbidden,
+        Gone,
+        Invalid,
+        LeaseLost,
+        NoKindMatch,
+        NotFound,
+        ServerError,
+        TerminalError,
+        TooManyRequests,
+        TransportError,
+        Unauthorized,
+        WiringError,
+        YamlError,
+    )
+
+# Written out, as type checkers read it. It has no submodules, so `import *` hides no program's own `api` or `handlers`.
+__all__ = [
+    "APIResource", "AlreadyExists", "AlreadyOwned", "ApiError", "BadRequest", "Builder", "Cache", "Cause", "CelRule",
+    "Changes", "Channel", "Check", "Client", "Clock", "Cluster", "Config", "ConfigError", "Conflict", "Controller",
+    "CredentialPlugin", "DecodeError", "DeleteOptions", "Discovery", "Duration", "DynamicWatches", "Error", "Event",
+    "FieldSelector", "Fields", "FilePath", "Finalizer", "Forbidden", "Gone", "GroupVersionKind", "Handler", "Invalid",
+    "IssuedCredential", "Kind", "Labels", "LeaderElection", "LeaseLost", "ListOptions", "ListType", "Manager",
+    "Metadata", "Metrics", "MicroTime", "Model", "NoKindMatch", "NotFound", "OnFailure", "OnInvalid", "Owner",
+    "PartialObjectMetadata", "Patch", "Predicate", "PrinterColumn", "Quantity", "Reader", "Reconciler", "Recorder",
+    "Request", "Resource", "Result", "ScaleSubresource", "Selector", "ServerError", "Setup", "Source", "TerminalError",
+    "Time", "Timer", "TooManyRequests", "Transform", "TransportError", "Trigger", "Unauthorized", "Unstructured",
+    "Watch", "Wire", "WiringError", "WriteOptions", "YamlError", "YamlReader", "add_reconcile_fields",
+    "apply_json_patch", "apply_merge_patch", "controller_of", "crd", "crd_for", "find_condition", "format_duration",
+    "is_controlled_by", "json_patch", "load_yaml", "merge_patch", "parse_duration", "remove_condition",
+    "remove_owner_reference", "retry_on_conflict", "run", "set_condition", "set_controller_reference",
+    "set_owner_reference", "triggers",
+]  # fmt: skip

@@ -1,4 +1,4 @@
-"""Lazy exports for a package that lists its public names once, as imports that type checkers can follow."""
+"""Lazy exports, read from the same import statements that type checkers follow."""
 
 import ast
 import inspect
@@ -8,7 +8,7 @@ from typing import Any
 
 
 def defer_imports(namespace: dict[str, Any]) -> bool:
-    """Give the package with these globals an `__all__` and lazy attributes, from the imports in its `if` block.
+    """Give the package with these globals a lazy attribute for each import in its first `if` block.
 
     Returns False if the package was installed without its source. It must then run those imports itself.
     """
@@ -29,7 +29,5 @@ def defer_imports(namespace: dict[str, Any]) -> bool:
         namespace[name] = getattr(import_module(modules[name]), name)
         return namespace[name]
 
-    # Submodules are left out, since `import *` would otherwise hide a program's own `api` or `handlers`.
-    namespace["__all__"] = sorted(name for name, module in modules.items() if module != package)
     namespace.update(__getattr__=load, __dir__=lambda: list(modules))
     return True

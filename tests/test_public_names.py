@@ -154,6 +154,11 @@ def test_the_package_works_without_the_source_that_lists_its_names(tmp_path):
     subprocess.run([sys.executable, "-c", program], check=True, cwd=tmp_path)
 
 
+def test_the_names_for_a_star_import_are_written_out_for_type_checkers_and_hold_no_module():
+    [names] = [node.value for node in ast.parse(inspect.getsource(ctrlrt)).body if isinstance(node, ast.Assign)]
+    assert ast.literal_eval(names) == [name for name in dir(ctrlrt) if not inspect.ismodule(getattr(ctrlrt, name))]
+
+
 def test_a_misspelt_module_is_a_missing_attribute():
     assert not hasattr(ctrlrt, "source")
     assert not hasattr(ctrlrt.api, "cores")
