@@ -75,7 +75,7 @@ class Cache:
                 raise WiringError("give either namespaces, with at least one name, or all_namespaces=True")
         _check_plain(transform, "a transform")
         if not resync >= 0:
-            raise WiringError(f"resync is a number of seconds, or 0 for never, not {resync}")
+            raise WiringError(f"resync must be a number of seconds, or 0 for never, not {resync}")
         scope = Scope(chosen, Selector(labels), FieldSelector(fields), transform, managed_fields, resync)
         if scope != informers.scope_of(view):
             if view in informers.scopes:
@@ -129,7 +129,7 @@ class Cache:
 
 def _check_plain(function: object, role: str) -> None:
     if inspect.iscoroutinefunction(function):
-        raise WiringError(f"{role} is a plain function of one object, not async")
+        raise WiringError(f"{role} must be a plain function of one object, not async")
 
 
 _OWN_MODEL = "to have a view of your own, use a model of your own, such as a subclass"

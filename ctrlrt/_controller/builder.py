@@ -61,7 +61,7 @@ class Builder(Generic[T, K]):
         if not (isinstance(options.workers, int) and options.workers >= 1):
             raise WiringError(f"{options.name} needs at least one worker, not {options.workers!r}")
         if options.timeout is not None and not options.timeout > 0:
-            raise WiringError(f"the timeout of {options.name} is a number of seconds above 0, or None")
+            raise WiringError(f"the timeout of {options.name} must be a number of seconds above 0, or None")
         if not isinstance(options.key, type) or options.key.__hash__ is None:
             raise WiringError(f"the key of {options.name} must be a hashable class, such as a frozen dataclass")
         self._runtime, self._options, self._completed = runtime, options, completed
@@ -70,7 +70,7 @@ class Builder(Generic[T, K]):
         if options.kind is not None:
             if options.key is not Request:
                 raise WiringError(
-                    f"{options.name} has keys of its own: pass None as its kind, and use .watches(Kind, ...)"
+                    f"{options.name} has a custom key type: pass None as its kind, and use .watches(Kind, ...)"
                 )
             self._watch(
                 options.kind, None, options.predicates, options.cluster, options.metadata_only, options.optional, 0
@@ -116,7 +116,7 @@ class Builder(Generic[T, K]):
         """
         options = self._options
         if options.kind is None:
-            raise WiringError(f"{options.name} has no kind that could own anything: use .watches with a handler")
+            raise WiringError(f"{options.name} has no primary kind, which .owns needs: use .watches with a handler")
         self._watch(
             kind,
             _owner_handler(options.kind, options.cluster),
@@ -235,7 +235,7 @@ class Builder(Generic[T, K]):
         check_async(reconcile, "a reconciler")
         options = self._options
         if options.kind is None:
-            raise WiringError(f"{options.name} has no kind whose objects it could read: use .complete")
+            raise WiringError(f"{options.name} has no primary kind, so there is no object to pass: use .complete")
         if finalizer is not None:
             check_async(finalizer.cleanup, "a finalizer's cleanup")
             self._allow(options.kind, ("patch",))

@@ -41,7 +41,7 @@ _LOOP_SECONDS = 0.001
 
 
 class ControllerInternals(Generic[K]):
-    """Feeds the keys from its watches to its scheduler. The manager runs it, and users get a `Controller`."""
+    """Passes the keys from its watches to its scheduler. The manager runs it, and users get a `Controller`."""
 
     def __init__(self, name: str, key: type[K], runtime: Runtime, scheduler: Scheduler[K], workers: Workers[K]) -> None:
         self.name = name
@@ -158,13 +158,13 @@ def specify(
     checked = checked_predicates(predicates)
     if isinstance(source, Function):
         if handler is not None or checked:
-            raise WiringError("a function source gives keys itself, so it takes no handler and no predicates")
+            raise WiringError("a function source yields its own keys, so it takes no handler and no predicates")
     elif handler is None and not issubclass(Request, key):
         raise WiringError(f"with keys of type {key.__name__}, each watch needs a handler that makes them")
     if handler is not None and not callable(handler):
-        raise WiringError(f"a handler is a function of an Event, not a {type(handler).__name__}")
+        raise WiringError(f"a handler must be a function of an Event, not a {type(handler).__name__}")
     if not delay >= 0:
-        raise WiringError(f"delay is a number of seconds, not {delay}")
+        raise WiringError(f"delay must be a number of seconds from 0 up, not {delay}")
     cluster = cluster or runtime.cluster
     if isinstance(source, Channel | Function):
         return WatchSpec(source, handler or for_object, checked, cluster, optional, delay)

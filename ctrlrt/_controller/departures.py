@@ -146,7 +146,8 @@ class Departures:
         selector = ",".join(filter(None, (self._claims.ours.labels, self._claims.ours.fields)))
         message = (
             f"The instance that selects {selector} leaves the finalizer {self._finalizer} alone, since the object "
-            "may belong to another instance. If no other selects it, make it match that selector to run the clean-up"
+            "may belong to another instance. If no other instance selects the object, edit it to match "
+            "that selector, and the clean-up will run"
         )
         self.informers.warn(self._view.gvk, entry, "CleanupUnclaimed", message)
         return None

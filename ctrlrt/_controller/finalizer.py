@@ -38,7 +38,7 @@ class Finalizer(Generic[T]):
 
     def __post_init__(self) -> None:
         if "/" not in self.name or not is_label_key(self.name):
-            raise WiringError(f"a finalizer's name looks like example.com/cleanup, not {self.name!r}")
+            raise WiringError(f"a finalizer's name must look like example.com/cleanup, not {self.name!r}")
 
 
 def with_object(
@@ -140,7 +140,7 @@ async def _finalize_unfit(
     if reads.broken:
         message = (
             f"The finalizer {finalizer.name} stays, since its clean-up needs {', '.join(sorted(reads.broken))}. "
-            f"To finish the deletion, mend {'; '.join(error.problems)}"
+            f"To finish the deletion, correct {'; '.join(error.problems)}"
         )
         cluster_internals(cluster).informers.warn(view.gvk, entry, "CleanupBlocked", message)
         raise error

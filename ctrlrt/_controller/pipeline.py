@@ -168,7 +168,7 @@ class Pipeline:
 
 def _checked(keys: Any) -> Iterable[Hashable]:
     if keys is None or isinstance(keys, str) or not isinstance(keys, Iterable):
-        raise TypeError(f"a handler returns a list of keys, not a {type(keys).__name__}")
+        raise TypeError(f"a handler must return a list of keys, not a {type(keys).__name__}")
     return keys
 
 

@@ -18,12 +18,12 @@ class Result:
         if self.requeue_after is not None:
             check_seconds(self.requeue_after, "requeue_after")
         if not (self.priority is None or isinstance(self.priority, int)):
-            raise TypeError(f"priority is an int, not a {type(self.priority).__name__}")
+            raise TypeError(f"priority must be an int, not a {type(self.priority).__name__}")
 
 
 def check_seconds(seconds: object, name: str) -> None:
     """Reject a bad delay where it is given. The queue sees it only later, where an error would end the worker."""
     if not isinstance(seconds, (int, float)):
-        raise TypeError(f"{name} is a number of seconds, not a {type(seconds).__name__}")
+        raise TypeError(f"{name} must be a number of seconds, not a {type(seconds).__name__}")
     if seconds != seconds:
-        raise ValueError(f"{name} is a number of seconds, not nan")
+        raise ValueError(f"{name} must be a number of seconds, not nan")

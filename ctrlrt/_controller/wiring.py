@@ -51,12 +51,14 @@ class WatchSpec:
 
 def checked_predicates(predicates: Iterable[Predicate[Any]]) -> tuple[Predicate[Any], ...]:
     if callable(predicates):
-        raise WiringError("predicates is a list: write predicates=[...]")
+        raise WiringError("predicates must be a list: write predicates=[...]")
     checked = tuple(predicates)
     for predicate in checked:
         # A coroutine is always true, so an async predicate would pass everything.
         if not callable(predicate) or inspect.iscoroutinefunction(predicate):
-            raise WiringError(f"a predicate is a plain function of an Event, not {predicate!r}; a handler may be async")
+            raise WiringError(
+                f"a predicate must be a plain function of an Event, not {predicate!r}; only handlers may be async"
+            )
     return checked
 
 

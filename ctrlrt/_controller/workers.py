@@ -143,7 +143,7 @@ class Workers(Generic[K]):
         try:
             result = await (self._call(key, run) if self._tracer is None else self._traced(self._tracer, key, run))
             if result is not None and not isinstance(result, Result):
-                raise TypeError(f"a reconciler returns a Result or None, not a {type(result).__name__}")
+                raise TypeError(f"a reconciler must return a Result or None, not a {type(result).__name__}")
         except asyncio.CancelledError:
             if is_cancelled():
                 self._abandon(key)

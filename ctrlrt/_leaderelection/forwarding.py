@@ -168,7 +168,7 @@ class Forwarder:
             except (KeyError, ValueError):
                 unknown.add(name)
         if unknown:
-            log.error("Dropped passed-on keys that fit none of this replica's controllers", controllers=sorted(unknown))
+            log.error("Dropped forwarded keys that fit none of this replica's controllers", controllers=sorted(unknown))
 
 
 def _size(item: tuple[str, bytes]) -> int:
@@ -179,5 +179,5 @@ def _items(mailbox: Lease) -> list[_Item]:
     try:
         return msgspec.json.decode(mailbox.metadata.annotations.get(KEYS_ANNOTATION, "[]"), type=list[_Item])
     except (msgspec.MsgspecError, RecursionError) as error:
-        log.error("Dropped passed-on keys that cannot be read", lease=mailbox.name, error=str(error))
+        log.error("Dropped forwarded keys that cannot be read", lease=mailbox.name, error=str(error))
         return []

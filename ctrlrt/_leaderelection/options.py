@@ -31,7 +31,9 @@ class LeaderElection:
 
     def __post_init__(self) -> None:
         if self.shards is not None and (type(self.shards) is not int or not 1 <= self.shards <= MAX_SHARDS):
-            raise ConfigError(f"the number of shards is a whole number from 1 to {MAX_SHARDS}, not {self.shards!r}")
+            raise ConfigError(
+                f"the number of shards must be a whole number from 1 to {MAX_SHARDS}, not {self.shards!r}"
+            )
         if not self.id:
             raise ConfigError("leader election and sharding need a name for their Leases; pass --leader-election-id")
         # With shards, the id is also the value of a label.
@@ -44,7 +46,9 @@ class LeaderElection:
         lease, deadline, retry = self.lease_duration, self.renew_deadline, self.retry_period
         for name, seconds in (("lease duration", lease), ("renew deadline", deadline), ("retry period", retry)):
             if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 < seconds <= MAX_SECONDS:
-                raise ConfigError(f"the {name} is a number of seconds above 0 and up to {MAX_SECONDS}, not {seconds!r}")
+                raise ConfigError(
+                    f"the {name} must be a number of seconds above 0 and up to {MAX_SECONDS}, not {seconds!r}"
+                )
         if lease <= deadline:
             raise ConfigError(f"the lease duration ({lease:g} s) must be over the renew deadline ({deadline:g} s)")
         if deadline <= 1.2 * retry:

@@ -68,8 +68,8 @@ async def stop_when_usable(left_out: Store, name: str) -> None:
         else:
             if access.refusal is None:
                 raise LeaseLost(
-                    f"the Lease {left_out.namespace}/{name} can now be held, and this replica works without it: "
-                    "it stops, and takes that Lease too at its next start"
+                    f"the Lease {left_out.namespace}/{name} has become accessible, and this replica does not hold it. "
+                    "It stops so that two replicas cannot lead at once, and acquires both Leases at its next start"
                 )
 
 

@@ -1,6 +1,6 @@
 """Sharding: each replica holds a Lease of its own, by which the others count it, and its share of the shards' Leases.
 
-Only the shards' Leases keep two replicas off one key. The plan merely says which of them to ask for or give up,
+Only the shards' Leases keep two replicas off one key. The assignment only says which to ask for or give up,
 so replicas that briefly see different things may balance badly, but never overlap.
 """
 
@@ -29,7 +29,7 @@ from ctrlrt._leaderelection.term import Term
 from ctrlrt._telemetry.metrics import Metrics
 from ctrlrt.errors import Conflict, Error, NotFound
 
-# Renewals queue behind these requests, and the plan may change meanwhile.
+# Renewals queue behind these requests, and the assignment may change meanwhile.
 _TAKEN_AT_ONCE = 16
 
 log = structlog.get_logger()
@@ -98,7 +98,7 @@ class Sharding(Coordinator):
             # A replica that cannot see which shards are free must not be left any.
             accepting = self._campaigning and self._observer.current
             self._announce(accepting=accepting)
-            for shard, replica in enumerate(self._plan() if accepting else ()):
+            for shard, replica in enumerate(self._assignment() if accepting else ()):
                 if replica != self._store.identity:
                     if shard in self._tended and shard not in self._taking:
                         self._tended[shard].set()
@@ -115,7 +115,7 @@ class Sharding(Coordinator):
     def _announce(self, *, accepting: bool) -> None:
         self._membership.annotate(ACCEPTING_ANNOTATION, str(accepting).lower())
 
-    def _plan(self) -> list[str]:
+    def _assignment(self) -> list[str]:
         identity, holder = self._store.identity, self._observer.holder
         holders = [identity if shard in self._terms else holder(name) for shard, name in enumerate(self._names)]
         replicas = {
@@ -146,7 +146,7 @@ class Sharding(Coordinator):
             return await lock.acquire(self._observer.lease(lock.name), membership)
         finally:
             self._taking.remove(shard)
-            # There is room for another, and the plan may have changed by now.
+            # There is room for another, and the assignment may have changed by now.
             self._observer.changed.set()
 
     async def _hold(self, shard: int, term: Term) -> None:

@@ -104,7 +104,7 @@ class Lifecycle:
 
     def check_not_started(self, call: str) -> None:
         if self.has_run:
-            raise WiringError(f"{call} belongs in setup, before the manager starts")
+            raise WiringError(f"{call} must be called in setup, before the manager starts")
 
     def check(self) -> None:
         """Find the mistakes that show only once all the wiring is done."""
@@ -135,7 +135,7 @@ class Lifecycle:
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         if self.has_run:
-            raise WiringError("a manager runs only once: make another")
+            raise WiringError("a manager runs only once: create a new Manager")
         self.check()
         self.has_run = True
         if structlog.is_configured():

@@ -311,7 +311,7 @@ class Manager:
         """
         for kind in kinds:
             if not (isinstance(kind, type) and issubclass(kind, Resource)):
-                raise WiringError(f"a CRD is made from a subclass of ctrlrt.Resource, not from {kind!r}")
+                raise WiringError(f"a CRD must be made from a subclass of ctrlrt.Resource, not from {kind!r}")
             names_of(kind)
         self._lifecycle.crds += kinds
 

@@ -30,7 +30,7 @@ class Monitoring:
         cert_path: Path | str | None,
     ) -> None:
         if cert_path and not secure:
-            raise ConfigError("--metrics-cert-path is of no use without --metrics-secure")
+            raise ConfigError("--metrics-cert-path has no effect without --metrics-secure")
         self.probes = Probes(lifecycle)
         self.probe_server: Server | None = None
         self.metrics_server: Server | None = None

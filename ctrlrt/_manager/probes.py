@@ -42,7 +42,9 @@ class Probes:
 
     def add(self, probe: str, name: str, check: Check) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", name):
-            raise WiringError(f"a check's name is made of letters, digits, dots, dashes and underscores, not {name!r}")
+            raise WiringError(
+                f"a check's name may hold only letters, digits, dots, dashes and underscores, not {name!r}"
+            )
         if name in self._checks[probe]:
             raise WiringError(f"/{probe} has a check named {name!r} already: choose another name")
         if not callable(check):

@@ -47,7 +47,7 @@ async def _handle(reviews: Reviews, request: "BaseRequest") -> Reply:
     if (limit := reviews.limits.get(request.path)) is None:
         return NOT_FOUND
     if request.method != "POST":
-        return Reply(405, "a review is sent with POST\n")
+        return Reply(405, "a review must be sent with POST\n")
     status, body = await reviews.answer(request.path, request.content_type, await _read(request, limit))
     return Reply(status, body, "application/json")
 

@@ -26,7 +26,7 @@ _PATH = "/metrics"
 _BEARER = re.compile(r"bearer +([!-~]+)", re.IGNORECASE | re.ASCII)
 _UNAUTHORIZED = Reply(401, "Unauthorized: send a bearer token that the API server accepts\n")
 _FORBIDDEN = Reply(403, f"Forbidden: this needs a ClusterRole with get on the nonResourceURL {_PATH}\n")
-_ALLOWED_SECONDS, _REFUSED_SECONDS, _MAX_VERDICTS = 60, 10, 256
+_ALLOWED_SECONDS, _REFUSED_SECONDS, _MAX_DECISIONS = 60, 10, 256
 _REVIEW_SECONDS, _REVIEWS_AT_ONCE = 10, 4
 
 log = structlog.get_logger()
@@ -37,28 +37,28 @@ class Gate:
 
     def __init__(self, rest: Rest) -> None:
         self._rest = rest
-        self._verdicts: dict[bytes, tuple[float, Reply | None]] = {}
+        self._decisions: dict[bytes, tuple[float, Reply | None]] = {}
         self._turns = asyncio.Semaphore(_REVIEWS_AT_ONCE)
 
     async def refusal(self, authorization: str) -> Reply | None:
         if not (bearer := _BEARER.fullmatch(authorization)):
             return _UNAUTHORIZED
         digest, clock = hashlib.sha256(bearer[1].encode()).digest(), self._rest.clock
-        until, verdict = self._verdicts.pop(digest, (-float("inf"), _UNAUTHORIZED))
+        until, refusal = self._decisions.pop(digest, (-float("inf"), _UNAUTHORIZED))
         if clock.monotonic() >= until:
             try:
                 async with self._turns:
-                    verdict = await self._judge(bearer[1])
+                    refusal = await self._authorize(bearer[1])
             except (Error, msgspec.MsgspecError) as error:
                 log.error("A caller of /metrics could not be checked", error=str(error))
                 return Reply(500, "the API server could not be asked who is calling\n")
-            until = clock.monotonic() + (_REFUSED_SECONDS if verdict else _ALLOWED_SECONDS)
-        self._verdicts[digest] = until, verdict
-        if len(self._verdicts) > _MAX_VERDICTS:
-            del self._verdicts[next(iter(self._verdicts))]
-        return verdict
+            until = clock.monotonic() + (_REFUSED_SECONDS if refusal else _ALLOWED_SECONDS)
+        self._decisions[digest] = until, refusal
+        if len(self._decisions) > _MAX_DECISIONS:
+            del self._decisions[next(iter(self._decisions))]
+        return refusal
 
-    async def _judge(self, token: str) -> Reply | None:
+    async def _authorize(self, token: str) -> Reply | None:
         identity = await self._review(REVIEWS[0], {"token": token})
         if not identity.authenticated:
             return _UNAUTHORIZED

@@ -134,7 +134,7 @@ async def test_a_transform_that_fails_loses_no_object(proxied, client, namespace
         ({"namespaces": "abc"}, "a list of names"),
         ({"namespaces": []}, "at least one"),
         ({"namespaces": [""]}, "not a namespace's name"),
-        ({"resync": -1}, "resync is"),
+        ({"resync": -1}, "resync must be"),
     ],
 )
 def test_bad_or_conflicting_settings_are_refused(options, message):

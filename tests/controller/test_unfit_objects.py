@@ -64,7 +64,7 @@ async def test_a_cleanup_that_needs_a_broken_field_waits_for_its_mending(manager
     async with manager:
         await client.delete(unfit)
         event, *_ = await eventually(lambda: client.list(Event, namespace=namespace, fields="reason=CleanupBlocked"))
-        assert OURS in event.message and "mend spec.size: " in event.message and "hunter2" not in event.message
+        assert OURS in event.message and "correct spec.size: " in event.message and "hunter2" not in event.message
         assert not await is_gone(client, unfit)
         await client.patch(unfit, {"spec": {"size": 2}}, guarded=False)
         await eventually(lambda: is_gone(client, unfit))

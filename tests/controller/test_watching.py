@@ -216,7 +216,7 @@ def plain(key):
     [
         (lambda m: m.controller(None), "needs a name"),
         (lambda m: m.controller(None, name="c").complete(nothing), "watches nothing"),
-        (lambda m: m.controller(None, name="c").owns(Gadget), "no kind that could own"),
+        (lambda m: m.controller(None, name="c").owns(Gadget), "no primary kind, which .owns needs"),
         (lambda m: m.controller(None, name="c").watches(Gadget).complete_with_object(nothing), "use .complete"),
         (lambda m: m.controller(None, name="c", key=int).watches(Gadget), "needs a handler"),
         (lambda m: m.controller(None, name="c", key=list), "hashable"),
@@ -224,7 +224,7 @@ def plain(key):
         (lambda m: m.controller(Gadget).complete(plain), "write `async def plain`"),
         (lambda m: m.controller(Gadget, workers=0), "at least one worker"),
         (lambda m: m.controller(Gadget, timeout=0), "above 0"),
-        (lambda m: m.controller(Gadget, predicates=plain), "is a list"),
+        (lambda m: m.controller(Gadget, predicates=plain), "must be a list"),
         (lambda m: m.controller(Gadget, predicates=[nothing]), "a plain function"),
         (lambda m: m.controller("Gadget"), "not a str"),
         (lambda m: m.controller(ctrlrt.Unstructured), "has no api_version"),
