@@ -230,7 +230,7 @@ def test_setup_needs_no_cluster_and_no_event_loop_and_asks_for_little_beside_a_t
     def kinds_needed_in_the_source(**settings):
         manager = ctrlrt.Manager()
         setup(manager, Settings(**settings))
-        return {need.kind for need in manager._host.permissions if need.cluster is manager.cluster}
+        return {need.kind for need in manager._runtime.permissions if need.cluster is manager.cluster}
 
     assert "*.*" in kinds_needed_in_the_source()
     assert kinds_needed_in_the_source(target_kubeconfig="elsewhere") == {ManagedResource, Secret}

@@ -17,7 +17,7 @@ BROKEN = {**GOOD, "spec": {"hour": "hunter2"}}
 
 
 async def review(manager, path, request):
-    reviews = Reviews(manager.webhooks, manager.metrics, anyio.lowlevel.checkpoint)
+    reviews = Reviews(manager._webhook_server.registry, manager.metrics, anyio.lowlevel.checkpoint)
     _, body = await reviews.answer(path, "application/json", json.dumps({"request": {"uid": "u", **request}}).encode())
     assert b"hunter2" not in body
     response = json.loads(body)["response"]
