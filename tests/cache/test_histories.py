@@ -83,8 +83,8 @@ class Collection:
     def as_metadata(self):
         return self
 
-    async def first(self, convert):
-        items, version = await self.fetch(convert)
+    async def first(self):
+        items, version = await self.fetch(identity_of)
         return items[:1], version, len(items) > 1
 
     @asynccontextmanager
