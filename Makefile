@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 BENCH_VENV := $(VENV)/bench
 OLDEST_VENV := $(VENV)/oldest
 
-.PHONY: demo test test-unit test-oldest bench soak lint e2e-sharded e2e-kind venv
+.PHONY: demo test test-unit coverage test-oldest bench soak lint e2e-sharded e2e-kind venv
 
 demo: $(VENV)/.demo
 	@$(BIN)/python -m examples.demo $(if $(filter-out 0,$(KEEP)),--keep) $(ARGS)
@@ -17,8 +17,13 @@ PYTEST := python -m pytest -q -rfEs --numprocesses=2 --dist=loadfile
 test: venv
 	$(BIN)/$(PYTEST) $(ARGS)
 
+# These share no servers, so an idle worker may take any.
+UNIT := $(PYTEST) --dist=worksteal -p tests.unit_only
 test-unit: venv
-	$(BIN)/$(PYTEST) -p tests.unit_only --cov $(ARGS)
+	$(BIN)/$(UNIT) $(ARGS)
+
+coverage: venv
+	$(BIN)/$(UNIT) --cov $(ARGS)
 
 # Each `>=` in pyproject.toml becomes `==`.
 test-oldest:

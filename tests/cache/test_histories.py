@@ -4,7 +4,6 @@ import asyncio
 import random
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -62,28 +61,17 @@ class Collection:
     metadata_only = False
     namespace = ""
 
-    @property
-    def rest(self):
-        return self
-
-    def path(self, **query):
-        return query
-
-    async def request(self, method, query, accept):
-        """A list of one name, now or at an exact version."""
-        version = query.get("resourceVersion", self.server.version())
-        past = [each for each in self.server.history if each[0] <= int(version)]
-        last = [(kind, obj) for _, kind, obj in past if (obj["namespace"], obj["name"]) == self.key][-1:]
-        items = [{"metadata": obj} for kind, obj in last if kind != "DELETED"]
-        return SimpleNamespace(body=msgspec.json.encode({"metadata": {"resourceVersion": version}, "items": items}))
-
     def only(self, namespace, name):
         return replace(self, key=(namespace, name))
 
     def as_metadata(self):
         return self
 
-    async def first(self):
+    async def first(self, **query):
+        if version := query.get("resourceVersion"):
+            past = [each for each in self.server.history if each[0] <= int(version)]
+            last = [(kind, obj) for _, kind, obj in past if (obj["namespace"], obj["name"]) == self.key][-1:]
+            return [identity_of(parts(obj)) for kind, obj in last if kind != "DELETED"], version, False
         items, version = await self.fetch(identity_of)
         return items[:1], version, len(items) > 1
 
