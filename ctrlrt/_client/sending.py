@@ -9,6 +9,7 @@ import msgspec
 from ctrlrt._client.live import LiveReads, Target, parts_in, whole
 from ctrlrt._client.paths import path_to
 from ctrlrt._client.unknown_fields import explained
+from ctrlrt._objects import Json
 from ctrlrt._objects.envelope import Parts, parts_of
 from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.resource import PartialObjectMetadata, R, decode
@@ -163,3 +164,12 @@ def in_view_of(obj: R, raw: bytes) -> bytes:
 
 def reply_for(obj: R, raw: bytes) -> R:
     return decode(type(obj), in_view_of(obj, raw))
+
+
+def with_guard(patch: Json | list[Json], version: str) -> Json | list[Json]:
+    """The patch, made to fail with a `Conflict` unless the object is at this resourceVersion."""
+    if isinstance(patch, list):
+        # A failed `test` would be a 422; a stale resourceVersion is the usual 409.
+        return [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}, *patch]
+    metadata: Json = patch.get("metadata") or {}
+    return {**patch, "metadata": {**metadata, "resourceVersion": version}}

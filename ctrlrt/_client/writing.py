@@ -19,6 +19,7 @@ from ctrlrt._client.sending import (
     WriteOptions,
     in_view_of,
     reply_for,
+    with_guard,
 )
 from ctrlrt._client.unknown_fields import only_untouched
 from ctrlrt._objects import Json
@@ -89,7 +90,7 @@ async def patch(
 
     async def send(live: Json | None) -> Reply:
         guard = version if live is None else live["metadata"]["resourceVersion"]
-        body = _with_guard(patch, guard) if guard else patch
+        body = with_guard(patch, guard) if guard else patch
         if saved == "nothing":  # All of a given patch is the caller's, so none of it may be dropped.
             return await sender.save("PATCH", target, body, options, content_type, subresource)
         return await _save_edits(sender, "PATCH", target, body, options, content_type, subresource, edits)
@@ -226,14 +227,6 @@ def _changes_only_status(patch: Patch) -> bool:
     if isinstance(patch, dict):
         return patch.keys() <= {"status"}
     return all(step.get("op") == "test" or f"{step.get('path')}/".startswith("/status/") for step in patch)
-
-
-def _with_guard(patch: Patch, version: str) -> Patch:
-    if isinstance(patch, list):
-        # A failed `test` would be a 422; a stale resourceVersion is the usual 409.
-        return [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}, *patch]
-    metadata: Json = patch.get("metadata") or {}
-    return {**patch, "metadata": {**metadata, "resourceVersion": version}}
 
 
 def _note_change(old_version: str, written: Resource) -> None:

@@ -14,7 +14,7 @@ from ctrlrt._client.ensure.ownership import handed_over, sharers
 from ctrlrt._client.ensure.repair import find_repair, without_blank_items
 from ctrlrt._client.ensure.wanted import Wanted
 from ctrlrt._client.live import Stored
-from ctrlrt._client.sending import APPLY_PATCH, JSON_PATCH
+from ctrlrt._client.sending import APPLY_PATCH, JSON_PATCH, with_guard
 from ctrlrt._objects import Json
 from ctrlrt._objects.envelope import identity_in
 from ctrlrt._objects.managed_fields import applied_by
@@ -207,8 +207,8 @@ class Ensuring:
         return Stored(await self._replace(live, _with_managed_fields(live, entries), False))
 
     async def _replace(self, live: Json, document: Json, dry_run: bool) -> bytes:
-        guard = {"op": "replace", "path": "/metadata/resourceVersion", "value": live["metadata"]["resourceVersion"]}
-        return await self.patch([guard, *json_patch(live, document)], JSON_PATCH, self._repairer, dry_run)
+        guarded = with_guard(json_patch(live, document), live["metadata"]["resourceVersion"])
+        return await self.patch(guarded, JSON_PATCH, self._repairer, dry_run)
 
 
 def _with_managed_fields(live: Json, entries: list[Json]) -> Json:
