@@ -64,7 +64,7 @@ class Cache:
         """Say which objects of a kind to hold, and how much of each. Any other object then counts as missing.
 
         `transform` edits or replaces an object's JSON before it is stored. Every `resync` seconds (0: never) all
-        objects are announced again, from memory. An `optional` kind counts as empty while it is not served.
+        objects are announced again, from memory. An `optional` kind counts as empty while it is not installed.
         Raises `WiringError` for invalid settings, for a second and different call, or if the kind is cached already.
         """
         view, informers = view_of(kind, metadata_only), self._informers

@@ -181,7 +181,7 @@ class Builder(Generic[T, K]):
         """Reconcile the keys that `handler` makes of each event that passes all `predicates`.
 
         With a `delay`, a key waits that many seconds after its first event, so that a burst costs one reconcile.
-        An `optional` kind counts as empty while it is not served, and is picked up within 10 s once it is.
+        An `optional` kind counts as empty while it is not installed, and is picked up within 10 s once it is.
         """
         self._watch(source, handler, predicates, cluster, metadata_only, optional, delay)
         return self
