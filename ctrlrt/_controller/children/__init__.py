@@ -1,0 +1,1 @@
+"""A parent's children: making them, pruning the rest, and reporting on the parent."""
