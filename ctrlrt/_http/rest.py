@@ -7,7 +7,6 @@ from functools import cached_property, partial
 from urllib.parse import urlsplit
 
 import structlog
-import tenacity
 from prometheus_client import Counter
 
 from ctrlrt._config.config import Config
@@ -113,22 +112,17 @@ class Rest:
 
     async def _exchange(self, request: Request, headers: Headers, secret: bool) -> Response:
         deadline = self.clock.monotonic() + request.timeout
-
-        def out_of_time(state: tenacity.RetryCallState) -> bool:
-            return self.clock.monotonic() + state.upcoming_sleep >= deadline + request.queued
-
-        retrying = tenacity.AsyncRetrying(
-            retry=lambda state: _retry_delay(request, state) is not None,
-            wait=lambda state: _retry_delay(request, state) or 0,
-            stop=lambda state: state.attempt_number > MAX_RETRIES or out_of_time(state),
-            sleep=self.clock.sleep,
-            reraise=True,
-        )
-        try:
-            return await retrying(self._attempt, request, headers, secret)
-        except (ApiError, TransportError) as error:
-            # tenacity's frames refer to the error. That cycle would keep all the caller's objects alive.
-            raise error.with_traceback(None)  # noqa: B904
+        retries = 0
+        while True:
+            try:
+                return await self._attempt(request, headers, secret)
+            except (ApiError, TransportError) as error:
+                delay = _retry_delay(request, error)
+                time_left = deadline + request.queued - self.clock.monotonic()
+                if delay is None or delay >= time_left or retries == MAX_RETRIES:
+                    raise
+            await self.clock.sleep(delay)
+            retries += 1
 
     @asynccontextmanager
     async def stream(
@@ -215,9 +209,8 @@ class Rest:
         counter.inc()
 
 
-def _retry_delay(request: Request, state: tenacity.RetryCallState) -> float | None:
+def _retry_delay(request: Request, error: ApiError | TransportError) -> float | None:
     """Seconds until the next attempt. None unless the server asked for a retry, or a read lost its connection."""
-    error = state.outcome and state.outcome.exception()
     if isinstance(error, ApiError) and (error.code == 429 or error.code >= 500):
         return error.retry_after
     return RESET_DELAY if isinstance(error, ConnectionLost) and request.method == "GET" else None
