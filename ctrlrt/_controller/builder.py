@@ -15,6 +15,7 @@ from ctrlrt._controller.finalizer import Finalizer, with_object
 from ctrlrt._controller.hot_loops import HotLoops
 from ctrlrt._controller.owners import for_object, for_owner
 from ctrlrt._controller.pipeline import Pipeline
+from ctrlrt._controller.references import Referrers
 from ctrlrt._controller.result import Result
 from ctrlrt._controller.scheduler import Scheduler
 from ctrlrt._controller.subscriptions import Function
@@ -184,6 +185,29 @@ class Builder(Generic[T, K]):
         An `optional` kind counts as empty while it is not installed, and is picked up within 10 s once it is.
         """
         self._watch(source, handler, predicates, cluster, metadata_only, optional, delay)
+        return self
+
+    def references(
+        self,
+        kind: Kind,
+        names: Callable[[T], Iterable[str | Request | None] | Request | None],
+        *,
+        predicates: Iterable[Predicate[Any]] = (),
+        cluster: Cluster | None = None,
+        metadata_only: bool = False,
+        optional: bool = False,
+    ) -> Self:
+        """Reconcile an object when one of this kind that it names is created, changed or deleted.
+
+        `names` gives names in the object's own namespace, or a `Request` for another, and may give None for an unset
+        field: `.references(Secret, lambda site: [site.spec.tls_secret])`. It must depend on that object alone.
+        Raises `WiringError` if the controller has no kind, or if `names` is async.
+        """
+        options = self._options
+        if options.kind is None:
+            raise WiringError(f"{options.name} has no primary kind, which .references needs: use .watches")
+        referrers = Referrers(options.name, options.cluster, view_of(options.kind, options.metadata_only), names)
+        self._watch(kind, referrers, predicates, cluster or options.cluster, metadata_only, optional, 0)
         return self
 
     def complete(self, reconcile: Reconciler[K]) -> Controller[K]:
