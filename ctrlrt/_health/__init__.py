@@ -1,0 +1,1 @@
+"""Whether an object is ready, judged from the object alone."""
