@@ -1,7 +1,6 @@
 """The loops, and what they watch."""
 
 import ctrlrt
-from ctrlrt import handlers
 from ctrlrt.api.core.v1 import ConfigMap, Secret
 from ctrlrt_gardener.api import ManagedResource
 from ctrlrt_gardener.managed_resource import secret_finalizers, triggers
@@ -11,8 +10,6 @@ from ctrlrt_gardener.managed_resource.observer import Observer
 from ctrlrt_gardener.managed_resource.passes import TIME_LIMIT
 from ctrlrt_gardener.managed_resource.resource_loop import ResourceLoop
 from ctrlrt_gardener.managed_resource.settings import Settings
-
-_BY_SECRET = "managed-resource.secret"
 
 
 def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
@@ -29,12 +26,7 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
     health = HealthLoop(manager, target, observer, ours, settings.health_sync_period)
 
     def secrets_of(resource: ManagedResource) -> list[str]:
-        refs = resource.spec.secret_refs if ours.is_responsible(resource) else []
-        return [f"{resource.metadata.namespace}/{ref.name}" for ref in refs]
-
-    async def users_of(secret: ctrlrt.Metadata) -> list[ctrlrt.Request]:
-        users = await manager.client.list(ManagedResource, index=(_BY_SECRET, f"{secret.namespace}/{secret.name}"))
-        return [ctrlrt.Request(namespace=secret.namespace, name=user.metadata.name) for user in users]
+        return [ref.name for ref in resource.spec.secret_refs] if ours.is_responsible(resource) else []
 
     def forget_deleted(event: ctrlrt.Event[ManagedResource]) -> list[ctrlrt.Request]:
         """Handlers run on every replica, so also on one that has lost the ManagedResource's shard."""
@@ -44,7 +36,6 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
             observer.release(event.request)
         return []
 
-    manager.cache.add_index(ManagedResource, _BY_SECRET, secrets_of)
     manager.on_start(resources.start)
     (
         manager.controller(
@@ -54,7 +45,7 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
             timeout=TIME_LIMIT,
             predicates=[lambda event: triggers.needs_pass(event, ours)],
         )
-        .watches(Secret, handlers.map_metadata(users_of), metadata_only=True)
+        .references(Secret, secrets_of, metadata_only=True)
         .complete(resources.reconcile)
     )
     observer.controller = (
