@@ -9,6 +9,8 @@ Error
 ├── AlreadyOwned           the object has another controller
 ├── TerminalError          raised by a reconciler: do not retry
 ├── LeaseLost              this replica may no longer write
+├── Unhealthy              an awaited object has failed, or is being deleted
+├── WaitTimeout            an awaited object did not get there in time
 ├── TransportError         no answer came, so a write may or may not have landed
 └── ApiError               the server refused
     ├── BadRequest, Unauthorized, Forbidden, NotFound, AlreadyExists, Conflict, Gone, Invalid, TooManyRequests
@@ -68,6 +70,14 @@ class TerminalError(Error):
 
 class LeaseLost(Error):
     """This replica's Lease has expired, so the write was not sent."""
+
+
+class Unhealthy(Error):
+    """The object that `wait_until` waits for has failed, or is being deleted."""
+
+
+class WaitTimeout(Error, TimeoutError):
+    """The time for `wait_until` ran out. The message gives the object's last health."""
 
 
 class TransportError(Error):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 import anyio
 
-from ctrlrt._client import deleting, subresources, upserting, writing
+from ctrlrt._client import deleting, subresources, upserting, waiting, writing
 from ctrlrt._client.deleting import DeleteOptions
 from ctrlrt._client.discovery import Discovery
 from ctrlrt._client.ensure.memory import Memory
@@ -262,6 +262,20 @@ class Client(Reader):
         collection = Collection(live.rest, resource, namespace, str(query.labels), str(query.fields))
         async with follow(collection, view) as changes:
             yield changes
+
+    async def wait_until(
+        self, obj: R, condition: Callable[[R], object] | str | None = None, *, timeout: float = 60
+    ) -> R:
+        """Watch the object on the server until `ctrlrt.health` calls it ready, and return it as it then is.
+
+        For scripts and tests: a reconciler returns instead, and is woken by its watch. `condition` is something else to
+        wait for: a function of the object, or the type of a status condition that must be True for the current spec.
+        An `obj` without a UID stands for whichever object has its name, and need not exist yet.
+
+        Raises `WaitTimeout` after `timeout` seconds, and `NotFound` if the object is deleted or replaced.
+        Without a `condition`, raises `Unhealthy` as soon as the object has failed or is being deleted.
+        """
+        return await waiting.wait_until(self._sender.live, obj, condition, timeout)
 
 
 C = TypeVar("C", bound=Client)

@@ -8,10 +8,11 @@ from pydantic import BaseModel
 
 from ctrlrt._health import workloads
 from ctrlrt._health.fields import attributes_of, condition, is_true, items, number, read, with_reason
-from ctrlrt._health.state import READY, Health, failed, progressing
+from ctrlrt._health.state import READY, UNREPORTED, Health, failed, progressing
 from ctrlrt._objects.resource import PartialObjectMetadata, Resource
 from ctrlrt.errors import WiringError
 
+_BEHIND = progressing("its controller has not seen the latest spec")
 # Kubernetes sets one of these on a claim as soon as it starts to find a volume for it.
 _PROVISIONING = (
     "volume.kubernetes.io/selected-node",
@@ -28,22 +29,33 @@ def health(obj: Resource) -> Health:
     that is being deleted, or whose `status.observedGeneration` is behind.
     Raises `WiringError` for an object of which only the metadata was read.
     """
-    if not isinstance(obj, Resource):
-        raise TypeError(f"health takes a model's object or an Unstructured, not {type(obj).__name__}")
-    if isinstance(obj, PartialObjectMetadata):
-        raise WiringError(f"the health of a {obj.kind} depends on its status: read it without metadata_only")
+    status, kind = _status_of(obj), (obj.api_version.rpartition("/")[0], obj.kind)
     if obj.metadata.deletion_timestamp is not None:
         return Health("Terminating", "being deleted")
-    status, kind = read(obj, "status"), (obj.api_version.rpartition("/")[0], obj.kind)
     # No kubelet looks at a finished Pod again.
     finished = kind == ("", "Pod") and read(status, "phase") in ("Succeeded", "Failed")
     if _is_behind(obj, status) and not finished:
-        return progressing("its controller has not seen the latest spec")
+        return _BEHIND
     if (own_rule := getattr(type(obj), "__health__", None)) and (own := own_rule(obj)) is not None:
         if not isinstance(own, Health):
             raise WiringError(f"{type(obj).__name__}.__health__ must return a ctrlrt.Health or None")
         return own
     return _RULES.get(kind, _by_conditions)(obj, status)
+
+
+def holds_condition(obj: Resource, type: str) -> bool:
+    """Whether this status condition is True, and not about an earlier spec."""
+    status = _status_of(obj)
+    found = condition(status, type)
+    return is_true(found) and not _is_behind(obj, status) and not _is_behind(obj, found)
+
+
+def _status_of(obj: Resource) -> Any:
+    if not isinstance(obj, Resource):
+        raise TypeError(f"health takes a model's object or an Unstructured, not {type(obj).__name__}")
+    if isinstance(obj, PartialObjectMetadata):
+        raise WiringError(f"the health of a {obj.kind} depends on its status: read it without metadata_only")
+    return read(obj, "status")
 
 
 def _is_behind(obj: Resource, report: Any) -> bool:
@@ -54,20 +66,22 @@ def _is_behind(obj: Resource, report: Any) -> bool:
 
 def _by_conditions(obj: Resource, status: Any) -> Health:
     if not items(status, "conditions"):
-        unreported = _promises_conditions(type(obj)) and not (status and status.to_dict())
-        return progressing("its controller has not reported yet") if unreported else READY
-    if is_true(stalled := condition(status, "Stalled")):
-        if _is_behind(obj, stalled):
-            return progressing("its controller has not seen the latest spec")
-        return failed(with_reason("stalled", stalled))
+        return UNREPORTED if _promises_conditions(type(obj)) and _is_blank(status) else READY
+    for type_ in ("Stalled", "Failed"):
+        if is_true(failure := condition(status, type_)):
+            return _BEHIND if _is_behind(obj, failure) else failed(with_reason(type_.lower(), failure))
     ready = condition(status, "Ready") or condition(status, "Available")
     if _is_behind(obj, ready):
-        return progressing("its controller has not seen the latest spec")
+        return _BEHIND
     if ready is not None and not is_true(ready):
         return progressing(with_reason("not ready", ready))
     if is_true(reconciling := condition(status, "Reconciling")):
         return progressing(with_reason("reconciling", reconciling))
     return READY
+
+
+def _is_blank(status: Any) -> bool:
+    return not (status.model_fields_set if isinstance(status, BaseModel) else status)
 
 
 @cache

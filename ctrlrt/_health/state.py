@@ -32,6 +32,7 @@ class Health:
 
 
 READY = Health("Ready")
+UNREPORTED = Health("Progressing", "its controller has not reported yet")
 
 
 def progressing(message: str) -> Health:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ctrlrt._health.fields import condition, is_true, items, number, read, with_reason
-from ctrlrt._health.state import READY, Health, failed, progressing
+from ctrlrt._health.state import READY, UNREPORTED, Health, failed, progressing
 from ctrlrt._objects.resource import Resource
 
 
@@ -43,12 +43,12 @@ def stateful_set(obj: Resource, status: Any) -> Health:
 
 def daemon_set(obj: Resource, status: Any) -> Health:
     # The server fills a new one's counts with zeros, which would pass for a finished rollout on no nodes.
-    if not number(status, "observedGeneration"):
-        return progressing("its controller has not reported yet")
+    wanted = number(status, "desiredNumberScheduled", default=-1)
+    if wanted < 0 or not number(status, "observedGeneration"):
+        return UNREPORTED
     counts = {"currentNumberScheduled": "created"}
     if read(obj, "spec", "updateStrategy", "type") != "OnDelete":
         counts["updatedNumberScheduled"] = "updated"
-    wanted = number(status, "desiredNumberScheduled")
     lack = _lack(status, wanted, **counts, numberReady="ready", numberAvailable="available")
     return progressing(lack) if lack else READY
 

@@ -47,6 +47,8 @@ class YamlReader:
     """
 
     def __init__(self, text: str | bytes, *, max_depth: int = 128, max_values: int = 1_000_000) -> None:
+        if not isinstance(text, str | bytes | bytearray):
+            raise TypeError(f"want YAML as str or bytes, not {type(text).__name__}; for a file, pass path.read_bytes()")
         self._text = text
         self._usage = _Usage(max_depth, max_values)
 

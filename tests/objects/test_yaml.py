@@ -152,3 +152,9 @@ def test_any_text_gives_json_values_or_an_error_that_quotes_nothing(text):
 def test_pyyaml_is_imported_only_when_it_is_needed():
     program = "import sys, ctrlrt; ctrlrt.Manager, ctrlrt.YamlError; assert 'yaml' not in sys.modules"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("read", [load_yaml, YamlReader])
+def test_a_path_is_refused_with_advice(read, tmp_path):
+    with pytest.raises(TypeError, match=r"not \w+Path; for a file, pass path.read_bytes\(\)"):
+        read(tmp_path / "a.yaml")

@@ -87,11 +87,6 @@ async def test_owners_that_own_each_other_are_collected():
     assert await client.list(ConfigMap) == []
 
 
-async def enter(block):
-    async with block as changes:
-        await anext(changes)
-
-
 @pytest.mark.parametrize(
     "call",
     [
@@ -107,7 +102,6 @@ async def enter(block):
         lambda client: client.discovery.server_version(),
         lambda client: client.discovery.preferred("apps", "Deployment"),
         lambda client: client.api_client(),
-        lambda client: enter(client.watch(Gadget)),
     ],
 )
 async def test_what_it_cannot_imitate_raises(call):

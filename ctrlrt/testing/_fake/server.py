@@ -1,8 +1,8 @@
 """A transport that answers the client's requests from memory, so that all of the client above it is the real one."""
 
 import re
-from collections.abc import Iterable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl, unquote
@@ -63,12 +63,10 @@ class FakeServer:
     async def request(self, request: Request) -> Response:
         await anyio.lowlevel.checkpoint()  # Other tasks run during a real request.
         path, _, query = request.path.partition("?")
-        if (found := _PATH.fullmatch(path)) is None:
-            raise NotImitated(f"a request for {path}")
-        parts = {name: unquote(text) for name, text in found.groupdict("").items()}
+        parts = _parts_of(path)
         if not parts["plural"]:
             return _reply(self._discovery(parts["group"], parts["version"]))
-        key = Key(self._kinds.use(parts["group"], parts["version"], parts["plural"]), parts["namespace"], parts["name"])
+        key = self._key(parts)
         headers = dict(request.headers)
         content_type, body = headers.get("Content-Type", ""), request.body or b""
         seen = ProxiedRequest(request.method, unquote(path), dict(parse_qsl(query)), content_type, headers, body)
@@ -84,11 +82,27 @@ class FakeServer:
         seen.status = 201 if seen.method == "POST" else 200
         return _reply(answer, seen.status)
 
-    def stream(self, request: Request) -> AbstractAsyncContextManager[Stream]:
-        raise NotImitated("a watch")
+    @asynccontextmanager
+    async def stream(self, request: Request) -> AsyncIterator[Stream]:
+        await self.request(request)  # A watch is recorded, failed and refused as a list is.
+        path, _, query = request.path.partition("?")
+        yield Stream(200, {}, self._events(self._key(_parts_of(path)), dict(parse_qsl(query))))
 
     async def aclose(self) -> None:
         """There is nothing to close."""
+
+    def _key(self, parts: dict[str, str]) -> Key:
+        kind = self._kinds.use(parts["group"], parts["version"], parts["plural"])
+        return Key(kind, parts["namespace"], parts["name"])
+
+    async def _events(self, scope: Key, query: Mapping[str, str]) -> AsyncIterator[bytes]:
+        selects = _selection(scope, query)
+        async for version, key, old, new in self._store.changes(int(query["resourceVersion"])):
+            before, after = (each if each and selects(key, each) else None for each in (old, new))
+            if obj := after or before:
+                obj = {**obj, "metadata": obj["metadata"] | {"resourceVersion": str(version)}}
+                change = "MODIFIED" if before and after else "ADDED" if after else "DELETED"
+                yield msgspec.json.encode({"type": change, "object": obj}) + b"\n"
 
     def _failure_for(self, request: ProxiedRequest) -> Failure | None:
         for failure in self.failures:
@@ -111,7 +125,8 @@ class FakeServer:
         if request.method == "GET":
             if key.name:
                 return store.get(key)
-            return {"metadata": {}, "items": [store.get(each) for each in self._select(key, request)]}
+            items = [store.get(each) for each in self._select(key, request)]
+            return {"metadata": {"resourceVersion": str(store.version)}, "items": items}
         body = request.json()
         if request.method == "DELETE":
             return self._delete(key, request)
@@ -137,19 +152,29 @@ class FakeServer:
         return {"kind": "Status"}
 
     def _select(self, scope: Key, request: ProxiedRequest) -> list[Key]:
-        labels = Selector(request.query.get("labelSelector", ""))
-        fields = FieldSelector(request.query.get("fieldSelector", ""))
-        for path, _, _ in fields.terms:
-            if path not in ("metadata.name", "metadata.namespace", *scope.kind.selectable):
-                if scope.kind.model:
-                    raise NotImitated(f"selecting a {scope.kind.gvk.kind} by {path}")
-                raise refusal(BadRequest, f"field label not supported: {path}")
-        return [
-            key
-            for key, obj in self._store.objects.items()
-            if key.kind is scope.kind and scope.namespace in ("", key.namespace)
-            if labels.matches(obj["metadata"].get("labels", {})) and fields.matches(obj)
-        ]
+        selects = _selection(scope, request.query)
+        return [key for key, obj in self._store.objects.items() if selects(key, obj)]
+
+
+def _parts_of(path: str) -> dict[str, str]:
+    if (found := _PATH.fullmatch(path)) is None:
+        raise NotImitated(f"a request for {path}")
+    return {name: unquote(text) for name, text in found.groupdict("").items()}
+
+
+def _selection(scope: Key, query: Mapping[str, str]) -> Callable[[Key, Json], bool]:
+    labels, fields = Selector(query.get("labelSelector", "")), FieldSelector(query.get("fieldSelector", ""))
+    for path, _, _ in fields.terms:
+        if path not in ("metadata.name", "metadata.namespace", *scope.kind.selectable):
+            if scope.kind.model:
+                raise NotImitated(f"selecting a {scope.kind.gvk.kind} by {path}")
+            raise refusal(BadRequest, f"field label not supported: {path}")
+    return lambda key, obj: (
+        key.kind is scope.kind
+        and scope.namespace in ("", key.namespace)
+        and labels.matches(obj["metadata"].get("labels", {}))
+        and fields.matches(obj)
+    )
 
 
 def _patched(document: Json, request: ProxiedRequest) -> Any:

@@ -1,8 +1,9 @@
 """The fake's objects, and the rules by which the API server lets them come, change and go."""
 
-import itertools
+import asyncio
 import secrets
 import uuid
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -48,7 +49,21 @@ class Store:
 
     def __init__(self) -> None:
         self.objects: dict[Key, Json] = {}
-        self._versions = itertools.count(1)
+        # Each change as its key, the object before and the object after. Its number here is its resourceVersion.
+        self._history: list[tuple[Key, Json | None, Json | None]] = []
+        self._changed = asyncio.Event()
+
+    @property
+    def version(self) -> int:
+        return len(self._history)
+
+    async def changes(self, since: int) -> AsyncIterator[tuple[int, Key, Json | None, Json | None]]:
+        """Each change after the version `since`, with its own version, for ever."""
+        while True:
+            if since == self.version:
+                await self._changed.wait()
+            since += 1
+            yield since, *self._history[since - 1]
 
     def get(self, key: Key) -> Json:
         if key not in self.objects:
@@ -148,12 +163,20 @@ class Store:
             raise refusal(AlreadyExists, f'{key.kind.plural} "{key.name}" already exists')
 
     def _put(self, key: Key, document: Json) -> Json:
-        metadata = document["metadata"] | {"resourceVersion": str(next(self._versions))}
-        self.objects[key] = {**document, "metadata": metadata}
-        return self.objects[key]
+        metadata = document["metadata"] | {"resourceVersion": str(self.version + 1)}
+        stored = {**document, "metadata": metadata}
+        self._record(key, stored)
+        self.objects[key] = stored
+        return stored
+
+    def _record(self, key: Key, new: Json | None) -> None:
+        self._history.append((key, self.objects.get(key), new))
+        self._changed.set()
+        self._changed = asyncio.Event()
 
     def _drop(self, key: Key) -> None:
         """Remove the object, and garbage-collect its dependents at once."""
+        self._record(key, None)
         uid = self.objects.pop(key)["metadata"]["uid"]
         while dependents := [each for each in self._dependents(uid) if not self._terminating(each)]:
             alive = {obj["metadata"]["uid"] for obj in self.objects.values()}
