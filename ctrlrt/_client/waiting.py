@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from typing import Any
 
 import anyio
 
@@ -27,7 +26,7 @@ async def wait_until(live: LiveReads, obj: R, condition: Callable[[R], object] |
         target, uid = await live.target(obj), obj.metadata.uid
         if not target.name:
             raise ValueError(f"the {obj.kind} to wait for has no name")
-        async with aclosing(_states(live, KindView(obj.gvk, type(obj)), target)) as states:
+        async with aclosing(_states(live, obj, target)) as states:
             async for state in states:
                 if isinstance(state, Exception):
                     problem = f"it cannot be watched: {state}"
@@ -59,8 +58,9 @@ def _is_over(obj: R, condition: Callable[[R], object] | str | None, *, pinned: b
     return now.ready
 
 
-async def _states(live: LiveReads, view: KindView, target: Target) -> AsyncGenerator[Any]:
+async def _states(live: LiveReads, obj: R, target: Target) -> AsyncGenerator[R | Exception | None]:
     """Each state of the object: itself, None while it is absent, or a passing fault, after which it is read anew."""
+    view = KindView(obj.gvk, type(obj))
     collection = Collection(live.rest, target.resource, metadata_only=view.metadata_only)
     collection = collection.only(target.namespace, target.name)
     while True:
@@ -69,8 +69,8 @@ async def _states(live: LiveReads, view: KindView, target: Target) -> AsyncGener
                 items, version = await collection.fetch(whole(view))
                 yield decode(view.model, items[0]) if items else None
                 async with aclosing(changes_since(collection, view, version)) as changes:
-                    async for change, obj in changes:
-                        yield None if change == "DELETED" else obj
+                    async for change, changed in changes:
+                        yield None if change == "DELETED" else changed
         except (Gone, ServerError, TooManyRequests, TransportError) as fault:
             yield fault
             await anyio.sleep(max(PACE_SECONDS, getattr(fault, "retry_after", None) or 0))
