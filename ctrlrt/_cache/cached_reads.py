@@ -17,6 +17,7 @@ from ctrlrt._cache.index import Indexer
 from ctrlrt._cache.informer import Informer
 from ctrlrt._cache.informers import IndexFunction, Informers
 from ctrlrt._cache.own_writes import OwnWrites
+from ctrlrt._cache.scope import Scope
 from ctrlrt._cache.waking import is_waking
 from ctrlrt._client.client import Client, ClientParts, assemble
 from ctrlrt._client.listing import BATCH
@@ -90,6 +91,23 @@ class CachedReads:
             entries = await _matching(query, entries)
         entries.sort(key=attrgetter("namespace", "name"))
         return await decode_all(entries, partial(informer.decode, view.model), on_invalid)
+
+    def scope_of(self, view: KindView) -> Scope:
+        return self._informers.scope_of(view)
+
+    def is_optional(self, view: KindView) -> bool:
+        return view in self._informers.optional
+
+    async def indexed(self, view: KindView, indexer: Indexer, value: str, *, fresh: bool) -> builtins.list[Entry]:
+        """The entries for which `indexer` gives that value. If `fresh`, none is older than this call."""
+        while True:
+            informer = self._informers.get(view)
+            for partition in informer.partitions if fresh else ():
+                partition.doubt()
+            try:
+                return (await reading.select(informer, "", (indexer, indexer, value)))[0]
+            except reading.Stopped:
+                continue
 
     async def stored(self, view: KindView, target: Target, *, managed_fields: bool) -> Stored | None:
         known, entry = await self._cached(view, target)

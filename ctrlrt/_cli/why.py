@@ -1,4 +1,4 @@
-"""Show a key's last reconciles in a running manager, and the events that predicates dropped."""
+"""Show a key's last reconciles in a running manager, the events that predicates dropped, and deleted children."""
 
 import argparse
 import json
@@ -37,6 +37,8 @@ def _lines(page: Json, key: str) -> Iterator[str]:
         head = f"{record['time'][11:23].rstrip('Z')}  {record['controller']}"
         if "dropped" in record:
             yield f"{head}  {record['predicate']} dropped {_change(record['dropped']['type'], record['dropped'])}"
+        elif deleted := record.get("deleted"):
+            yield f"{head}  deleted {deleted['object']}, a child of {deleted['parent']}: {deleted['reason']}"
         else:
             yield from _reconcile(head, record)
     for state in page["now"]:

@@ -1,7 +1,7 @@
 """The two verbs that read an object first, and write it only if it differs: `ensure` and `create_or_update`."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -11,14 +11,15 @@ import msgspec
 from ctrlrt._client import writing
 from ctrlrt._client.ensure.memory import Memory, one_body
 from ctrlrt._client.ensure.steps import Ensuring
-from ctrlrt._client.ensure.wanted import Wanted
-from ctrlrt._client.live import ReadSource, Target
+from ctrlrt._client.ensure.wanted import Wanted, body_of
+from ctrlrt._client.live import ReadSource, Stored, Target
 from ctrlrt._client.paths import namespace_for
 from ctrlrt._client.sending import APPLY_PATCH, Sender, WriteOptions, checked, reply_for
+from ctrlrt._objects import Json
 from ctrlrt._objects.edits import Edits
 from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.patches import same
-from ctrlrt._objects.resource import R, Resource
+from ctrlrt._objects.resource import R, Resource, Unstructured
 from ctrlrt._telemetry.reconciliation import current_reconciliation, manager_names
 
 
@@ -32,25 +33,40 @@ async def ensure(
     options: WriteOptions,
 ) -> R:
     resource = await sender.live.resource(obj.gvk)
-    reconciliation, dry_run = current_reconciliation.get(), sender.dry(checked(options))
-    wanted = Wanted(obj, owner, resource.namespaced, sender.field_manager(options))
+    wanted = Wanted(body_of(obj, owner, resource.namespaced), sender.field_manager(checked(options)))
     target = Target(resource, namespace_for(resource, wanted.body["metadata"].get("namespace")), obj.metadata.name)
-    view = KindView(obj.gvk, type(obj))
+    view, names = KindView(obj.gvk, type(obj)), manager_names(replaces)
+    stored = await source.stored(view, target, managed_fields=True)
+    return reply_for(obj, await converge(sender, source, memory, view, target, wanted, stored, names, options))
 
-    fetch = partial(sender.live.stored, view, target, managed_fields=True)
+
+async def converge(
+    sender: Sender,
+    source: ReadSource,
+    memory: Memory,
+    view: KindView,
+    target: Target,
+    wanted: Wanted,
+    stored: Stored | None,
+    replaces: tuple[str, ...],
+    options: WriteOptions,
+    check: Callable[[Json], Awaitable[None]] | None = None,
+) -> bytes:
+    """The writes of an `ensure`, from what is `stored`. `view` is the one whose reads must find the object."""
+    reconciliation, dry_run, gvk = current_reconciliation.get(), sender.dry(options), view.gvk
+    fetch = partial(sender.live.stored, KindView(gvk, Unstructured), target, managed_fields=True)
 
     async def patch(body: Any, content_type: str, field_manager: str, dry_run: bool) -> bytes:
         chosen: WriteOptions = {**options, "field_manager": field_manager, "dry_run": dry_run}
         force = "true" if content_type == APPLY_PATCH else ""
         return (await sender.save("PATCH", target, body, chosen, content_type, force=force)).raw
 
-    replaces = manager_names(replaces) + (reconciliation.field_manager.replaces if reconciliation else ())
+    replaces += reconciliation.field_manager.replaces if reconciliation else ()
     former, key = sender.former_field_manager(options), reconciliation.key if reconciliation else None
-    steps = Ensuring(wanted, replaces, former, key, dry_run, memory, fetch, patch)
-    stored = await source.stored(view, target, managed_fields=True)
+    steps = Ensuring(wanted, replaces, former, key, dry_run, memory, fetch, patch, check)
     if not source.surely_selects(view, wanted.body, stored.raw if stored else None):
         source.check_selected(view, await replace(steps, dry_run=True).run(stored))
-    subject = sender.live.rest, obj.gvk.group, obj.kind, target.namespace, target.name, wanted.field_manager
+    subject = sender.live.rest, gvk.group, gvk.kind, target.namespace, target.name, wanted.field_manager
     with one_body(
         None if dry_run or reconciliation is None else reconciliation.ensured,
         subject,
@@ -60,7 +76,7 @@ async def ensure(
         raw = await steps.run(stored)
     if not dry_run:
         sender.listener.relied_on(target, raw)
-    return reply_for(obj, raw)
+    return raw
 
 
 async def create_or_update(

@@ -4,6 +4,7 @@ The finalizer stays on them, since dropping it would leak whatever the clean-up 
 without the selector, tells when one is deleted. All it relies on is stored on the object, so a restart loses nothing.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -45,8 +46,8 @@ class _PrivateView(KindView):
 class Departures:
     """For one controller's finalizer. The cache may be configured after the controller, so use it only once running."""
 
-    def __init__(self, cluster: Cluster, view: KindView, finalizer: str) -> None:
-        self._cluster, self.informers, self._view, self._finalizer = (
+    def __init__(self, cluster: Cluster, view: KindView, finalizer: Callable[[], str]) -> None:
+        self._cluster, self.informers, self._view, self._name_finalizer = (
             cluster,
             cluster_internals(cluster).informers,
             view,
@@ -118,6 +119,10 @@ class Departures:
         if not self._claims.include_ours(metadata.annotations):
             return None
         return informer, Packer(informer.gvk, informer.metadata_only, self._scope)(parts_of(raw), identity_in(raw))
+
+    @cached_property
+    def _finalizer(self) -> str:
+        return self._name_finalizer()
 
     @cached_property
     def _scope(self) -> Scope:

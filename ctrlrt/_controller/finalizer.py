@@ -53,7 +53,7 @@ def with_object(
     async def by_key(request: Request) -> Result | None:
         try:
             if departures is not None and departures.possible:
-                found = await _claimed(cluster, view, request, departures)
+                found = await claimed(cluster, view, request, departures)
                 if not isinstance(found, tuple):
                     return found
                 informer, entry = found
@@ -85,7 +85,7 @@ def with_object(
     return by_key
 
 
-async def _claimed(
+async def claimed(
     cluster: Cluster, view: KindView, request: Request, departures: Departures
 ) -> tuple[Informer, Entry | None] | Result | None:
     """The object to work on, once it carries our claim, or else the reconcile's result."""

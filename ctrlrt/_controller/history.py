@@ -10,6 +10,7 @@ from ctrlrt._controller.event import Event, summarize
 from ctrlrt._controller.triggers import Trigger, trigger_of
 from ctrlrt._objects import Json
 from ctrlrt._objects.differences import patched_paths
+from ctrlrt._objects.request import Request
 from ctrlrt._telemetry.clock import Clock
 from ctrlrt._telemetry.reconciliation import Reconciliation, Write
 
@@ -73,6 +74,15 @@ class History:
                 namespace = "" if bare in self._records else event.metadata.namespace
                 self._add(subject_of(owner.kind, f"{namespace}/{owner.name}") if namespace else bare, record)
 
+    def deleted(self, controller: str, parent: tuple[str, Request], child: tuple[str, Request], reason: str) -> None:
+        """Record why a child was deleted, under it and under its parent. Each is given as a kind and a key."""
+        record = {
+            "controller": controller,
+            "deleted": {"object": "{} {}".format(*child), "parent": "{} {}".format(*parent), "reason": reason},
+        }
+        self._add(subject_of(*parent), record)
+        self._add(subject_of(*child), record)
+
     def _add(self, subject: str, record: Json) -> None:
         encoded = bytes(memoryview(msgspec.json.encode({"time": self._clock.now(), **record})))
         if (records := self._records.get(subject)) is None:
@@ -82,8 +92,8 @@ class History:
         records.append(encoded)
         self._size += _RECORD_BYTES + len(encoded)
         if len(records) > MAX_RECORDS:
-            # Dropped events and reconciles are limited separately, so that neither crowds the other out.
-            alike = [each for each in records if _is_drop(each) == _is_drop(encoded)]
+            # Dropped events, deleted children and reconciles are limited separately, so that none crowds another out.
+            alike = [each for each in records if _sort_of(each) == _sort_of(encoded)]
             if len(alike) > MAX_RECORDS:
                 records.remove(alike[0])
                 self._size -= _RECORD_BYTES + len(alike[0])
@@ -92,8 +102,8 @@ class History:
             self._size -= _KEY_BYTES + len(forgotten) + sum(_RECORD_BYTES + len(each) for each in records)
 
 
-def _is_drop(record: bytes) -> bool:
-    return b'"dropped":{' in record
+def _sort_of(record: bytes) -> tuple[bool, bool]:
+    return b'"dropped":{' in record, b'"deleted":{' in record
 
 
 def _trigger(trigger: Trigger) -> Json:

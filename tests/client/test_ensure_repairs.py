@@ -6,7 +6,7 @@ import pytest
 from structlog.testing import capture_logs
 
 import ctrlrt
-from ctrlrt._client.ensure.wanted import Wanted
+from ctrlrt._client.ensure.wanted import Wanted, body_of
 from ctrlrt.api.core.v1 import ConfigMap, Secret, Service, ServiceAccount
 from ctrlrt.api.networking.v1 import NetworkPolicy
 from ctrlrt.testing import crash_after_each_write, eventually
@@ -64,7 +64,7 @@ def service(new, *ports):
 
 async def ensure_as_released(client, wanted, field_manager="ctrlrt"):
     """The first release sent the same body as a forced apply, and nothing else."""
-    body = Wanted(wanted, None, True, field_manager).body
+    body = Wanted(body_of(wanted, None, True), field_manager).body
     await client.apply(type(wanted).from_dict(body), force=True, field_manager=field_manager)
 
 

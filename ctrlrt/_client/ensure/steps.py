@@ -22,6 +22,8 @@ from ctrlrt._objects.patches import json_patch
 from ctrlrt.errors import Conflict, Invalid, NotFound, ServerError
 
 _ATTEMPTS = 8
+# An apply ignores its resourceVersion when it creates. With one that no object has, it can only create.
+_NO_OBJECT = {"resourceVersion": str(2**63 - 1)}
 
 log = structlog.get_logger()
 
@@ -42,6 +44,8 @@ class Ensuring:
     memory: Memory
     fetch: Callable[[], Awaitable[Stored | None]]
     patch: Patcher
+    #: Raises if an existing object must not be written. With it, each apply is guarded by the version that it passed.
+    check: Callable[[Json], Awaitable[None]] | None = None
 
     async def run(self, stored: Stored | None) -> bytes:
         """The object once it is as wanted. `stored` is what is known of it, and `fetch` asks the server."""
@@ -66,9 +70,9 @@ class Ensuring:
 
     async def _converge(self, stored: Stored | None) -> bytes:
         if stored is None:
-            return await self._finish(await self._apply(), None)
+            return await self._finish(await self._apply(None), None)
         live = stored.decode()
-        self.wanted.check_owner(live)
+        await self._check(live)
         if (entries := self._handed_over(live)) is not None:
             if self.dry_run:
                 return await self._preview(live, entries)
@@ -77,12 +81,24 @@ class Ensuring:
         if self._holds(live):
             self._remember(live, None, applied=False)
             return stored.raw
-        return await self._finish(await self._apply(), live)
+        return await self._finish(await self._apply(live), live)
 
-    async def _apply(self) -> bytes:
+    async def _check(self, live: Json) -> None:
+        if self.check is not None:
+            await self.check(live)
+        self.wanted.check_owner(live)
+
+    def _body_over(self, live: Json | None) -> Json:
+        body = self.wanted.body
+        if self.check is None:
+            return body
+        guard = _NO_OBJECT if live is None else {key: live["metadata"][key] for key in ("uid", "resourceVersion")}
+        return {**body, "metadata": body["metadata"] | guard}
+
+    async def _apply(self, live: Json | None) -> bytes:
         wanted = self.wanted
         try:
-            return await self.patch(wanted.body, APPLY_PATCH, wanted.field_manager, self.dry_run)
+            return await self.patch(self._body_over(live), APPLY_PATCH, wanted.field_manager, self.dry_run)
         except Invalid as error:
             if any("Only one reference can have Controller" in cause.message for cause in error.causes):
                 raise wanted.already_owned("another object") from None
@@ -93,16 +109,16 @@ class Ensuring:
                 raise
         if self.dry_run:
             return repaired
-        live = msgspec.json.decode(repaired)
-        if (entries := handed_over(live, wanted, [self._repairer])) is not None:
-            await self._set_managed_fields(live, entries)
-        return await self.patch(wanted.body, APPLY_PATCH, wanted.field_manager, False)
+        mended = msgspec.json.decode(repaired)
+        if (entries := handed_over(mended, wanted, [self._repairer])) is not None:
+            mended = (await self._set_managed_fields(mended, entries)).decode()
+        return await self.patch(self._body_over(mended), APPLY_PATCH, wanted.field_manager, False)
 
     async def _repair(self, refusal: Invalid) -> bytes | None:
         if (stored := await self.fetch()) is None:
             return None
         live = stored.decode()
-        self.wanted.check_owner(live)
+        await self._check(live)
 
         async def refuses(document: Json) -> Invalid | None:
             try:
@@ -123,7 +139,7 @@ class Ensuring:
         if "smd typed" not in str(error) or (stored := await self.fetch()) is None:
             return None
         live = stored.decode()
-        self.wanted.check_owner(live)
+        await self._check(live)
         if (document := without_blank_items(live, error)) is None:
             return None
         if self.dry_run:
@@ -146,7 +162,7 @@ class Ensuring:
             owned, stored = self._owned(live), await self._set_managed_fields(live, entries)
             raw, live = stored.raw, stored.decode()
             if self._owned(live) != owned:
-                raw = await self._apply()
+                raw = await self._apply(live)
                 live = msgspec.json.decode(raw)
             self._remember(live, None, applied=True)
         return raw
@@ -201,7 +217,7 @@ class Ensuring:
         try:
             return await self._replace(live, merge.result, True)
         except Invalid:
-            return await self._apply()
+            return await self._apply(live)
 
     async def _set_managed_fields(self, live: Json, entries: list[Json]) -> Stored:
         return Stored(await self._replace(live, _with_managed_fields(live, entries), False))

@@ -20,27 +20,15 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 class Wanted:
     """The body to apply. Its annotation is a digest of the rest, which tells after a restart what was last applied."""
 
-    def __init__(self, obj: Resource, owner: Resource | None, namespaced: bool, field_manager: str) -> None:
-        if obj.metadata.uid or obj.metadata.resource_version:
-            raise ValueError(
-                f"ensure takes a new {obj.kind} with only the fields that you want; "
-                "this one was read from the server, and applying it would claim every field"
-            )
-        self.field_manager = field_manager
-        self.body = obj.to_dict()
-        metadata = self.body.setdefault("metadata", {})
-        if not namespaced:
-            metadata.pop("namespace", None)
-        if owner is not None:
-            _own(metadata, owner, namespaced)
-        fold_string_data(self.body)
+    def __init__(self, body: Json, field_manager: str) -> None:
+        self.body, self.field_manager = body, field_manager
         #: Covers all of the body, so it stays in this process.
         self.digest = public = digest_of(self.body)
-        if obj.kind == "Secret" and obj.api_version == "v1":
+        if body["kind"] == "Secret" and body["apiVersion"] == "v1":
             # Anybody who may read a Secret's metadata could test guesses against a digest of its data.
             public = digest_of({key: value for key, value in self.body.items() if key != "data"})
         self._mark = public.hex()
-        metadata.setdefault("annotations", {})[annotation_of(field_manager)] = self._mark
+        body["metadata"].setdefault("annotations", {})[annotation_of(field_manager)] = self._mark
 
     def __str__(self) -> str:
         return f"{self.body['kind']} {self.body['metadata']['name']}"
@@ -60,6 +48,23 @@ class Wanted:
 
     def already_owned(self, by: str) -> AlreadyOwned:
         return AlreadyOwned(f"{self} is already controlled by {by}")
+
+
+def body_of(obj: Resource, owner: Resource | None, namespaced: bool) -> Json:
+    """The JSON of an object that has yet to be written, with `owner` as its controller. `obj` is left as it is."""
+    if obj.metadata.uid or obj.metadata.resource_version:
+        raise ValueError(
+            f"ensure takes a new {obj.kind} with only the fields that you want; "
+            "this one was read from the server, and applying it would claim every field"
+        )
+    body = obj.to_dict()
+    metadata = body.setdefault("metadata", {})
+    if not namespaced:
+        metadata.pop("namespace", None)
+    if owner is not None:
+        _own(metadata, owner, namespaced)
+    fold_string_data(body)
+    return body
 
 
 @lru_cache(maxsize=64)

@@ -1,24 +1,206 @@
 """The object through which a reconciler names its parent's children."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import Literal
 
+import anyio
+
 from ctrlrt._cache.cluster import Cluster
-from ctrlrt._client.client import Client
+from ctrlrt._client.client import Client, parts_of_client
+from ctrlrt._client.live import Target
+from ctrlrt._client.paths import namespace_for
+from ctrlrt._client.sending import reply_for
+from ctrlrt._controller.children.deleting import OnDeleted, delete_members, log_deletion, without_homes
+from ctrlrt._controller.children.kinds import OwnedKind
+from ctrlrt._controller.children.marks import Name, finalizer_of, name_of
+from ctrlrt._controller.children.membership import ChildSet
 from ctrlrt._controller.children.outcome import PassOutcome
-from ctrlrt._objects.kind_view import Kind
-from ctrlrt._objects.resource import R, Resource
+from ctrlrt._controller.children.writing import ChildWriter, Terminating
+from ctrlrt._objects.kind_view import Kind, view_of
+from ctrlrt._objects.resource import PartialObjectMetadata, R, Resource, Unstructured
+from ctrlrt._telemetry.reconciliation import current_reconciliation
+from ctrlrt.errors import Conflict, Error, NoKindMatch, WiringError
+
+#: Saves the finalizer on a parent, unless it is there.
+Hold = Callable[[Resource], Awaitable[object]]
+
+
+class ChildrenInternals:
+    """The state of one pass. `Children` documents what its methods promise."""
+
+    def __init__(
+        self,
+        client: Client,
+        parent: Resource,
+        kinds: list[OwnedKind],
+        hold: Hold | None = None,
+        on_deleted: OnDeleted = log_deletion,
+    ) -> None:
+        metadata = parent.metadata
+        if not metadata.uid:
+            raise ValueError(f"the parent, a {parent.kind}, has no UID: pass an object that was read from the server")
+        self.outcome, self.ended = PassOutcome(), False
+        self._parent, self._kinds, self._on_deleted = parent, kinds, on_deleted
+        reconciliation, ours = current_reconciliation.get(), parts_of_client(client).sender.field_manager({})
+        names = (ours, *reconciliation.field_manager.replaces) if reconciliation else (ours,)
+        self._set = ChildSet(client, parent.gvk, name_of(parent.gvk, metadata.namespace, metadata.name), metadata.uid, names)
+        self._hold: Hold | None = hold or (lambda parent: client.add_finalizer(parent, finalizer_of(ours)))
+        self._holding: anyio.Lock | None = None
+        self._seen = metadata.generation, dict(metadata.labels), dict(metadata.annotations)
+        self._named: list[tuple[Client, Name]] = []
+        self._uids: set[str] = set()
+        self._failures: dict[tuple[Client, Name], BaseException] = {}
+        self._running, self._pruning = 0, False
+
+    async def name(
+        self,
+        obj: R,
+        adopt: bool,
+        keep: bool,
+        cluster: Cluster | None,
+        write: Callable[[ChildWriter], Awaitable[bytes]],
+    ) -> R:
+        self._check_open()
+        if self._pruning:
+            raise WiringError("a child was named after prune(), which may have deleted it: call prune() last")
+        if not isinstance(obj, Resource) or isinstance(obj, PartialObjectMetadata):
+            raise TypeError(f"a child is a whole object of a ctrlrt.Resource class, not a {type(obj).__name__}")
+        client, kind = cluster.client if cluster else self._set.client, None
+        attempt = client, name_of(obj.gvk, obj.metadata.namespace or self._set.parent.namespace, obj.metadata.name)
+        self._running += 1
+        try:
+            kind = self._kind_of(obj, client)
+            writer = ChildWriter(self._set, self._parent, kind, await self._target(kind, obj), obj, adopt, keep)
+            if writer.mark.cleanup == "finalizer":
+                await self._hold_parent()
+            try:
+                raw = await write(writer)
+            except Terminating as terminating:
+                raw = terminating.raw
+                self.outcome.waiting.append(f"{writer.mark.child} is being deleted, and will be made again")
+            live = reply_for(obj, raw)
+        except BaseException as error:
+            if not (isinstance(error, NoKindMatch) and kind and kind.optional):
+                self._failures[attempt] = error
+            raise
+        finally:
+            self._running -= 1
+        self._failures.pop(attempt, None)
+        self._named.append((client, writer.mark.child))
+        self._uids.add(live.metadata.uid)
+        self.outcome.children.append(live)
+        return live
+
+    async def recreate(self, propagation: Literal["Background", "Orphan"], writer: ChildWriter) -> bytes:
+        reason = "a change to an immutable field needed a new one"
+        deleted = partial(self._on_deleted, self._set.parent, writer.mark.child, reason)
+        return await writer.ensure_or_recreate(propagation, self._confirm_parent, deleted)
+
+    async def prune(self) -> None:
+        self._check_open()
+        if self._running:
+            raise WiringError("prune() was called while a child was still being written: await each one first")
+        self._pruning = True
+        for (_, child), error in self._failures.items():
+            if not isinstance(error, Exception):
+                raise Error(f"nothing was pruned, since the write of {child} was cancelled")
+            raise error
+        if self.outcome.waiting:
+            return
+        others, uid = [], self._set.uid
+        for kind in reversed(self._kinds):
+            others += await kind.marked(uid, but=self._uids)
+        if others:
+            # Two calls of `.owns` may find one object. And one that we have just replaced may still be in a cache.
+            named = set(self._named)
+            others = [*{each.metadata.uid: each for each in others if (each.kind.client, each.mark.child) not in named}.values()]
+            kept = [(each.kind.client, each.mark.child) for each in others if each.mark.cleanup == "never"]
+            unwanted = [
+                each
+                for each in without_homes(others, [*named, *kept, (self._set.client, self._set.parent)])
+                if each.metadata.deletion_timestamp is None and self._set.may_delete(each.metadata, each.mark)
+            ]
+            if unwanted:
+                await self._confirm_parent()
+                generation = self._seen[0]
+                reason = f"the pass{f' for generation {generation}' if generation else ''} did not name it before prune()"
+                await delete_members(self._set, unwanted, reason, self._on_deleted)
+        self.outcome.complete = True
+
+    def end(self) -> None:
+        self.ended = True
+        # Their tracebacks refer to this object.
+        self._failures.clear()
+
+    def _check_open(self) -> None:
+        if self.ended:
+            raise WiringError("this Children's pass has ended: use the one that each reconcile is given, within it")
+
+    def _kind_of(self, obj: Resource, client: Client) -> OwnedKind:
+        gvk, model = obj.gvk, type(obj)
+        owned = [kind for kind in self._kinds if kind.view.gvk == gvk and kind.client is client]
+        if owned:
+            return next((kind for kind in owned if kind.view.model is model), owned[0])
+        written = f"ctrlrt.GroupVersionKind{tuple(gvk)}" if model is Unstructured else model.__name__
+        where = "" if client is self._set.client else ", cluster=..."
+        raise WiringError(
+            f"{gvk.kind} is not among the kinds that this controller owns{' in that cluster' if where else ''}, "
+            f"so it could be neither watched nor pruned: add .owns({written}{where})"
+        )
+
+    async def _target(self, kind: OwnedKind, obj: Resource) -> Target:
+        if not obj.metadata.name:
+            raise ValueError(
+                f"a child needs metadata.name, and this {obj.kind} has none. With generate_name each pass would make "
+                "another, so derive a name from the parent's"
+            )
+        resource = await kind.parts.sender.live.resource(obj.gvk)
+        namespace = namespace_for(resource, obj.metadata.namespace or self._set.parent.namespace)
+        return Target(resource, namespace, obj.metadata.name)
+
+    async def _hold_parent(self) -> None:
+        if self._hold is None:
+            return
+        self._holding = self._holding or anyio.Lock(fast_acquire=True)
+        async with self._holding:
+            if self._hold is not None:
+                await self._hold(self._parent)
+                self._hold = None
+
+    async def _confirm_parent(self) -> None:
+        """The cache may lag, and a pass over an old spec must not delete what the new one wants."""
+        self._check_open()
+        parent = self._set.parent
+        live = await self._set.fetch_parent(parent)
+        if live is not None and live.uid == self._set.uid and live.deletion_timestamp is None:
+            # A kind without generations, such as ConfigMap, shows a change of its data only in the resourceVersion.
+            if live.resource_version == self._parent.metadata.resource_version or (
+                live.generation and (live.generation, live.labels, live.annotations) == self._seen
+            ):
+                return
+        sender = parts_of_client(self._set.client).sender
+        sender.listener.doubt(Target(await sender.live.resource(self._set.parent_kind), parent.namespace, parent.name))
+        raise Conflict(f"{parent} has changed during the pass, so no child was deleted", code=409, reason="Conflict")
 
 
 class Children:
     """One pass over the children of `parent`. `complete_with_children` makes one for each reconcile.
 
-    A unit test makes its own, for each pass: `Children(client, parent, owns=[ConfigMap, Secret])`. A kind in another
-    cluster is given as `(Kind, cluster)`.
+    A unit test makes its own, for each pass: `Children(client, parent, owns=[ConfigMap, Secret])`, with a kind in
+    another cluster as `(Kind, cluster)`. It saves no status, and nothing takes its finalizer off a deleted parent.
+
+    A child carries an annotation that names its parent, and an owner reference where Kubernetes allows one. For a child
+    in another namespace or cluster, or in none, the parent first gets a finalizer. Each controller has its own set,
+    named after its field manager, so a controller that is renamed must list the old name in `replaces`.
     """
 
     def __init__(self, client: Client, parent: Resource, *, owns: Iterable[Kind | tuple[Kind, Cluster]]) -> None:
-        self._client, self._parent, self._owns, self._outcome = client, parent, owns, PassOutcome()
+        kinds = []
+        for each in owns:
+            kind, theirs = (each[0], each[1].client) if type(each) is tuple else (each, client)
+            kinds.append(OwnedKind(view_of(kind), theirs, theirs is not client))  # type: ignore[arg-type]
+        self._internals = ChildrenInternals(client, parent, kinds)
 
     async def ensure(
         self,
@@ -29,19 +211,50 @@ class Children:
         keep: bool = False,
         cluster: Cluster | None = None,
     ) -> R:
-        """As `client.ensure`, and the object becomes a child. Returns the live object."""
-        raise NotImplementedError
+        """As `client.ensure`, and the object is one of this pass's children. Returns the live object.
+
+        Without a namespace it gets the parent's. One that is being deleted is returned as it is, and made again by the
+        pass that its end wakes. With `keep`, neither pruning nor the parent's deletion ever deletes it.
+        With `recreate`, a change that the server refuses as immutable deletes the object and makes it again, once a dry
+        run has passed the new one. "Orphan" leaves its dependents, such as a StatefulSet's Pods, running.
+
+        Raises `AlreadyOwned` if the object exists and is not this parent's. `adopt` takes over one that is nobody's.
+        Raises `WiringError`, and writes nothing, if its kind is not in `.owns` or the cache would not hold it.
+        """
+
+        async def write(writer: ChildWriter) -> bytes:
+            if recreate not in (False, True, "Orphan"):
+                raise ValueError(f'recreate is True, False or "Orphan", not {recreate!r}')
+            if not recreate:
+                return await writer.ensure()
+            if keep:
+                raise ValueError(f"{writer.mark.child} cannot have both keep and recreate, which would delete it")
+            return await self._internals.recreate("Orphan" if recreate == "Orphan" else "Background", writer)
+
+        return await self._internals.name(obj, adopt, keep, cluster, write)
 
     async def create_once(
         self, obj: R, *, adopt: bool = False, keep: bool = False, cluster: Cluster | None = None
     ) -> R:
-        """Create the child if the server has none, and never change it. Returns the live object."""
-        raise NotImplementedError
+        """Create the child if the server has none, and never change its content. Returns the live object.
+
+        In all else it is as `ensure`, so each pass must name it, or it is pruned.
+        """
+        return await self._internals.name(obj, adopt, keep, cluster, ChildWriter.create_once)
 
     async def prune(self) -> None:
-        """Say that this pass has named all children, and delete the parent's others."""
-        raise NotImplementedError
+        """Say that this pass has named all children, and delete the parent's others. Call it last.
+
+        An old child outlasts a replacement that is not there: nothing is deleted while a named child is terminating,
+        and if one could not be written, its error is raised again here. An optional kind that is not installed is no
+        such failure. A Namespace stays while it holds a named or kept child.
+        Raises `Conflict`, and deletes nothing, if the parent has changed on the server. If a delete is refused, the
+        others go on, and then its error is raised.
+        """
+        await self._internals.prune()
 
 
-def outcome_of(children: Children) -> PassOutcome:
-    return children._outcome  # noqa: SLF001 - the library's one way into a Children
+def children_over(internals: ChildrenInternals) -> Children:
+    children = Children.__new__(Children)
+    children._internals = internals  # noqa: SLF001 - the library's one way to make a Children of its own
+    return children

@@ -1,0 +1,127 @@
+"""The finalizer that deletes the children which the garbage collector cannot: those without an owner reference."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import structlog
+
+from ctrlrt._cache.cluster import Cluster, cluster_internals
+from ctrlrt._controller.children.deleting import OnDeleted, delete_members, handle_of, without_homes
+from ctrlrt._controller.children.kinds import Marked, OwnedKind
+from ctrlrt._controller.children.marks import finalizer_of, name_of
+from ctrlrt._controller.children.membership import ChildSet
+from ctrlrt._controller.departures import Departures
+from ctrlrt._controller.event import Event
+from ctrlrt._controller.finalizer import claimed
+from ctrlrt._controller.result import Result
+from ctrlrt._objects.envelope import Metadata, metadata_of
+from ctrlrt._objects.kind_view import KindView
+from ctrlrt._objects.request import Request
+from ctrlrt._objects.resource import Resource
+from ctrlrt.errors import Conflict, NoKindMatch
+
+# A child's end wakes its parent, unless a predicate or the cache's selector hides it.
+_LOOK_AGAIN = Result(requeue_after=10)
+
+log = structlog.get_logger()
+
+
+class Cleanup:
+    """It reads only the parent's metadata, so it works whatever the spec has become.
+
+    It runs after the controller's own finalizer, `after`. That one's clean-up may need children, such as credentials,
+    and so finds them all: those with an owner reference stay until the parent is gone.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        view: KindView,
+        kinds: list[OwnedKind],
+        set_names: Callable[[], tuple[str, ...]],
+        after: str | None,
+        on_deleted: OnDeleted,
+    ) -> None:
+        self._cluster, self._view, self._kinds = cluster, view, kinds
+        self._set_names, self._after, self._on_deleted = set_names, after, on_deleted
+        self.departures = Departures(cluster, view, lambda: self.finalizers[0])
+        self._orphaning: set[str] = set()
+
+    @cached_property
+    def finalizers(self) -> list[str]:
+        """Ours, and then those of the controllers that it replaces."""
+        return [finalizer_of(name) for name in self._set_names()]
+
+    def notes_orphaning(self, event: Event[Any]) -> bool:
+        """A predicate that passes all. The garbage collector may remove `orphan` before a worker reads the parent."""
+        if event.type == "delete":
+            if self._orphaning:
+                self._orphaning.discard(event.metadata.uid)
+        elif "orphan" in event.metadata.finalizers and event.metadata.deletion_timestamp is not None:
+            self._orphaning.add(event.metadata.uid)
+        return True
+
+    async def hold(self, parent: Resource) -> None:
+        name, metadata = self.finalizers[0], parent.metadata
+        if not self.departures.possible:
+            await self._cluster.client.add_finalizer(parent, name)
+            return
+        key = Request(namespace=metadata.namespace, name=metadata.name)
+        found = await claimed(self._cluster, self._view, key, self.departures)
+        now = metadata_of(found[1].raw) if isinstance(found, tuple) and found[1] else None
+        if now is None or now.uid != metadata.uid or now.deletion_timestamp is not None:
+            raise Conflict(f"{parent.kind} {key} has gone during the pass", code=409, reason="Conflict")
+
+    async def run(self, request: Request) -> Result | None:
+        """Do what is due for a parent that is being deleted."""
+        try:
+            _, entry = await cluster_internals(self._cluster).reads.entry(self._view, request.namespace, request.name)
+            if entry is None and self.departures.possible:
+                if not isinstance(found := await self.departures.find(request), tuple):
+                    return found
+                entry = found[1]
+        except NoKindMatch:
+            return None
+        if entry is None or not self._is_due(metadata := metadata_of(entry.raw)):
+            return None
+        client, name = self._cluster.client, name_of(self._view.gvk, request.namespace, request.name)
+        children = ChildSet(client, self._view.gvk, name, metadata.uid, self._set_names())
+        marked = await self._marked(children)
+        parent = await children.fetch_parent(name)
+        if parent is None or parent.uid != metadata.uid or not self._is_due(parent):
+            return None
+        if self._is_orphaning(parent, marked):
+            log.info("The children stay, since their parent was deleted without them")
+        elif left := _deletable(children, marked):
+            due = [each for each in left if each.metadata.deletion_timestamp is None]
+            await delete_members(children, due, "its parent was deleted", self._on_deleted)
+            if not due or _deletable(children, await self._marked(children)):
+                return _LOOK_AGAIN
+        handle = handle_of(self._view, parent)
+        for finalizer in self.finalizers:
+            await client.remove_finalizer(handle, finalizer)
+        return None
+
+    def _is_due(self, parent: Metadata) -> bool:
+        held = any(name in parent.finalizers for name in self.finalizers)
+        return parent.deletion_timestamp is not None and held and self._after not in parent.finalizers
+
+    async def _marked(self, children: ChildSet) -> list[Marked]:
+        found = [each for kind in reversed(self._kinds) for each in await kind.marked(children.uid, fresh=True)]
+        return [*{each.metadata.uid: each for each in found}.values()]
+
+    def _is_orphaning(self, parent: Metadata, marked: list[Marked]) -> bool:
+        """If it happened while we were not running, all that shows is that the owned children have been let go."""
+        owned = [each.metadata for each in marked if each.mark.cleanup == "owner"]
+        let_go = bool(owned) and all(owner.uid != parent.uid for each in owned for owner in each.owner_references)
+        return let_go or "orphan" in parent.finalizers or parent.uid in self._orphaning
+
+
+def _deletable(children: ChildSet, marked: list[Marked]) -> list[Marked]:
+    kept = [(each.kind.client, each.mark.child) for each in marked if each.mark.cleanup == "never"]
+    return [
+        each
+        for each in without_homes(marked, [*kept, (children.client, children.parent)])
+        if each.mark.cleanup == "finalizer" and children.may_delete(each.metadata, each.mark)
+    ]

@@ -1,0 +1,88 @@
+"""Deletes children, each only as the very object that was found to be one."""
+
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+import structlog
+
+from ctrlrt._controller.children.kinds import Marked, OwnedKind
+from ctrlrt._controller.children.marks import Name, mark_on
+from ctrlrt._controller.children.membership import ChildSet
+from ctrlrt._objects.envelope import Metadata, metadata_of
+from ctrlrt._objects.kind_view import KindView
+from ctrlrt._objects.meta import ObjectMeta
+from ctrlrt._objects.resource import PartialObjectMetadata
+from ctrlrt.errors import ApiError, Conflict, TransportError
+
+#: Is told the parent, the child that was deleted, and why.
+OnDeleted = Callable[[Name, Name, str], None]
+
+_ATTEMPTS = 5
+
+log = structlog.get_logger()
+
+
+async def delete_version(
+    kind: OwnedKind, metadata: Metadata, propagation: Literal["Background", "Orphan"] = "Background"
+) -> None:
+    """Raises `Conflict` if the object has changed or been replaced."""
+    await kind.client.delete(handle_of(kind.view, metadata), guarded=True, missing_ok=True, propagation=propagation)
+
+
+async def delete_members(children: ChildSet, members: Iterable[Marked], reason: str, on_deleted: OnDeleted) -> None:
+    """A refusal holds up none of the others. It is raised at the end, and its object stays a member."""
+    failures = []
+    for member in members:
+        try:
+            if await _delete(children, member):
+                on_deleted(children.parent, member.mark.child, reason)
+        except (ApiError, TransportError) as error:
+            failures.append(error)
+    if failures:
+        # A Conflict is routine, and must not hide a refusal.
+        raise min(failures, key=lambda error: isinstance(error, Conflict))
+
+
+def without_homes(members: list[Marked], staying: Iterable[tuple[object, Name]]) -> list[Marked]:
+    """Leave out each Namespace that holds one of the objects that stay. Those are given with their cluster's client."""
+    homes = {(client, Name("", "Namespace", "", name.namespace)) for client, name in staying}
+    return [member for member in members if (member.kind.client, member.mark.child) not in homes]
+
+
+def log_deletion(parent: Name, child: Name, reason: str) -> None:
+    log.info("Deleted a child", child=str(child), parent=str(parent), reason=reason)
+
+
+def handle_of(view: KindView, metadata: Metadata) -> PartialObjectMetadata:
+    """Enough of an object for a guarded write of its metadata."""
+    return PartialObjectMetadata(
+        api_version=view.gvk.api_version,
+        kind=view.gvk.kind,
+        metadata=ObjectMeta(
+            namespace=metadata.namespace,
+            name=metadata.name,
+            uid=metadata.uid,
+            resource_version=metadata.resource_version,
+            finalizers=list(metadata.finalizers),
+        ),
+    )
+
+
+async def _delete(children: ChildSet, member: Marked) -> bool:
+    """An object that has changed meanwhile, as by a new status, is judged again."""
+    kind, metadata, gvk = member.kind, member.metadata, member.kind.view.gvk
+    for _ in range(_ATTEMPTS - 1):
+        try:
+            await delete_version(kind, metadata)
+            return True
+        except Conflict:
+            view = KindView(gvk, PartialObjectMetadata)
+            if (raw := await kind.parts.sender.live.fetch(view, metadata.namespace, metadata.name)) is None:
+                return False
+        metadata = metadata_of(raw)
+        if metadata.uid != member.metadata.uid or metadata.deletion_timestamp is not None:
+            return False
+        if mark_on(gvk, metadata) != member.mark or not children.may_delete(metadata, member.mark):
+            return False
+    await delete_version(kind, metadata)
+    return True

@@ -1,0 +1,134 @@
+"""Reads the objects of a kind that a controller owns."""
+
+import copy
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+
+from ctrlrt._cache.cached_reads import CachedReads
+from ctrlrt._cache.scope import NamespaceNotCached, Scope
+from ctrlrt._client.client import Client, ClientParts, parts_of_client
+from ctrlrt._client.listing import Collection
+from ctrlrt._client.live import Stored, Target, whole
+from ctrlrt._controller.children.marks import ANNOTATION, Mark, Name, mark_on, parent_uids
+from ctrlrt._objects import Json
+from ctrlrt._objects.envelope import Metadata, metadata_of
+from ctrlrt._objects.kind_view import KindView
+from ctrlrt._objects.resource import PartialObjectMetadata, Unstructured
+from ctrlrt.errors import NoKindMatch, WiringError
+
+
+class Marked(NamedTuple):
+    """An object that carries a mark of its own."""
+
+    kind: "OwnedKind"
+    metadata: Metadata
+    mark: Mark
+
+
+@dataclass(frozen=True)
+class OwnedKind:
+    """One call of `.owns`."""
+
+    view: KindView
+    client: Client
+    #: Whether `client` is that of another cluster than the parent's.
+    remote: bool
+
+    @property
+    def parts(self) -> ClientParts:
+        return parts_of_client(self.client)
+
+    @property
+    def optional(self) -> bool:
+        return isinstance(source := self.parts.source, CachedReads) and source.is_optional(self.view)
+
+    async def stored(self, target: Target) -> Stored | None:
+        """The whole object. A cache's word that there is none is enough, since the write that follows only creates."""
+        source = self.parts.source
+        if isinstance(source, CachedReads):
+            _, entry = await source.entry(self.view, target.namespace, target.name)
+            if entry is None:
+                return None
+            if self.view.metadata_only or self._scope.transform is not None:
+                return await self.fetch(target)
+        return await source.stored(self.view, target, managed_fields=True)
+
+    async def current(self, target: Target) -> Stored | None:
+        """As `stored`, for a caller that needs no `managedFields` and so spares a request."""
+        source = self.parts.source
+        if not isinstance(source, CachedReads) or self.view.metadata_only or self._scope.transform is not None:
+            return await self.stored(target)
+        _, entry = await source.entry(self.view, target.namespace, target.name)
+        return entry and Stored(entry.raw)
+
+    async def fetch(self, target: Target) -> Stored | None:
+        return await self.parts.sender.live.stored(KindView(self.view.gvk, Unstructured), target, managed_fields=True)
+
+    def check_cached(self, child: Name, body: Json) -> None:
+        """Raise `WiringError` if pruning would not find the child, because of its namespace or a transform."""
+        scope = self._scope
+        if not scope.covers(child.namespace):
+            raise NamespaceNotCached(
+                f"{child} was not written, since it could never be pruned: the cache holds that kind only in "
+                f"{', '.join(sorted(scope.namespaces))}. Widen it with --namespace, or with "
+                f"cache.configure({child.kind}, all_namespaces=True)"
+            )
+        if scope.transform is None:
+            return
+        document = copy.deepcopy(body)
+        try:
+            kept = (scope.transform(document) or document).get("metadata", {})
+        except Exception:
+            return  # It may need what only the server fills in. Where it fails, the cache holds the whole object.
+        if ANNOTATION not in (kept.get("annotations") or {}) or (
+            body["metadata"].get("ownerReferences") and not kept.get("ownerReferences")
+        ):
+            raise WiringError(
+                f"{child} was not written, since it could never be pruned: the cache's transform of that kind "
+                f"must keep metadata.ownerReferences and the annotation {ANNOTATION}"
+            )
+
+    async def marked(self, parent_uid: str, *, but: set[str] | None = None, fresh: bool = False) -> list[Marked]:
+        """The objects whose mark names that parent, `but` for those with these UIDs.
+
+        If `fresh`, the server vouches for the answer, which also has the objects that have left the cache's selector.
+        """
+        source, scope = self.parts.source, self._scope
+        try:
+            if isinstance(source, CachedReads) and not (fresh and (scope.selective or scope.transform)):
+                entries = await source.indexed(self.view, parent_uids, parent_uid, fresh=fresh)
+                found = [entry.raw for entry in entries if not (but and entry.uid in but)]
+            else:
+                found = await self._listed()
+        except NoKindMatch:
+            if not self.optional:
+                raise
+            return []
+        return [
+            Marked(self, metadata, mark)
+            for metadata in sorted(map(metadata_of, found), key=lambda each: (each.namespace, each.name))
+            if (mark := mark_on(self.view.gvk, metadata)) and (mark.uid, mark.remote) == (parent_uid, self.remote)
+            if not (but and metadata.uid in but)
+        ]
+
+    async def _listed(self) -> list[bytes]:
+        live, found = self.parts.sender.live, []
+        resource, trim = await live.resource(self.view.gvk), whole(KindView(self.view.gvk, PartialObjectMetadata))
+        for namespace in (resource.namespaced and sorted(self._scope.namespaces)) or [""]:
+            with live.served(resource):
+                found += (await Collection(live.rest, resource, namespace, "", "", True).fetch(trim))[0]
+        return found
+
+    @property
+    def _scope(self) -> Scope:
+        source = self.parts.source
+        return source.scope_of(self.view) if isinstance(source, CachedReads) else _EVERYTHING
+
+
+_EVERYTHING = Scope()
+
+
+def metadata_in(document: Json) -> Metadata:
+    return msgspec.convert(document["metadata"], Metadata)
