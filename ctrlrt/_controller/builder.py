@@ -1,12 +1,16 @@
 """Wires a controller: `manager.controller(Kind).owns(Other).complete(reconcile)`."""
 
-from collections.abc import Awaitable, Callable, Hashable, Iterable
+import inspect
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, wraps
 from typing import Any, Generic, Self, TypeVar, overload
 
 from ctrlrt._cache.cluster import Cluster
 from ctrlrt._controller.channel import Channel
+from ctrlrt._controller.children.children import Children
+from ctrlrt._controller.children.kinds import OwnedKind
+from ctrlrt._controller.children.passes import Passes
 from ctrlrt._controller.controller import Controller, ControllerInternals, Source, specify
 from ctrlrt._controller.departures import Departures
 from ctrlrt._controller.event import Handler, Predicate
@@ -25,7 +29,7 @@ from ctrlrt._crds.built_in import built_in_model
 from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.kind_view import Kind, view_of
 from ctrlrt._objects.request import Request
-from ctrlrt._objects.resource import R, Unstructured
+from ctrlrt._objects.resource import R, Unstructured, names_of
 from ctrlrt._telemetry.reconciliation import FieldManager
 from ctrlrt.errors import NoKindMatch, WiringError
 from ctrlrt.workqueue import RateLimiter, WorkQueue
@@ -67,6 +71,8 @@ class Builder(Generic[T, K]):
             raise WiringError(f"the key of {options.name} must be a hashable class, such as a frozen dataclass")
         self._runtime, self._options, self._completed = runtime, options, completed
         self._specs: list[WatchSpec] = []
+        #: By the position of their watch in `_specs`.
+        self._owned: dict[int, OwnedKind] = {}
         self._done = False
         if options.kind is not None:
             if options.key is not Request:
@@ -81,7 +87,13 @@ class Builder(Generic[T, K]):
 
     @overload
     def owns(
-        self, kind: type[R], *, predicates: Iterable[Predicate[R]] = (), optional: bool = False, delay: float = 0
+        self,
+        kind: type[R],
+        *,
+        predicates: Iterable[Predicate[R]] = (),
+        cluster: Cluster | None = None,
+        optional: bool = False,
+        delay: float = 0,
     ) -> Self: ...
     @overload
     def owns(
@@ -89,6 +101,7 @@ class Builder(Generic[T, K]):
         kind: GroupVersionKind,
         *,
         predicates: Iterable[Predicate[Unstructured]] = (),
+        cluster: Cluster | None = None,
         optional: bool = False,
         delay: float = 0,
     ) -> Self: ...
@@ -99,6 +112,7 @@ class Builder(Generic[T, K]):
         *,
         metadata_only: bool,
         predicates: Iterable[Predicate[Any]] = (),
+        cluster: Cluster | None = None,
         optional: bool = False,
         delay: float = 0,
     ) -> Self: ...
@@ -108,28 +122,27 @@ class Builder(Generic[T, K]):
         *,
         predicates: Iterable[Predicate[Any]] = (),
         metadata_only: bool = False,
+        cluster: Cluster | None = None,
         optional: bool = False,
         delay: float = 0,
     ) -> Self:
         """Reconcile an object when one of this kind that it controls changes.
 
+        Children in another `cluster` have no owner references, so that argument needs `complete_with_children`.
         Raises `WiringError` if the controller has no kind.
         """
         options = self._options
         if options.kind is None:
             raise WiringError(f"{options.name} has no primary kind, which .owns needs: use .watches with a handler")
-        self._watch(
-            kind,
-            _owner_handler(options.kind, options.cluster),
-            predicates,
-            options.cluster,
-            metadata_only,
-            optional,
-            delay,
-        )
-        self._allow(kind, ("create", "update", "patch", "delete"))
-        # Needed to set blockOwnerDeletion, where the OwnerReferencesPermissionEnforcement admission plug-in is on.
-        self._allow(options.kind, ("update",), "finalizers")
+        cluster = cluster or options.cluster
+        owners = _owner_handler(options.kind, options.cluster)
+        self._watch(kind, owners, predicates, cluster, metadata_only, optional, delay)
+        owned = OwnedKind(view_of(kind, metadata_only), cluster.client, cluster is not options.cluster)
+        self._owned[len(self._specs) - 1] = owned
+        self._runtime.permissions.append(Permission(kind, ("create", "update", "patch", "delete"), "", cluster))
+        if not owned.remote:
+            # Needed to set blockOwnerDeletion, where the OwnerReferencesPermissionEnforcement admission plug-in is on.
+            self._allow(options.kind, ("update",), "finalizers")
         return self
 
     @overload
@@ -212,6 +225,7 @@ class Builder(Generic[T, K]):
 
     def complete(self, reconcile: Reconciler[K]) -> Controller[K]:
         """Finish with a reconciler that is given keys."""
+        self._check_owns_nothing_remote()
         return Controller(self._build(reconcile))
 
     def _build(self, reconcile: Reconciler[K]) -> ControllerInternals[K]:
@@ -257,27 +271,74 @@ class Builder(Generic[T, K]):
         Raises `WiringError` if the controller has no kind, or if the reconciler or a finalizer's cleanup is not async.
         """
         check_async(reconcile, "a reconciler")
-        options = self._options
-        if options.kind is None:
-            raise WiringError(f"{options.name} has no primary kind, so there is no object to pass: use .complete")
-        if finalizer is not None:
-            check_async(finalizer.cleanup, "a finalizer's cleanup")
-            self._allow(options.kind, ("patch",))
-            # Whatever a predicate thinks of it, an object that is being deleted must get its clean-up.
-            if filters := self._specs[0].predicates:
-                self._specs[0] = replace(self._specs[0], predicates=[_or_terminating(p, finalizer) for p in filters])
-        view = view_of(options.kind, options.metadata_only)
-        departures = None if finalizer is None else Departures(options.cluster, view, finalizer.name)
-        by_key: Any = with_object(options.cluster, view, reconcile, finalizer, departures)
-        controller = self._build(by_key)
-        if departures is not None:
-            deliver = partial(controller.deliver, 0)
-            # `ctrlrt why` must not show what this watch drops, since the first one may well have passed it.
-            pipeline = Pipeline(
-                options.name, [departures.wakes], for_object, deliver, replace(self._runtime, history=None)
+        self._check_owns_nothing_remote()
+        by_key, departures = self._with_object(self._primary_kind(), reconcile, finalizer)
+        return self._following(self._build(by_key), departures)
+
+    def complete_with_children(
+        self, reconcile: Callable[[T, Children], Awaitable[Result | None]], *, finalizer: Finalizer[T] | None = None
+    ) -> Controller[K]:
+        """As `complete_with_object`, with a reconciler that is also given the object's `Children`.
+
+        Each kind of child must be in `.owns`. Children go with their parent, also those that it cannot own, unless it
+        is deleted with orphan propagation. `finalizer` is for outside resources, and its clean-up runs first.
+        Raises `WiringError` if the controller has no kind or reads only its metadata, or if the reconciler is not async
+        or does not take two arguments.
+        """
+        check_async(reconcile, "a reconciler")
+        _check_takes_children(reconcile)
+        options, kind = self._options, self._primary_kind()
+        if options.metadata_only:
+            raise WiringError(
+                f"{options.name} reads only metadata, so it could not report on a parent: leave out metadata_only=True"
             )
-            controller.attach(departures.subscription(pipeline))
+        kinds, after = list(self._owned.values()), finalizer and finalizer.name
+        view, history = view_of(kind), self._runtime.history
+        passes = Passes(options.name, options.field_manager, options.cluster, view, kinds, reconcile, after, history)
+        by_key, departures = self._with_object(kind, passes.run, finalizer)
+        for position, owned in self._owned.items():
+            spec = self._specs[position]
+            self._specs[position] = replace(spec, handler=passes.handler(None if owned.remote else spec.handler))
+        # A cluster-scoped parent can own any object of its own cluster, and so never needs the finalizer.
+        if any(owned.remote or not isinstance(kind, type) or names_of(kind).namespaced for owned in kinds):
+            cleanup = passes.cleanup
+            self._allow(kind, ("patch",))
+            filters = [_or_terminating(each, cleanup.holds) for each in self._specs[0].predicates]
+            self._specs[0] = replace(self._specs[0], predicates=[cleanup.notes_orphaning, *filters])
+            by_key, departures = passes.then_cleanup(by_key), [*departures, cleanup.departures]
+        return self._following(self._build(by_key), departures)
+
+    def _primary_kind(self) -> Kind:
+        if (kind := self._options.kind) is None:
+            raise WiringError(f"{self._options.name} has no primary kind, so there is no object to pass: use .complete")
+        return kind
+
+    def _with_object(
+        self, kind: Kind, reconcile: Callable[[Any], Awaitable[Result | None]], finalizer: Finalizer[T] | None
+    ) -> tuple[Any, list[Departures]]:
+        cluster, view = self._options.cluster, view_of(kind, self._options.metadata_only)
+        if finalizer is None:
+            return with_object(cluster, view, reconcile, None, None), []
+        check_async(finalizer.cleanup, "a finalizer's cleanup")
+        self._allow(kind, ("patch",))
+        filters = [_or_terminating(each, lambda names: finalizer.name in names) for each in self._specs[0].predicates]
+        self._specs[0] = replace(self._specs[0], predicates=filters)
+        departures = Departures(cluster, view, lambda: finalizer.name)
+        return with_object(cluster, view, reconcile, finalizer, departures), [departures]
+
+    def _following(self, controller: ControllerInternals[K], departures: list[Departures]) -> Controller[K]:
+        # `ctrlrt why` must not show what these watches drop, since the first one may well have passed it.
+        deliver, runtime = partial(controller.deliver, 0), replace(self._runtime, history=None)
+        for each in departures:
+            controller.attach(each.subscription(Pipeline(controller.name, [each.wakes], for_object, deliver, runtime)))
         return Controller(controller)
+
+    def _check_owns_nothing_remote(self) -> None:
+        if remote := [owned.view.gvk.kind for owned in self._owned.values() if owned.remote]:
+            raise WiringError(
+                f"no owner reference leads from a {remote[0]} in another cluster to its parent: "
+                "finish with .complete_with_children, or use .watches with a handler"
+            )
 
     def _watch(
         self,
@@ -328,11 +389,22 @@ def _owner_handler(kind: Kind, cluster: Cluster) -> Handler[Any, Request]:
     return owners
 
 
-def _or_terminating(predicate: Predicate[Any], finalizer: Finalizer[Any]) -> Predicate[Any]:
+def _check_takes_children(reconcile: Callable[..., object]) -> None:
+    try:
+        inspect.signature(reconcile, follow_wrapped=False).bind(None, None)
+    except TypeError:
+        raise WiringError(
+            "complete_with_children passes two arguments: write `async def reconcile(parent, children)`"
+        ) from None
+
+
+def _or_terminating(predicate: Predicate[Any], is_held: Callable[[Sequence[str]], bool]) -> Predicate[Any]:
+    """Whatever a predicate thinks of it, an object that is being deleted must get its clean-up."""
+
     @wraps(predicate)
     def passes(event: Any) -> bool:
         metadata = event.metadata
-        if metadata.deletion_timestamp is None or finalizer.name not in metadata.finalizers:
+        if metadata.deletion_timestamp is None or not is_held(metadata.finalizers):
             return predicate(event)
         return event.type == "create" or _began_terminating(event) or predicate(event)
 

@@ -11,12 +11,13 @@ from ctrlrt._client.client import Client, parts_of_client
 from ctrlrt._client.live import Target
 from ctrlrt._client.paths import namespace_for
 from ctrlrt._client.sending import reply_for
-from ctrlrt._controller.children.deleting import OnDeleted, delete_members, log_deletion, without_homes
-from ctrlrt._controller.children.kinds import OwnedKind
+from ctrlrt._controller.children.deleting import OnDeleted, deletable, delete_members, log_deletion
+from ctrlrt._controller.children.kinds import Marked, OwnedKind, marked_among
 from ctrlrt._controller.children.marks import Name, finalizer_of, name_of
 from ctrlrt._controller.children.membership import ChildSet
 from ctrlrt._controller.children.outcome import PassOutcome
 from ctrlrt._controller.children.writing import ChildWriter, Terminating
+from ctrlrt._objects.envelope import Metadata
 from ctrlrt._objects.kind_view import Kind, view_of
 from ctrlrt._objects.resource import PartialObjectMetadata, R, Resource, Unstructured
 from ctrlrt._telemetry.reconciliation import current_reconciliation
@@ -44,7 +45,9 @@ class ChildrenInternals:
         self._parent, self._kinds, self._on_deleted = parent, kinds, on_deleted
         reconciliation, ours = current_reconciliation.get(), parts_of_client(client).sender.field_manager({})
         names = (ours, *reconciliation.field_manager.replaces) if reconciliation else (ours,)
-        self._set = ChildSet(client, parent.gvk, name_of(parent.gvk, metadata.namespace, metadata.name), metadata.uid, names)
+        self._set = ChildSet(
+            client, parent.gvk, name_of(parent.gvk, metadata.namespace, metadata.name), metadata.uid, names
+        )
         self._hold: Hold | None = hold or (lambda parent: client.add_finalizer(parent, finalizer_of(ours)))
         self._holding: anyio.Lock | None = None
         self._seen = metadata.generation, dict(metadata.labels), dict(metadata.annotations)
@@ -108,25 +111,19 @@ class ChildrenInternals:
             raise error
         if self.outcome.waiting:
             return
-        others, uid = [], self._set.uid
-        for kind in reversed(self._kinds):
-            others += await kind.marked(uid, but=self._uids)
-        if others:
-            # Two calls of `.owns` may find one object. And one that we have just replaced may still be in a cache.
-            named = set(self._named)
-            others = [*{each.metadata.uid: each for each in others if (each.kind.client, each.mark.child) not in named}.values()]
-            kept = [(each.kind.client, each.mark.child) for each in others if each.mark.cleanup == "never"]
-            unwanted = [
-                each
-                for each in without_homes(others, [*named, *kept, (self._set.client, self._set.parent)])
-                if each.metadata.deletion_timestamp is None and self._set.may_delete(each.metadata, each.mark)
-            ]
-            if unwanted:
-                await self._confirm_parent()
-                generation = self._seen[0]
-                reason = f"the pass{f' for generation {generation}' if generation else ''} did not name it before prune()"
-                await delete_members(self._set, unwanted, reason, self._on_deleted)
+        if unwanted := await self._unwanted():
+            await self._confirm_parent()
+            which = f" for generation {self._seen[0]}" if self._seen[0] else ""
+            await delete_members(self._set, unwanted, f"the pass{which} did not name it", self._on_deleted)
         self.outcome.complete = True
+
+    async def _unwanted(self) -> list[Marked]:
+        if not (others := await marked_among(self._kinds, self._set.uid, but=self._uids)):
+            return []
+        # A child that has just been replaced may still be in a cache, under its old UID.
+        named = set(self._named)
+        others = [each for each in others if (each.kind.client, each.mark.child) not in named]
+        return [each for each in deletable(self._set, others, named) if each.metadata.deletion_timestamp is None]
 
     def end(self) -> None:
         self.ended = True
@@ -173,15 +170,19 @@ class ChildrenInternals:
         self._check_open()
         parent = self._set.parent
         live = await self._set.fetch_parent(parent)
-        if live is not None and live.uid == self._set.uid and live.deletion_timestamp is None:
-            # A kind without generations, such as ConfigMap, shows a change of its data only in the resourceVersion.
-            if live.resource_version == self._parent.metadata.resource_version or (
-                live.generation and (live.generation, live.labels, live.annotations) == self._seen
-            ):
-                return
+        if live is not None and self._is_as_seen(live):
+            return
         sender = parts_of_client(self._set.client).sender
         sender.listener.doubt(Target(await sender.live.resource(self._set.parent_kind), parent.namespace, parent.name))
         raise Conflict(f"{parent} has changed during the pass, so no child was deleted", code=409, reason="Conflict")
+
+    def _is_as_seen(self, live: Metadata) -> bool:
+        if live.uid != self._set.uid or live.deletion_timestamp is not None:
+            return False
+        if live.resource_version == self._parent.metadata.resource_version:
+            return True
+        # A kind without generations, such as ConfigMap, shows a change of its data only in the resourceVersion.
+        return live.generation > 0 and (live.generation, live.labels, live.annotations) == self._seen
 
 
 class Children:

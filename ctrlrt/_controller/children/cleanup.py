@@ -1,14 +1,14 @@
 """The finalizer that deletes the children which the garbage collector cannot: those without an owner reference."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 import structlog
 
 from ctrlrt._cache.cluster import Cluster, cluster_internals
-from ctrlrt._controller.children.deleting import OnDeleted, delete_members, handle_of, without_homes
-from ctrlrt._controller.children.kinds import Marked, OwnedKind
+from ctrlrt._controller.children.deleting import OnDeleted, deletable, delete_members, handle_of
+from ctrlrt._controller.children.kinds import Marked, OwnedKind, marked_among
 from ctrlrt._controller.children.marks import finalizer_of, name_of
 from ctrlrt._controller.children.membership import ChildSet
 from ctrlrt._controller.departures import Departures
@@ -53,6 +53,9 @@ class Cleanup:
         """Ours, and then those of the controllers that it replaces."""
         return [finalizer_of(name) for name in self._set_names()]
 
+    def holds(self, finalizers: Sequence[str]) -> bool:
+        return any(name in finalizers for name in self.finalizers)
+
     def notes_orphaning(self, event: Event[Any]) -> bool:
         """A predicate that passes all. The garbage collector may remove `orphan` before a worker reads the parent."""
         if event.type == "delete":
@@ -83,20 +86,22 @@ class Cleanup:
                 entry = found[1]
         except NoKindMatch:
             return None
-        if entry is None or not self._is_due(metadata := metadata_of(entry.raw)):
+        if entry is None or b'"deletionTimestamp"' not in entry.raw:
+            return None
+        if not self._is_due(metadata := metadata_of(entry.raw)):
             return None
         client, name = self._cluster.client, name_of(self._view.gvk, request.namespace, request.name)
         children = ChildSet(client, self._view.gvk, name, metadata.uid, self._set_names())
-        marked = await self._marked(children)
+        marked = await marked_among(self._kinds, children.uid, fresh=True)
         parent = await children.fetch_parent(name)
         if parent is None or parent.uid != metadata.uid or not self._is_due(parent):
             return None
         if self._is_orphaning(parent, marked):
             log.info("The children stay, since their parent was deleted without them")
-        elif left := _deletable(children, marked):
+        elif left := _unowned(children, marked):
             due = [each for each in left if each.metadata.deletion_timestamp is None]
             await delete_members(children, due, "its parent was deleted", self._on_deleted)
-            if not due or _deletable(children, await self._marked(children)):
+            if not due or _unowned(children, await marked_among(self._kinds, children.uid, fresh=True)):
                 return _LOOK_AGAIN
         handle = handle_of(self._view, parent)
         for finalizer in self.finalizers:
@@ -104,12 +109,8 @@ class Cleanup:
         return None
 
     def _is_due(self, parent: Metadata) -> bool:
-        held = any(name in parent.finalizers for name in self.finalizers)
+        held = self.holds(parent.finalizers)
         return parent.deletion_timestamp is not None and held and self._after not in parent.finalizers
-
-    async def _marked(self, children: ChildSet) -> list[Marked]:
-        found = [each for kind in reversed(self._kinds) for each in await kind.marked(children.uid, fresh=True)]
-        return [*{each.metadata.uid: each for each in found}.values()]
 
     def _is_orphaning(self, parent: Metadata, marked: list[Marked]) -> bool:
         """If it happened while we were not running, all that shows is that the owned children have been let go."""
@@ -118,10 +119,5 @@ class Cleanup:
         return let_go or "orphan" in parent.finalizers or parent.uid in self._orphaning
 
 
-def _deletable(children: ChildSet, marked: list[Marked]) -> list[Marked]:
-    kept = [(each.kind.client, each.mark.child) for each in marked if each.mark.cleanup == "never"]
-    return [
-        each
-        for each in without_homes(marked, [*kept, (children.client, children.parent)])
-        if each.mark.cleanup == "finalizer" and children.may_delete(each.metadata, each.mark)
-    ]
+def _unowned(children: ChildSet, marked: list[Marked]) -> list[Marked]:
+    return [each for each in deletable(children, marked) if each.mark.cleanup == "finalizer"]

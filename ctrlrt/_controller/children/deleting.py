@@ -5,6 +5,7 @@ from typing import Literal
 
 import structlog
 
+from ctrlrt._client.client import Client
 from ctrlrt._controller.children.kinds import Marked, OwnedKind
 from ctrlrt._controller.children.marks import Name, mark_on
 from ctrlrt._controller.children.membership import ChildSet
@@ -43,10 +44,16 @@ async def delete_members(children: ChildSet, members: Iterable[Marked], reason: 
         raise min(failures, key=lambda error: isinstance(error, Conflict))
 
 
-def without_homes(members: list[Marked], staying: Iterable[tuple[object, Name]]) -> list[Marked]:
-    """Leave out each Namespace that holds one of the objects that stay. Those are given with their cluster's client."""
+def deletable(children: ChildSet, marked: list[Marked], named: Iterable[tuple[Client, Name]] = ()) -> list[Marked]:
+    """The members that may go. A Namespace stays while it holds the parent, a kept child or one that is `named`."""
+    kept = [(each.kind.client, each.mark.child) for each in marked if each.mark.cleanup == "never"]
+    staying = [*named, *kept, (children.client, children.parent)]
     homes = {(client, Name("", "Namespace", "", name.namespace)) for client, name in staying}
-    return [member for member in members if (member.kind.client, member.mark.child) not in homes]
+    return [
+        each
+        for each in marked
+        if children.may_delete(each.metadata, each.mark) and (each.kind.client, each.mark.child) not in homes
+    ]
 
 
 def log_deletion(parent: Name, child: Name, reason: str) -> None:

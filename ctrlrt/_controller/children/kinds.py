@@ -1,6 +1,7 @@
 """Reads the objects of a kind that a controller owns."""
 
 import copy
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -90,7 +91,7 @@ class OwnedKind:
                 f"must keep metadata.ownerReferences and the annotation {ANNOTATION}"
             )
 
-    async def marked(self, parent_uid: str, *, but: set[str] | None = None, fresh: bool = False) -> list[Marked]:
+    async def marked(self, parent_uid: str, but: Container[str], fresh: bool) -> list[Marked]:
         """The objects whose mark names that parent, `but` for those with these UIDs.
 
         If `fresh`, the server vouches for the answer, which also has the objects that have left the cache's selector.
@@ -99,7 +100,7 @@ class OwnedKind:
         try:
             if isinstance(source, CachedReads) and not (fresh and (scope.selective or scope.transform)):
                 entries = await source.indexed(self.view, parent_uids, parent_uid, fresh=fresh)
-                found = [entry.raw for entry in entries if not (but and entry.uid in but)]
+                found = [entry.raw for entry in entries if entry.uid not in but]
             else:
                 found = await self._listed()
         except NoKindMatch:
@@ -110,7 +111,7 @@ class OwnedKind:
             Marked(self, metadata, mark)
             for metadata in sorted(map(metadata_of, found), key=lambda each: (each.namespace, each.name))
             if (mark := mark_on(self.view.gvk, metadata)) and (mark.uid, mark.remote) == (parent_uid, self.remote)
-            if not (but and metadata.uid in but)
+            if metadata.uid not in but
         ]
 
     async def _listed(self) -> list[bytes]:
@@ -128,6 +129,14 @@ class OwnedKind:
 
 
 _EVERYTHING = Scope()
+
+
+async def marked_among(
+    kinds: list[OwnedKind], parent_uid: str, *, but: Container[str] = (), fresh: bool = False
+) -> list[Marked]:
+    """As `OwnedKind.marked`, with the kind that was owned last first. Two views of a kind may hold one object."""
+    found = [each for kind in reversed(kinds) for each in await kind.marked(parent_uid, but, fresh)]
+    return [*{each.metadata.uid: each for each in found}.values()]
 
 
 def metadata_in(document: Json) -> Metadata:

@@ -1,19 +1,77 @@
-"""Runs a reconciler that is given a parent and its `Children`."""
+"""Joins a reconciler that is given a parent and its `Children` to a controller."""
 
 from collections.abc import Awaitable, Callable
+from functools import cache
 from typing import Any
 
-from ctrlrt._client.client import Client
-from ctrlrt._controller.children.children import Children, outcome_of
+from ctrlrt._cache.cluster import Cluster
+from ctrlrt._controller.children.children import Children, ChildrenInternals, children_over
+from ctrlrt._controller.children.cleanup import Cleanup
+from ctrlrt._controller.children.deleting import log_deletion
+from ctrlrt._controller.children.kinds import OwnedKind
+from ctrlrt._controller.children.marks import Name, mark_on
 from ctrlrt._controller.children.status import reporting
+from ctrlrt._controller.event import Event, Handler
+from ctrlrt._controller.history import History
 from ctrlrt._controller.result import Result
+from ctrlrt._controller.workers import Reconciler
+from ctrlrt._objects.kind_view import KindView
+from ctrlrt._objects.request import Request
 from ctrlrt._objects.resource import Resource
+from ctrlrt._telemetry.reconciliation import FieldManager
 
 
-async def run_pass(
-    client: Client, parent: Resource, children: Children, reconcile: Callable[[Any, Children], Awaitable[Result | None]]
-) -> Result | None:
-    async def run() -> Result | None:
-        return await reconcile(parent, children)
+class Passes:
+    """For one controller. `after` is the name of its own finalizer, if it has one."""
 
-    return await reporting(client, parent, outcome_of(children), run)
+    def __init__(
+        self,
+        controller: str,
+        field_manager: Callable[[], FieldManager],
+        cluster: Cluster,
+        view: KindView,
+        kinds: list[OwnedKind],
+        reconcile: Callable[[Any, Children], Awaitable[Result | None]],
+        after: str | None,
+        history: History | None,
+    ) -> None:
+        self._controller, self._client, self._history = controller, cluster.client, history
+        self._view, self._kinds, self._reconcile = view, kinds, reconcile
+        self._set_names = cache(lambda: (field_manager().name, *field_manager().replaces))
+        self.cleanup = Cleanup(cluster, view, kinds, self._set_names, after, self._deleted)
+
+    async def run(self, parent: Resource) -> Result | None:
+        internals = ChildrenInternals(self._client, parent, self._kinds, self.cleanup.hold, self._deleted)
+
+        async def run() -> Result | None:
+            try:
+                return await self._reconcile(parent, children_over(internals))
+            finally:
+                internals.end()
+
+        return await reporting(self._client, parent, internals.outcome, run)
+
+    def then_cleanup(self, by_key: Reconciler[Request]) -> Reconciler[Request]:
+        async def both(request: Request) -> Result | None:
+            result = await by_key(request)
+            return await self.cleanup.run(request) or result
+
+        return both
+
+    def handler(self, owners: Handler[Any, Request] | None) -> Handler[Any, Request]:
+        """Wakes the parent that a child's mark names, or named before. For other objects it asks `owners`."""
+        parent_kind = self._view.gvk.group, self._view.gvk.kind
+
+        def parents(event: Event[Any]) -> Any:
+            new, old = event.metadata, event.old_metadata
+            marks = (mark_on(event.gvk, new), old and mark_on(event.gvk, old))
+            names = {mark.parent for mark in marks if mark and mark.set in self._set_names()}
+            keys = [name.key for name in names if name[:2] == parent_kind]
+            return keys if keys or owners is None else owners(event)
+
+        return parents
+
+    def _deleted(self, parent: Name, child: Name, reason: str) -> None:
+        log_deletion(parent, child, reason)
+        if self._history is not None:
+            self._history.deleted(self._controller, (parent.kind, parent.key), (child.kind, child.key), reason)

@@ -70,7 +70,10 @@ class ChildWriter:
         return await self._with_metadata(msgspec.json.decode(raw)) or raw
 
     async def ensure_or_recreate(
-        self, propagation: Literal["Background", "Orphan"], confirm: Callable[[], Awaitable[None]], deleted: Callable[[], None]
+        self,
+        propagation: Literal["Background", "Orphan"],
+        confirm: Callable[[], Awaitable[None]],
+        deleted: Callable[[], None],
     ) -> bytes:
         try:
             return await self.ensure()
