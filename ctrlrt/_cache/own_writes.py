@@ -12,7 +12,7 @@ from ctrlrt._client.sending import Reply, WriteListener
 from ctrlrt._objects.envelope import Parts, identity_in, identity_of, metadata_of
 from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.selectors import FieldSelector, Selector
-from ctrlrt._telemetry.reconciliation import MAX_NOTED_WRITES, current_reconciliation
+from ctrlrt._telemetry.reconciliation import MAX_NOTED_WRITES, current_reconciliation, expect_echo
 
 # The number of uncached writes kept for each kind.
 # Nothing tells when these objects are deleted, so without a limit they would pile up.
@@ -36,6 +36,8 @@ class OwnWrites(WriteListener):
         if reconciliation is not None and len(reconciliation.versions) < MAX_NOTED_WRITES:
             reconciliation.versions.append(identity.resource_version)
         gone = b'"deletionTimestamp"' in raw and _is_gone(target.resource.gvk, parts, raw)
+        if expect := expect_echo.get():
+            expect(identity.uid, None if gone else identity.resource_version)
         for partition in partitions:
             if gone:
                 partition.deleted((identity.namespace, identity.name), identity.uid)
@@ -43,6 +45,8 @@ class OwnWrites(WriteListener):
                 partition.wrote(parts, identity, fits=partition.collection.resource.gvk == target.resource.gvk)
 
     def deleted(self, target: Target, uid: str) -> None:
+        if expect := expect_echo.get():
+            expect(uid, None)
         for partition in self._informers.partitions_for(target):
             partition.deleted((target.namespace, target.name), uid)
 

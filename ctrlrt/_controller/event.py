@@ -30,6 +30,8 @@ class EventSummary(msgspec.Struct, frozen=True, gc=False):
     old_version: str
     version: str
     paths: tuple[str, ...]
+    #: It came from a list and not from the watch, so it may stand for several changes.
+    listed: bool = False
 
     @property
     def request(self) -> Request:
@@ -119,6 +121,12 @@ class Replayed(Event[T]):
         self.shards = shards
 
 
+class Relisted(Event[T]):
+    """An event that a list revealed."""
+
+    __slots__ = ()
+
+
 def entry_of(event: Event[Any]) -> Entry:
     """The object in the form that the cache stores."""
     return event._entry
@@ -138,8 +146,9 @@ def summarize(event: Event[Any]) -> EventSummary:
             with suppress(RecursionError, msgspec.DecodeError):
                 paths = changed_paths(old.raw, new.raw)
         kind: EventType | Literal["resync"] = "resync" if old is new else event.type
+        listed = event.initial or isinstance(event, Relisted)
         event._summary = EventSummary(
-            kind, event.gvk, new.namespace, new.name, new.uid, old.version if old else "", new.version, paths
+            kind, event.gvk, new.namespace, new.name, new.uid, old.version if old else "", new.version, paths, listed
         )
     return event._summary
 

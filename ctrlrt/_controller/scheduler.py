@@ -36,6 +36,8 @@ class Scheduler(Generic[K]):
         self.queue, self.shards, self._hot_loops = queue, shards, hot_loops
         #: Why each queued key is queued.
         self.causes: dict[K, list[Cause]] = {}
+        #: Whether an event is an echo that must not wake the key at all.
+        self.is_quiet: Callable[[K, Cause], bool] | None = None
         self._shard_key = shard_key
         # What wakes a running key is judged when the run ends: only then is it known which events were its echoes.
         self._running: dict[K, list[_Wake]] = {}
@@ -64,12 +66,14 @@ class Scheduler(Generic[K]):
             ):
                 self._repeat(reconciliation, key, cause, priority, delay)
             else:
-                self._defer(wakes, (cause, priority, delay))
+                self._defer(key, wakes, (cause, priority, delay))
         elif not (self._echoes and self._is_echo(key, cause)):
             wait = 0.0
             if self._hot_loops.suspects and not isinstance(cause, str):
                 wait = self._hot_loops.wait_after(key, cause, time.monotonic())
-            self._enqueue(key, cause, priority, delay, wait)
+            # Fights are found by comparing others' changes with our own, so the hot loops hear of quiet echoes too.
+            if not (self.is_quiet and self.is_quiet(key, cause)):
+                self._enqueue(key, cause, priority, delay, wait)
 
     def start(self, key: K) -> list[Cause]:
         self._running[key] = []
@@ -162,8 +166,10 @@ class Scheduler(Generic[K]):
         while self._gathered:
             self.queue.add(self._gathered.pop())
 
-    def _defer(self, wakes: list[_Wake], wake: _Wake) -> None:
+    def _defer(self, key: K, wakes: list[_Wake], wake: _Wake) -> None:
         """Past the limit they are merged into one that passes for no echo, which is the safe side."""
+        if len(wakes) >= _MAX_ECHOES and self.is_quiet:
+            wakes[:] = [each for each in wakes if not self.is_quiet(key, each[0])]
         if len(wakes) < _MAX_ECHOES:
             wakes.append(wake)
         else:

@@ -13,7 +13,7 @@ from ctrlrt._cache.entry import Entry
 from ctrlrt._cache.informer import Informer
 from ctrlrt._cache.informers import Informers
 from ctrlrt._controller.channel import Channel, pipelines_of
-from ctrlrt._controller.event import Event, Replayed
+from ctrlrt._controller.event import Event, Relisted, Replayed
 from ctrlrt._controller.pipeline import Pipeline
 from ctrlrt._controller.user_errors import run_task
 from ctrlrt._objects.kind_view import KindView
@@ -104,15 +104,15 @@ class KindSubscription(Subscription):
             self._pipeline.offer(Event("create", self._view.gvk, self._decode, entry, None, True))
 
     def _hear(self, old: Entry | None, new: Entry | None, listed: bool) -> None:
-        gvk = self._view.gvk
+        gvk, make = self._view.gvk, Relisted if listed else Event
         if new is None:
             assert old is not None
-            event = Event("delete", gvk, self._decode, old, None, False, listed)
+            event = make("delete", gvk, self._decode, old, None, False, listed)
         elif old is None:
             initial = listed and self._informer is not None and not self._informer.has_listed(new.namespace)
-            event = Event("create", gvk, self._decode, new, None, initial)
+            event = make("create", gvk, self._decode, new, None, initial)
         else:
-            event = Event("update", gvk, self._decode, new, old)
+            event = make("update", gvk, self._decode, new, old)
         self._pipeline.offer(event)
 
 

@@ -35,6 +35,8 @@ class Runtime:
     shards: Shards | None
     permissions: list[Permission] = field(default_factory=list)
     history: History | None = None
+    #: For each cluster, group and kind, whatever reports on its objects for a controller with children.
+    reporters: dict[tuple[Cluster, str, str], list[Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,14 @@ class Workers(Generic[K]):
                 run.timed_out = False
                 run.scope.cancel()
 
+    def timeout_of(self, key: K) -> TimedOut | None:
+        """The error that a running key will end with, if it is being cancelled for its timeout."""
+        return TimedOut(self._overdue.timeout) if self.running[key].timed_out else None
+
+    def is_passing_race(self, key: K, error: Exception) -> bool:
+        """Conflicts with other writers are routine, unless they keep happening. Ask before the failure is counted."""
+        return _is_race(error) and not is_terminal(error) and self._scheduler.queue.failures(key) < 3
+
     async def drained(self, shard: int | None = None) -> None:
         while any(shard in (None, run.shard) for run in self.running.values()):
             self._one_ended.clear()
@@ -191,18 +199,17 @@ class Workers(Generic[K]):
         return Outcome("success", next_in=min(result.requeue_after, 1e9))
 
     def _fail(self, key: K, priority: int, reconciliation: Reconciliation, error: Exception) -> Outcome:
-        metrics, terminal = self._metrics, _is_terminal(error)
+        metrics, terminal = self._metrics, is_terminal(error)
         metrics.results["error"].inc()
         metrics.errors.inc()
         if terminal:
             metrics.terminal_errors.inc()
         elif isinstance(error, BUGS):
             metrics.panics.inc()
+        routine = self.is_passing_race(key, error)
         delay = self._scheduler.failed(key, reconciliation.changes, priority, retry=not terminal)
         text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
         trace = None if isinstance(error, Error) else error
-        # Conflicts with other writers are routine, unless they keep happening.
-        routine = not terminal and _is_race(error) and self._scheduler.queue.failures(key) <= 3
         if self._show_failure is not None and not routine:
             self._show_failure(reconciliation, error, not terminal)
         if delay is None:
@@ -221,7 +228,7 @@ def _is_race(error: BaseException) -> bool:
     return any(isinstance(each, Conflict | AlreadyExists) for each in (error, error.__cause__))
 
 
-def _is_terminal(error: BaseException | None, depth: int = 0) -> bool:
+def is_terminal(error: BaseException | None, depth: int = 0) -> bool:
     """Whether the error is a `TerminalError` or was raised `from` one.
 
     A group is terminal only if all its errors are.
@@ -229,5 +236,5 @@ def _is_terminal(error: BaseException | None, depth: int = 0) -> bool:
     if error is None or depth > 20:
         return False
     if isinstance(error, BaseExceptionGroup):
-        return all(_is_terminal(each, depth + 1) for each in error.exceptions)
-    return isinstance(error, TerminalError) or _is_terminal(error.__cause__, depth + 1)
+        return all(is_terminal(each, depth + 1) for each in error.exceptions)
+    return isinstance(error, TerminalError) or is_terminal(error.__cause__, depth + 1)

@@ -72,17 +72,17 @@ _WITHHELD = "(details withheld, as they may quote a Secret)"
 
 
 def redact_text(text: str) -> str:
-    harmless = _harmless(text)
+    harmless = harmless_words(text)
     return text if harmless == text else f"{harmless} {_WITHHELD}".lstrip()
 
 
 def redact_error(error: ApiError) -> ApiError:
     """An error of the same type that still names the fields and what is wrong with them."""
     causes = [
-        Cause(_matching(_CAUSE_REASON, cause.reason), _matching(_FIELD, cause.field), _harmless(cause.message))
+        Cause(_matching(_CAUSE_REASON, cause.reason), _matching(_FIELD, cause.field), harmless_words(cause.message))
         for cause in error.causes
     ]
-    message = _harmless(error.message) or describe_code(error.code)
+    message = harmless_words(error.message) or describe_code(error.code)
     if any(cause.field for cause in causes):
         problems = ", ".join(f"{cause.field}: {cause.message}".strip(": ") for cause in causes)
         message = f"{message.partition(': ')[0]}: {problems}"
@@ -95,7 +95,7 @@ def redact_error(error: ApiError) -> ApiError:
     )
 
 
-def _harmless(text: str) -> str:
+def harmless_words(text: str) -> str:
     return ": ".join(dict.fromkeys(_HARMLESS.findall(text)))
 
 

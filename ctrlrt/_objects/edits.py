@@ -101,7 +101,7 @@ class Edits:
     def absorb(self, raw: bytes, saved: WrittenPart, *, transformed: bool = False) -> None:
         """Refresh the object from the server's response. Edits outside the `saved` part are kept."""
         obj, (before, after) = self._obj, self.of(_OTHER[saved])
-        merged = raw if same(before, after) else _encode(_rebase(before, after, msgspec.json.decode(raw)))
+        merged = raw if same(before, after) else _encode(rebase(before, after, msgspec.json.decode(raw)))
         answer = validate(type(obj), merged)
         refresh(obj, obj.to_dict(), answer, answer.to_dict())
         remember(obj, Origin(raw, transformed))
@@ -196,14 +196,15 @@ def _only(document: Json, written_part: WrittenPart) -> Json:
     return {key: value for key, value in document.items() if (key == "status") == (written_part == "status")}
 
 
-def _rebase(before: Any, after: Any, onto: Any) -> Any:
+def rebase(before: Any, after: Any, onto: Any) -> Any:
+    """`onto`, with the changes from `before` to `after`. Lists are replaced whole."""
     if not (isinstance(after, dict) and isinstance(onto, dict)):
         return after
     before = before if isinstance(before, dict) else {}
     merged = {key: value for key, value in onto.items() if key in after or key not in before}
     for key, value in after.items():
         if key not in before or not same(before[key], value):
-            merged[key] = _rebase(before.get(key), value, onto.get(key))
+            merged[key] = rebase(before.get(key), value, onto.get(key))
     return merged
 
 

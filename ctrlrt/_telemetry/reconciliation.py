@@ -3,7 +3,7 @@
 import sys
 import time
 import uuid
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -110,3 +110,6 @@ class Reconciliation:
 
 
 current_reconciliation: ContextVar[Reconciliation | None] = ContextVar("reconciliation", default=None)
+
+expect_echo: ContextVar[Callable[[str, str | None], None] | None] = ContextVar("expect_echo", default=None)
+"""While set, it is told the UID and the resourceVersion that each write leaves, or None if the object has gone."""

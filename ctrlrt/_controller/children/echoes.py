@@ -1,0 +1,36 @@
+"""Tells the events that the children layer's own writes cause from all others.
+
+Each event of a watch is one write, so a reply's UID and resourceVersion name its echo exactly. An event that comes from
+a list may stand for several writes, and is never an echo.
+"""
+
+from collections import OrderedDict
+from collections.abc import Hashable
+
+from ctrlrt._controller.triggers import Cause
+
+# An echo that is forgotten costs one needless reconcile.
+_MAX_EXPECTED = 4096
+
+
+class Echoes:
+    """The echoes that one controller expects. Each is kept from the key that wrote, and from no other."""
+
+    def __init__(self) -> None:
+        self._writers: OrderedDict[tuple[str, str], Hashable] = OrderedDict()
+
+    def expect(self, key: Hashable, uid: str, version: str | None) -> None:
+        """The reconcile of `key` has written this version of an object or, with None, has made it go."""
+        self._writers[uid, "gone" if version is None else version] = key
+        if len(self._writers) > _MAX_EXPECTED:
+            self._writers.popitem(last=False)
+
+    def is_echo(self, key: Hashable, cause: Cause) -> bool:
+        """A match stays, since several watches may bring the same event."""
+        if isinstance(cause, str) or cause.type in ("generic", "resync"):
+            return False
+        if cause.listed:
+            # The server may have been restored from a backup, and would then use its versions again.
+            self._writers.clear()
+            return False
+        return self._writers.get((cause.uid, "gone" if cause.type == "delete" else cause.version)) == key
