@@ -38,11 +38,11 @@ def record_failure(
     if entry is None or reconciliation.has_warned(entry.uid, error):
         return
     outlook = "will try again" if retried else "waits for a change"
-    message = f"{_describe(error)}. The controller {reconciliation.controller} {outlook}; its log has the details."
+    message = f"{describe_error(error)}. The controller {reconciliation.controller} {outlook}; its log has the details."
     cluster_internals(cluster).informers.warn(gvk, entry, "ReconcileFailed", message)
 
 
-def _describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """More people can read Events than logs, so an error's text is left out unless it cannot hold a Secret's value."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
@@ -55,24 +55,29 @@ def _describe(error: BaseException) -> str:
     if isinstance(error, NotFound | Forbidden | AlreadyExists):
         return f"{type(error).__name__}: {redact_text(error.message)}"
     # These have a summary of their own, which names fields.
-    frames = [] if isinstance(error, ApiError | DecodeError) else list(traceback.walk_tb(error.__traceback__))
-    if frames and (template := _template(frames[-1][0].f_code.co_filename, frames[-1][1])):
-        return f"{type(error).__name__}: {template}".rstrip(".")
+    if not isinstance(error, ApiError | DecodeError) and (template := raised_template(error)):
+        return f"{type(error).__name__}: {''.join(text for text, _ in template)}".rstrip(".")
     return summary_of(error)
 
 
+def raised_template(error: BaseException) -> tuple[tuple[str, bool], ...]:
+    """The parts of the f-string that was raised, if one was: each as it is written, and whether it is a placeholder."""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    return _template(frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else ()
+
+
 @lru_cache(maxsize=256)
-def _template(filename: str, line: int) -> str:
+def _template(filename: str, line: int) -> tuple[tuple[str, bool], ...]:
     """The f-string that is raised on that line, not filled in. It is read from the source, so it holds no value."""
     try:
         tree = ast.parse("".join(linecache.getlines(filename)))
     except (SyntaxError, ValueError):
-        return ""
+        return ()
     for node in ast.walk(tree):
         match node:
             case ast.Raise(exc=ast.Call(args=[ast.JoinedStr(values=parts)])) if node.lineno == line:
-                return "".join(map(_as_written, parts))
-    return ""
+                return tuple((_as_written(part), isinstance(part, ast.FormattedValue)) for part in parts)
+    return ()
 
 
 def _as_written(part: ast.expr) -> str:

@@ -6,13 +6,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ctrlrt._crds.keywords import PRESERVE, Schema
-from ctrlrt._crds.markers import KindOptions, options_of, wire_form
-from ctrlrt._crds.schema import schema_of
+from ctrlrt._crds.markers import KindOptions, PrinterColumn, options_of, wire_form
+from ctrlrt._crds.schema import has_ready_status, schema_of
 from ctrlrt._objects.resource import Resource, names_of
 from ctrlrt.errors import WiringError
 
 _LABEL = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 _DOMAIN = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)+")
+# The server shows the age only for a kind that has no columns of its own.
+_READY_COLUMNS = (
+    PrinterColumn("Ready", '.status.conditions[?(@.type=="Ready")].status'),
+    PrinterColumn("Status", '.status.conditions[?(@.type=="Ready")].message'),
+    PrinterColumn("Age", ".metadata.creationTimestamp", type="date"),
+)
 
 
 def crd_for(*versions: type[Resource]) -> dict[str, Any]:
@@ -130,10 +136,11 @@ def _version(model: type[Resource], *, storage: bool) -> dict[str, Any]:
     subresources = _subresources(options, has_status="status" in schema["properties"])
     if "status" in subresources and "status" in schema.get("required", ()):
         raise WiringError(f"{model.__name__}.status needs a default: the server drops the status of a new object")
+    columns = options.columns or (_READY_COLUMNS if has_ready_status(model) else ())
     extras = {
         "deprecated": options.deprecation_warning is not None,
         "deprecationWarning": options.deprecation_warning,
-        "additionalPrinterColumns": [wire_form(column) for column in options.columns],
+        "additionalPrinterColumns": [wire_form(column) for column in columns],
         "selectableFields": [{"jsonPath": path} for path in options.selectable_fields],
         "subresources": subresources,
     }

@@ -104,6 +104,8 @@ def crd(
     `rules` see the whole object. The status subresource is on by default if the model has a `status`. A `partial` model
     knows only some of its kind's fields, so the server is told to keep the others, at every level. Raises `WiringError`
     if the class is not a `Resource`, or if a list of names is given as one string.
+
+    Without `columns`, a kind whose status is a `ReadyStatus` gets the columns Ready, Status and Age.
     """
     if any(isinstance(names, str) for names in (short_names, categories, selectable_fields)):
         raise WiringError("short_names, categories and selectable_fields each take a list, not a string")

@@ -5,7 +5,7 @@ import inspect
 import itertools
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel, TypeAdapter
 from pydantic.fields import FieldInfo
@@ -19,6 +19,7 @@ from ctrlrt._crds.structural import Structural
 from ctrlrt._objects.layout import note_edits
 from ctrlrt._objects.meta import Condition
 from ctrlrt._objects.model import Model
+from ctrlrt._objects.ready_status import ReadyStatus
 from ctrlrt._objects.resource import Resource, Unstructured
 from ctrlrt.errors import WiringError
 
@@ -41,14 +42,28 @@ def schema_of(model: type[Resource], *, partial: bool, rules: Sequence[Schema] =
     own = {name: child for name, child in root["properties"].items() if name not in _ROOT_FIELDS}
     schema = Structural(definitions, partial=partial).rewrite(root | {"properties": own}, model.__name__)
     schema["properties"] = {name: dict(child) for name, child in _ROOT_FIELDS.items()} | schema.get("properties", {})
-    # A new object has no status until its controller writes one.
-    if "status" in own and own["status"].get("default") == {}:
+    if has_ready_status(model):
+        _default_status(schema["properties"]["status"])
+    elif "status" in own and own["status"].get("default") == {}:
+        # A new object has no status until its controller writes one.
         schema["properties"]["status"].pop("default", None)
     if rules:
         schema[VALIDATIONS] = list(rules)
     _allow_empty_bytes(schema)
     place_checks(schema, model.__name__)
     return schema
+
+
+def has_ready_status(model: type[Resource]) -> bool:
+    annotation = model.model_fields["status"].annotation if "status" in model.model_fields else None
+    return any(isinstance(each, type) and issubclass(each, ReadyStatus) for each in (annotation, *get_args(annotation)))
+
+
+def _default_status(status: Schema) -> None:
+    """kstatus takes an object without a status for ready, and the server fills in no default below an absent field."""
+    below = {name: child["default"] for name, child in status.get("properties", {}).items() if "default" in child}
+    if below and below.keys() >= set(status.get("required", ())):
+        status.setdefault("default", below)
 
 
 def _allow_empty_bytes(schema: Schema, rules: str = "", name: str = "") -> None:

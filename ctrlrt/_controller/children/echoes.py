@@ -5,12 +5,28 @@ a list may stand for several writes, and is never an echo.
 """
 
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
 
 from ctrlrt._controller.triggers import Cause
+from ctrlrt._telemetry.reconciliation import expect_echo
 
 # An echo that is forgotten costs one needless reconcile.
 _MAX_EXPECTED = 4096
+
+_expect: ContextVar[Callable[[str, str | None], None] | None] = ContextVar("expect", default=None)
+
+
+@contextmanager
+def quiet_writes(quiet: bool = True) -> Iterator[None]:
+    """Whether the writes in the block are the layer's own. Those of an author's code are not, and wake as usual."""
+    token = expect_echo.set(_expect.get() if quiet else None)
+    try:
+        yield
+    finally:
+        expect_echo.reset(token)
 
 
 class Echoes:
@@ -19,7 +35,17 @@ class Echoes:
     def __init__(self) -> None:
         self._writers: OrderedDict[tuple[str, str], Hashable] = OrderedDict()
 
-    def expect(self, key: Hashable, uid: str, version: str | None) -> None:
+    @contextmanager
+    def of(self, key: Hashable) -> Iterator[None]:
+        """Surrounds a reconcile. Its writes are quiet unless it says otherwise."""
+        token = _expect.set(partial(self._note, key))
+        try:
+            with quiet_writes():
+                yield
+        finally:
+            _expect.reset(token)
+
+    def _note(self, key: Hashable, uid: str, version: str | None) -> None:
         """The reconcile of `key` has written this version of an object or, with None, has made it go."""
         self._writers[uid, "gone" if version is None else version] = key
         if len(self._writers) > _MAX_EXPECTED:

@@ -6,6 +6,7 @@ import msgspec
 
 from ctrlrt._client.live import Target
 from ctrlrt._client.sending import JSON_PATCH, MERGE_PATCH, Sender, with_guard
+from ctrlrt._controller.children.echoes import quiet_writes
 from ctrlrt._controller.children.verdicts import is_managed
 from ctrlrt._objects import Json
 from ctrlrt._objects.edits import rebase
@@ -43,18 +44,16 @@ async def save_status(sender: Sender, view: KindView, live: Json, change: Callab
 
 async def _write(sender: Sender, target: Target, live: Json, status: Json) -> None:
     if "status" not in target.resource.subresources:
-        raise WiringError(f"{target.resource.gvk} has no status subresource: add `subresources: {{status: {{}}}}` to its CRD")
+        raise WiringError(
+            f"{target.resource.gvk} has no status subresource: add `subresources: {{status: {{}}}}` to its CRD"
+        )
     before, after = {"status": live["status"]} if "status" in live else {}, {"status": status}
     patch, version = merge_patch(before, after) or json_patch(before, after), live["metadata"]["resourceVersion"]
     content_type = JSON_PATCH if isinstance(patch, list) else MERGE_PATCH
-    expect = expect_echo.get()
-    token = expect_echo.set(None)
-    try:
+    with quiet_writes(False):
         reply = await sender.save("PATCH", target, with_guard(patch, version), {}, content_type, "status")
-    finally:
-        expect_echo.reset(token)
     # A write that changes nothing is answered with the version before it, whose event is somebody else's.
-    if expect is not None and (written := identity_of(reply.parts)).resource_version != version:
+    if (expect := expect_echo.get()) and (written := identity_of(reply.parts)).resource_version != version:
         expect(written.uid, written.resource_version)
 
 
@@ -68,7 +67,9 @@ def with_edits(status: Json, before: Json, after: Json, *, reported: bool) -> Js
     edited: Json = rebase(before, after, status)
     if not reported:
         return edited
-    old, new, merged = ({each["type"]: each for each in side.get("conditions") or ()} for side in (before, after, status))
+    old, new, merged = (
+        {each["type"]: each for each in side.get("conditions") or ()} for side in (before, after, status)
+    )
     # A list without Ready was made afresh, as by assigning a new status, and says nothing about others' conditions.
     if "Ready" in new:
         merged = {type: each for type, each in merged.items() if type in new or type not in old or is_managed(type)}

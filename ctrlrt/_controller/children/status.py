@@ -5,7 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, get_args
 
 import anyio
@@ -31,7 +31,7 @@ from ctrlrt._objects.edits import Edits
 from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.request import Request
 from ctrlrt._objects.resource import Resource
-from ctrlrt._telemetry.reconciliation import FieldManager, current_reconciliation, expect_echo, summary_of
+from ctrlrt._telemetry.reconciliation import FieldManager, current_reconciliation, summary_of
 from ctrlrt.errors import BadRequest, DecodeError, Invalid, LeaseLost, NoKindMatch, WiringError
 
 # Seconds that the status may take once the pass has timed out. Nothing can cancel that write.
@@ -56,7 +56,9 @@ class _Pass:
 _current: ContextVar[_Pass] = ContextVar("pass")
 
 
-async def reporting(parent: Resource, outcome: PassOutcome, run: Callable[[], Awaitable[Result | None]]) -> Result | None:
+async def reporting(
+    parent: Resource, outcome: PassOutcome, run: Callable[[], Awaitable[Result | None]]
+) -> Result | None:
     """Run a pass or a clean-up, which fills in `outcome`, and have it reported when the reconcile ends."""
     current, metadata = _current.get(), parent.metadata
     current.parent, current.outcome = parent, outcome
@@ -90,29 +92,31 @@ class Reporter:
 
     def around(self, reconcile: Reconciler[Request]) -> Reconciler[Request]:
         async def by_key(request: Request) -> Result | None:
-            current = _Pass()
-            passing = _current.set(current)
-            expecting = expect_echo.set(partial(self._echoes.expect, request))
+            token = _current.set(current := _Pass())
             try:
-                try:
-                    result = await reconcile(request)
-                    await self._report(request, current, None)
-                except Exception as error:
-                    await self._report_failure(request, current, error)
-                    raise
-            except asyncio.CancelledError:
-                if (timeout := self._controller.workers.timeout_of(request)) is not None:
-                    with anyio.move_on_after(_GRACE, shield=True):
-                        await self._report_failure(request, current, timeout)
-                elif not is_cancelled():
-                    await self._report_failure(request, current, stray_cancellation("the reconciler"))
-                raise
+                with self._echoes.of(request):
+                    return await self._run(reconcile, request, current)
             finally:
-                expect_echo.reset(expecting)
-                _current.reset(passing)
-            return result
+                _current.reset(token)
 
         return by_key
+
+    async def _run(self, reconcile: Reconciler[Request], request: Request, current: _Pass) -> Result | None:
+        try:
+            try:
+                result = await reconcile(request)
+                await self._report(request, current, None)
+            except Exception as error:
+                await self._report_failure(request, current, error)
+                raise
+        except asyncio.CancelledError:
+            if (timeout := self._controller.workers.timeout_of(request)) is not None:
+                with anyio.move_on_after(_GRACE, shield=True):
+                    await self._report_failure(request, current, timeout)
+            elif not is_cancelled():
+                await self._report_failure(request, current, stray_cancellation("the reconciler"))
+            raise
+        return result
 
     async def _report_failure(self, request: Request, current: _Pass, error: Exception) -> None:
         """Raises nothing, so that the pass's own error is the one that counts."""
@@ -138,7 +142,9 @@ class Reporter:
         parent = current.parent
         if (live := await self._last_seen(request, parent, error)) is None:
             return
-        before, after = Edits(parent).to_patch("status") if parent and edits and not self._view.metadata_only else ({}, {})
+        before, after = (
+            Edits(parent).to_patch("status") if parent and edits and not self._view.metadata_only else ({}, {})
+        )
         generation = live["metadata"].get("generation", 0) if parent is None else current.generation
         verdict = self._verdict(request, current, live, error) if self._condition_fields else None
         uid, said = live["metadata"]["uid"], None if verdict is None else (verdict, generation)

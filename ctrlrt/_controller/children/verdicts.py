@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from ctrlrt._controller.children.outcome import PassOutcome
-from ctrlrt._health.health import health
+from ctrlrt._health.rules import health
 from ctrlrt._objects import Json
 from ctrlrt._objects.times import format_time
 
@@ -53,7 +53,12 @@ def is_managed(type: str) -> bool:
 
 
 def with_verdict(
-    conditions: list[Json], verdict: Verdict, generation: int, fields: Collection[str], share: str, awaited: Sequence[str]
+    conditions: list[Json],
+    verdict: Verdict,
+    generation: int,
+    fields: Collection[str],
+    share: str,
+    awaited: Sequence[str],
 ) -> list[Json]:
     """The conditions once they tell the verdict. Of a condition's `fields`, only those that the model has are set.
 
