@@ -77,7 +77,7 @@ class Reporter:
     def __init__(
         self, cluster: Cluster, view: KindView, field_manager: Callable[[], FieldManager], *, selective: bool
     ) -> None:
-        self._cluster, self._view, self._field_manager, self._selective = cluster, view, field_manager, selective
+        self._cluster, self._view, self._field_manager, self.selective = cluster, view, field_manager, selective
         self._sender, self._echoes = parts_of_client(cluster.client).sender, Echoes()
         self._status_fields, self._condition_fields = _reported_fields(view)
         self._repeats: dict[str, tuple[tuple[Verdict, int], int]] = {}
@@ -204,15 +204,15 @@ class Reporter:
         types = [condition["type"] for condition in conditions]
         shared = contested or len(self._peers) > 1 or any(type.startswith(SHARE) for type in types)
         # A controller with predicates may never look at this parent.
-        awaited = [peer._share for peer in self._peers if not peer._selective] if shared else []
+        awaited = [peer.share for peer in self._peers if not peer.selective] if shared else []
         conditions = with_verdict(
-            conditions, verdict, generation, self._condition_fields, self._share if shared else "", awaited
+            conditions, verdict, generation, self._condition_fields, self.share if shared else "", awaited
         )
         observed = {"observedGeneration": generation} if "observedGeneration" in self._status_fields else {}
         return status | observed | {"conditions": conditions}
 
     @cached_property
-    def _share(self) -> str:
+    def share(self) -> str:
         """The field manager tells programs apart, and the controller's name those that share a field manager."""
         words = re.findall("[A-Za-z0-9]+", f"{self._field_manager().name} {self._controller.name}")
         return SHARE + "-".join(dict.fromkeys(words))
