@@ -55,7 +55,8 @@ def schema_of(model: type[Resource], *, partial: bool, rules: Sequence[Schema] =
 
 
 def has_ready_status(model: type[Resource]) -> bool:
-    annotation = model.model_fields["status"].annotation if "status" in model.model_fields else None
+    field = model.model_fields.get("status")
+    annotation: Any = None if field is None else field.annotation
     return any(isinstance(each, type) and issubclass(each, ReadyStatus) for each in (annotation, *get_args(annotation)))
 
 

@@ -52,7 +52,7 @@ async def test_a_parent_that_was_never_reconciled_is_not_ready(control_plane, cl
 
     control_plane.install_crds([ctrlrt.crd_for(Before)])
     await client.create(Before(metadata=ObjectMeta(name="old", namespace=namespace)))
-    control_plane.install_crds([ctrlrt.crd_for(Stall)])
+    await client.apply(ctrlrt.Unstructured.from_dict(ctrlrt.crd_for(Stall)), force=True)
 
     def is_defaulted(path):
         stored = control_plane.request("GET", f"/apis/status.example.com/v1/namespaces/{namespace}/{path}")
@@ -122,7 +122,8 @@ async def test_the_generation_is_the_one_that_the_pass_saw(manager, client, name
 
     async def reconcile(parent, children):
         if parent.spec.size == 2:
-            return await finished.wait()
+            await finished.wait()
+            return
         await edit(client, namespace, size=2)
         await children.prune()
 
@@ -138,7 +139,8 @@ async def test_a_refresh_in_place_does_not_move_the_generation(manager, client, 
 
     async def reconcile(parent, children):
         if parent.spec.size == 2:
-            return await finished.wait()
+            await finished.wait()
+            return
         parent.spec.size = 2
         await manager.client.patch(parent)
         assert parent.metadata.generation == 2

@@ -29,7 +29,8 @@ class Verdict(NamedTuple):
 
 def verdict_on(outcome: PassOutcome) -> Verdict:
     """For a pass that returned."""
-    failed, waiting = [], list(outcome.waiting)
+    failed: list[str] = []
+    waiting = list(outcome.waiting)
     # A child that is named twice counts as it was last seen.
     for child in {child.metadata.uid: child for child in outcome.children}.values():
         if not (found := health(child)).ready:
