@@ -5,13 +5,16 @@ a list may stand for several writes, and is never an echo.
 """
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
+from typing import TypeVar
 
 from ctrlrt._controller.triggers import Cause
 from ctrlrt._telemetry.reconciliation import expect_echo
+
+T = TypeVar("T")
 
 # An echo that is forgotten costs one needless reconcile.
 _MAX_EXPECTED = 4096
@@ -27,6 +30,16 @@ def quiet_writes(quiet: bool = True) -> Iterator[None]:
         yield
     finally:
         expect_echo.reset(token)
+
+
+def with_waking_writes(function: Callable[..., Awaitable[T]]) -> Callable[..., Awaitable[T]]:
+    """For an author's code that the layer calls."""
+
+    async def call(*arguments: object) -> T:
+        with quiet_writes(False):
+            return await function(*arguments)
+
+    return call
 
 
 class Echoes:

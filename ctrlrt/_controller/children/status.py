@@ -2,9 +2,9 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, get_args
 
@@ -28,6 +28,7 @@ from ctrlrt._controller.workers import Reconciler, is_terminal
 from ctrlrt._crds.built_in import built_in_model
 from ctrlrt._objects import Json
 from ctrlrt._objects.edits import Edits
+from ctrlrt._objects.envelope import metadata_of
 from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.request import Request
 from ctrlrt._objects.resource import Resource
@@ -45,26 +46,26 @@ log = structlog.get_logger()
 
 @dataclass(slots=True)
 class _Pass:
-    """It stays empty if the reconcile ends before the parent is handed to anybody."""
+    """It stays empty if the reconcile ends before the parent is handed to the reconciler."""
 
     parent: Resource | None = None
-    outcome: PassOutcome | None = None
+    outcome: PassOutcome = field(default_factory=PassOutcome)
     generation: int = 0
-    deleting: bool = False
 
 
 _current: ContextVar[_Pass] = ContextVar("pass")
 
 
-async def reporting(
-    parent: Resource, outcome: PassOutcome, run: Callable[[], Awaitable[Result | None]]
-) -> Result | None:
-    """Run a pass or a clean-up, which fills in `outcome`, and have it reported when the reconcile ends."""
-    current, metadata = _current.get(), parent.metadata
-    current.parent, current.outcome = parent, outcome
-    # Noted now, since a write refreshes the parent in place.
-    current.generation, current.deleting = metadata.generation, metadata.deletion_timestamp is not None
-    return await run()
+def note_pass(parent: Resource, outcome: PassOutcome) -> None:
+    """The reconciler is about to be given this parent, and to fill in `outcome`."""
+    current = _current.get()
+    # The generation is noted now, since a write refreshes the parent in place.
+    current.parent, current.outcome, current.generation = parent, outcome, parent.metadata.generation
+
+
+def note_undeleted(children: Iterable[object]) -> None:
+    """The parent's deletion waits for these children."""
+    _current.get().outcome.waiting[:] = [f"{child} is still being deleted" for child in children]
 
 
 class Reporter:
@@ -172,13 +173,13 @@ class Reporter:
 
     async def _last_seen(self, request: Request, parent: Resource | None, error: Exception | None) -> Json | None:
         """The parent as the cache has it, with our own writes. None if there is nothing to report on."""
-        if parent is None and error is None:
-            return None
         try:
             _, entry = await cluster_internals(self._cluster).reads.entry(self._view, request.namespace, request.name)
         except NoKindMatch:
             return None
         if entry is None or (parent is not None and entry.uid != parent.metadata.uid):
+            return None
+        if parent is None and error is None and metadata_of(entry.raw).deletion_timestamp is None:
             return None
         live: Json = msgspec.json.decode(entry.raw)
         return live
@@ -186,8 +187,7 @@ class Reporter:
     def _verdict(self, request: Request, current: _Pass, live: Json, error: Exception | None) -> Verdict | None:
         """None leaves the conditions as they are."""
         if error is None:
-            assert current.outcome is not None
-            if not current.deleting:
+            if "deletionTimestamp" not in live["metadata"]:
                 return verdict_on(current.outcome)
             finalizers = ", ".join(live["metadata"].get("finalizers", ()))
             return Verdict("Deleting", listed(current.outcome.waiting) or f"Waiting for the finalizers {finalizers}")
@@ -238,9 +238,9 @@ def _reported_fields(view: KindView) -> tuple[frozenset[str], frozenset[str]]:
     return _wire_names(status), _wire_names(condition)
 
 
-def _model_of(owner: type[BaseModel], field: str) -> type[BaseModel] | None:
+def _model_of(owner: type[BaseModel], name: str) -> type[BaseModel] | None:
     owner.model_rebuild()
-    return next(_models_in(owner.model_fields[field].annotation), None) if field in owner.model_fields else None
+    return next(_models_in(owner.model_fields[name].annotation), None) if name in owner.model_fields else None
 
 
 def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
@@ -252,4 +252,4 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
 
 def _wire_names(model: type[BaseModel]) -> frozenset[str]:
     model.model_rebuild()
-    return frozenset(field.serialization_alias or name for name, field in model.model_fields.items())
+    return frozenset(info.serialization_alias or name for name, info in model.model_fields.items())
