@@ -12,6 +12,7 @@ from ctrlrt._client.live import Target
 from ctrlrt._client.paths import namespace_for
 from ctrlrt._client.sending import reply_for
 from ctrlrt._controller.children.deleting import OnDeleted, deletable, delete_members, log_deletion
+from ctrlrt._controller.children.echoes import quiet_writes
 from ctrlrt._controller.children.kinds import Marked, OwnedKind, marked_among
 from ctrlrt._controller.children.marks import Name, finalizer_of, name_of
 from ctrlrt._controller.children.membership import ChildSet
@@ -232,7 +233,8 @@ class Children:
                 raise ValueError(f"{writer.mark.child} cannot have both keep and recreate, which would delete it")
             return await self._internals.recreate("Orphan" if recreate == "Orphan" else "Background", writer)
 
-        return await self._internals.name(obj, adopt, keep, cluster, write)
+        with quiet_writes():
+            return await self._internals.name(obj, adopt, keep, cluster, write)
 
     async def create_once(
         self, obj: R, *, adopt: bool = False, keep: bool = False, cluster: Cluster | None = None
@@ -241,7 +243,8 @@ class Children:
 
         In all else it is as `ensure`, so each pass must name it, or it is pruned.
         """
-        return await self._internals.name(obj, adopt, keep, cluster, ChildWriter.create_once)
+        with quiet_writes():
+            return await self._internals.name(obj, adopt, keep, cluster, ChildWriter.create_once)
 
     async def prune(self) -> None:
         """Say that this pass has named all children, and delete the parent's others. Call it last.
@@ -252,7 +255,8 @@ class Children:
         Raises `Conflict`, and deletes nothing, if the parent has changed on the server. If a delete is refused, the
         others go on, and then its error is raised.
         """
-        await self._internals.prune()
+        with quiet_writes():
+            await self._internals.prune()
 
 
 def children_over(internals: ChildrenInternals) -> Children:

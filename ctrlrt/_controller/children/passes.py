@@ -8,9 +8,10 @@ from ctrlrt._cache.cluster import Cluster
 from ctrlrt._controller.children.children import Children, ChildrenInternals, children_over
 from ctrlrt._controller.children.cleanup import Cleanup
 from ctrlrt._controller.children.deleting import log_deletion
+from ctrlrt._controller.children.echoes import quiet_writes
 from ctrlrt._controller.children.kinds import OwnedKind
 from ctrlrt._controller.children.marks import Name, mark_on
-from ctrlrt._controller.children.status import reporting
+from ctrlrt._controller.children.status import note_pass
 from ctrlrt._controller.event import Event, Handler
 from ctrlrt._controller.history import History
 from ctrlrt._controller.result import Result
@@ -42,14 +43,12 @@ class Passes:
 
     async def run(self, parent: Resource) -> Result | None:
         internals = ChildrenInternals(self._client, parent, self._kinds, self.cleanup.hold, self._deleted)
-
-        async def run() -> Result | None:
-            try:
+        note_pass(parent, internals.outcome)
+        try:
+            with quiet_writes(False):
                 return await self._reconcile(parent, children_over(internals))
-            finally:
-                internals.end()
-
-        return await reporting(self._client, parent, internals.outcome, run)
+        finally:
+            internals.end()
 
     def then_cleanup(self, by_key: Reconciler[Request]) -> Reconciler[Request]:
         async def both(request: Request) -> Result | None:
