@@ -151,4 +151,4 @@ async def test_a_change_that_a_list_merges_with_our_write_is_not_dropped(proxied
         silence.end()
         proxy.when("GET", "*/shops", watch=True, times=1).expire()
         proxy.reset_connections()
-        await eventually(lambda: passes[-1].spec.region == "south", timeout=15)
+        await eventually(lambda: passes[-1].spec.region == "south", timeout=10)

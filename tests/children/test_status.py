@@ -34,7 +34,7 @@ def reaches(client, namespace):
             assert (states(parent), parent.status.observed_generation) == (wanted, generation)
             return parent
 
-        return await eventually(check, timeout=15)
+        return await eventually(check, timeout=10)
 
     return reaches
 
