@@ -9,8 +9,10 @@ from typing import Any, Generic, Self, TypeVar, overload
 from ctrlrt._cache.cluster import Cluster
 from ctrlrt._controller.channel import Channel
 from ctrlrt._controller.children.children import Children
+from ctrlrt._controller.children.echoes import with_waking_writes
 from ctrlrt._controller.children.kinds import OwnedKind
 from ctrlrt._controller.children.passes import Passes
+from ctrlrt._controller.children.status import Reporter
 from ctrlrt._controller.controller import Controller, ControllerInternals, Source, specify
 from ctrlrt._controller.departures import Departures
 from ctrlrt._controller.event import Handler, Predicate
@@ -282,6 +284,8 @@ class Builder(Generic[T, K]):
 
         Each kind of child must be in `.owns`. Children go with their parent, also those that it cannot own, unless it
         is deleted with orphan propagation. `finalizer` is for outside resources, and its clean-up runs first.
+        The status is saved after each pass. A custom kind's must have conditions, as `ReadyStatus` has, and they tell
+        whether the children are ready. A kind without a status, a built-in one and a `GroupVersionKind` get none.
         Raises `WiringError` if the controller has no kind or reads only its metadata, or if the reconciler is not async
         or does not take two arguments.
         """
@@ -295,6 +299,10 @@ class Builder(Generic[T, K]):
         kinds, after = list(self._owned.values()), finalizer and finalizer.name
         view, history = view_of(kind), self._runtime.history
         passes = Passes(options.name, options.field_manager, options.cluster, view, kinds, reconcile, after, history)
+        reporter = Reporter(options.cluster, view, options.field_manager, selective=bool(self._specs[0].predicates))
+        if finalizer is not None:
+            check_async(finalizer.cleanup, "a finalizer's cleanup")
+            finalizer = replace(finalizer, cleanup=with_waking_writes(finalizer.cleanup))
         by_key, departures = self._with_object(kind, passes.run, finalizer)
         for position, owned in self._owned.items():
             spec = self._specs[position]
@@ -306,7 +314,8 @@ class Builder(Generic[T, K]):
             filters = [_or_terminating(each, cleanup.holds) for each in self._specs[0].predicates]
             self._specs[0] = replace(self._specs[0], predicates=[cleanup.notes_orphaning, *filters])
             by_key, departures = passes.then_cleanup(by_key), [*departures, cleanup.departures]
-        return self._following(self._build(by_key), departures)
+        reporter.attach(controller := self._build(reporter.around(by_key)))
+        return self._following(controller, departures)
 
     def _primary_kind(self) -> Kind:
         if (kind := self._options.kind) is None:

@@ -11,6 +11,7 @@ from ctrlrt._controller.children.deleting import OnDeleted, deletable, delete_me
 from ctrlrt._controller.children.kinds import Marked, OwnedKind, marked_among
 from ctrlrt._controller.children.marks import finalizer_of, name_of
 from ctrlrt._controller.children.membership import ChildSet
+from ctrlrt._controller.children.status import note_undeleted
 from ctrlrt._controller.departures import Departures
 from ctrlrt._controller.event import Event
 from ctrlrt._controller.finalizer import claimed
@@ -101,7 +102,8 @@ class Cleanup:
         elif left := _unowned(children, marked):
             due = [each for each in left if each.metadata.deletion_timestamp is None]
             await delete_members(children, due, "its parent was deleted", self._on_deleted)
-            if not due or _unowned(children, await marked_among(self._kinds, children.uid, fresh=True)):
+            if not due or (left := _unowned(children, await marked_among(self._kinds, children.uid, fresh=True))):
+                note_undeleted(each.mark.child for each in left)
                 return _LOOK_AGAIN
         handle = handle_of(self._view, parent)
         for finalizer in self.finalizers:

@@ -143,9 +143,7 @@ class Reporter:
         parent = current.parent
         if (live := await self._last_seen(request, parent, error)) is None:
             return
-        before, after = (
-            Edits(parent).to_patch("status") if parent and edits and not self._view.metadata_only else ({}, {})
-        )
+        before, after = Edits(parent).to_patch("status") if parent and edits else ({}, {})
         generation = live["metadata"].get("generation", 0) if parent is None else current.generation
         verdict = self._verdict(request, current, live, error) if self._condition_fields else None
         uid, said = live["metadata"]["uid"], None if verdict is None else (verdict, generation)
