@@ -140,15 +140,18 @@ def test_an_echo_is_kept_only_from_its_writer_and_only_the_latest_are():
 
 
 async def test_a_change_that_a_list_merges_with_our_write_is_not_dropped(proxied, proxy, client, namespace):
+    held = []
+
     async def interfere(child):
+        held.append(proxy.when("GET", "*/shops", watch=True).hold())
         await edit(client, namespace, region="south")
 
     passes = wire(proxied, interfere)
     await client.create(shop(namespace))
-    silence = proxy.when("GET", "*/shops", watch=True).silence()
     async with proxied:
         await eventually(lambda: any(each.status == 200 for each in proxy.writes("*/status")))
-        silence.end()
-        proxy.when("GET", "*/shops", watch=True, times=1).expire()
         proxy.reset_connections()
+        expiry = proxy.when("GET", "*/shops", watch=True).expire()
+        held[0].end()
         await eventually(lambda: passes[-1].spec.region == "south", timeout=10)
+    assert expiry.hits
