@@ -296,7 +296,7 @@ class Builder(Generic[T, K]):
             raise WiringError(
                 f"{options.name} reads only metadata, so it could not report on a parent: leave out metadata_only=True"
             )
-        kinds, after = list(self._owned.values()), finalizer and finalizer.name
+        kinds, after = list(self._owned.values()), finalizer.name if finalizer else None
         view, history = view_of(kind), self._runtime.history
         passes = Passes(options.name, options.field_manager, options.cluster, view, kinds, reconcile, after, history)
         reporter = Reporter(options.cluster, view, options.field_manager, selective=bool(self._specs[0].predicates))

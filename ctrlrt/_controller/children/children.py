@@ -19,6 +19,7 @@ from ctrlrt._controller.children.membership import ChildSet
 from ctrlrt._controller.children.outcome import PassOutcome
 from ctrlrt._controller.children.writing import ChildWriter, Terminating
 from ctrlrt._objects.envelope import Metadata
+from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.kind_view import Kind, view_of
 from ctrlrt._objects.resource import PartialObjectMetadata, R, Resource, Unstructured
 from ctrlrt._telemetry.reconciliation import current_reconciliation
@@ -42,7 +43,7 @@ class ChildrenInternals:
         metadata = parent.metadata
         if not metadata.uid:
             raise ValueError(f"the parent, a {parent.kind}, has no UID: pass an object that was read from the server")
-        self.outcome, self.ended = PassOutcome(), False
+        self.outcome, self._ended = PassOutcome(), False
         self._parent, self._kinds, self._on_deleted = parent, kinds, on_deleted
         reconciliation, ours = current_reconciliation.get(), parts_of_client(client).sender.field_manager({})
         names = (ours, *reconciliation.field_manager.replaces) if reconciliation else (ours,)
@@ -66,16 +67,18 @@ class ChildrenInternals:
         write: Callable[[ChildWriter], Awaitable[bytes]],
     ) -> R:
         self._check_open()
-        if self._pruning:
-            raise WiringError("a child was named after prune(), which may have deleted it: call prune() last")
-        if not isinstance(obj, Resource) or isinstance(obj, PartialObjectMetadata):
-            raise TypeError(f"a child is a whole object of a ctrlrt.Resource class, not a {type(obj).__name__}")
         client, kind = cluster.client if cluster else self._set.client, None
-        attempt = client, name_of(obj.gvk, obj.metadata.namespace or self._set.parent.namespace, obj.metadata.name)
+        attempt = client, Name("", type(obj).__name__, "", "")
         self._running += 1
         try:
+            if self._pruning:
+                raise WiringError("a child was named after prune(): await each child first, and call prune() last")
+            if not isinstance(obj, Resource) or isinstance(obj, PartialObjectMetadata):
+                raise TypeError(f"a child is a whole object of a ctrlrt.Resource class, not a {type(obj).__name__}")
+            attempt = client, name_of(obj.gvk, obj.metadata.namespace or self._set.parent.namespace, obj.metadata.name)
             kind = self._kind_of(obj, client)
-            writer = ChildWriter(self._set, self._parent, kind, await self._target(kind, obj), obj, adopt, keep)
+            target = await self._target(kind, obj)
+            writer = ChildWriter(self._set, self._parent, kind, target, obj, adopt, keep, self._confirm_parent)
             if writer.mark.cleanup == "finalizer":
                 await self._hold_parent()
             try:
@@ -99,21 +102,20 @@ class ChildrenInternals:
     async def recreate(self, propagation: Literal["Background", "Orphan"], writer: ChildWriter) -> bytes:
         reason = "a change to an immutable field needed a new one"
         deleted = partial(self._on_deleted, self._set.parent, writer.mark.child, reason)
-        return await writer.ensure_or_recreate(propagation, self._confirm_parent, deleted)
+        return await writer.ensure_or_recreate(propagation, deleted)
 
     async def prune(self) -> None:
         self._check_open()
         if self._running:
             raise WiringError("prune() was called while a child was still being written: await each one first")
         self._pruning = True
-        for (_, child), error in self._failures.items():
-            if not isinstance(error, Exception):
-                raise Error(f"nothing was pruned, since the write of {child} was cancelled")
-            raise error
+        self._check_none_failed()
         if self.outcome.waiting:
             return
         if unwanted := await self._unwanted():
             await self._confirm_parent()
+            # A task that had been created but not started has named its child by now, too late.
+            self._check_none_failed()
             which = f" for generation {self._seen[0]}" if self._seen[0] else ""
             await delete_members(self._set, unwanted, f"the pass{which} did not name it", self._on_deleted)
         self.outcome.complete = True
@@ -127,12 +129,18 @@ class ChildrenInternals:
         return [each for each in deletable(self._set, others, named) if each.metadata.deletion_timestamp is None]
 
     def end(self) -> None:
-        self.ended = True
+        self._ended = True
         # Their tracebacks refer to this object.
         self._failures.clear()
 
+    def _check_none_failed(self) -> None:
+        for (_, child), error in self._failures.items():
+            if not isinstance(error, Exception):
+                raise Error(f"nothing was pruned, since the write of {child} was cancelled")
+            raise error
+
     def _check_open(self) -> None:
-        if self.ended:
+        if self._ended:
             raise WiringError("this Children's pass has ended: use the one that each reconcile is given, within it")
 
     def _kind_of(self, obj: Resource, client: Client) -> OwnedKind:
@@ -168,14 +176,14 @@ class ChildrenInternals:
 
     async def _confirm_parent(self) -> None:
         """The cache may lag, and a pass over an old spec must not delete what the new one wants."""
-        self._check_open()
         parent = self._set.parent
         live = await self._set.fetch_parent(parent)
+        self._check_open()
         if live is not None and self._is_as_seen(live):
             return
         sender = parts_of_client(self._set.client).sender
         sender.listener.doubt(Target(await sender.live.resource(self._set.parent_kind), parent.namespace, parent.name))
-        raise Conflict(f"{parent} has changed during the pass, so no child was deleted", code=409, reason="Conflict")
+        raise Conflict(f"{parent} has changed during the pass, which must run again", code=409, reason="Conflict")
 
     def _is_as_seen(self, live: Metadata) -> bool:
         if live.uid != self._set.uid or live.deletion_timestamp is not None:
@@ -200,8 +208,8 @@ class Children:
     def __init__(self, client: Client, parent: Resource, *, owns: Iterable[Kind | tuple[Kind, Cluster]]) -> None:
         kinds = []
         for each in owns:
-            kind, theirs = (each[0], each[1].client) if type(each) is tuple else (each, client)
-            kinds.append(OwnedKind(view_of(kind), theirs, theirs is not client))  # type: ignore[arg-type]
+            kind, theirs = (each, client) if isinstance(each, type | GroupVersionKind) else (each[0], each[1].client)
+            kinds.append(OwnedKind(view_of(kind), theirs, theirs is not client))
         self._internals = ChildrenInternals(client, parent, kinds)
 
     async def ensure(

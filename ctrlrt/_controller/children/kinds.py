@@ -62,7 +62,7 @@ class OwnedKind:
         if not isinstance(source, CachedReads) or self.view.metadata_only or self._scope.transform is not None:
             return await self.stored(target)
         _, entry = await source.entry(self.view, target.namespace, target.name)
-        return entry and Stored(entry.raw)
+        return Stored(entry.raw) if entry else None
 
     async def fetch(self, target: Target) -> Stored | None:
         return await self.parts.sender.live.stored(KindView(self.view.gvk, Unstructured), target, managed_fields=True)
@@ -80,9 +80,10 @@ class OwnedKind:
             return
         document = copy.deepcopy(body)
         try:
-            kept = (scope.transform(document) or document).get("metadata", {})
+            returned = scope.transform(document)
         except Exception:
             return  # It may need what only the server fills in. Where it fails, the cache holds the whole object.
+        kept = (document if returned is None else returned).get("metadata", {})
         if ANNOTATION not in (kept.get("annotations") or {}) or (
             body["metadata"].get("ownerReferences") and not kept.get("ownerReferences")
         ):

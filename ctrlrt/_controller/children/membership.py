@@ -31,6 +31,11 @@ class ChildSet:
             return False
         return controller.uid == self.uid if controller else mark.cleanup == "finalizer"
 
+    def goes_with_parent(self, gvk: GroupVersionKind, metadata: Metadata) -> bool:
+        if controller := _controller_of(metadata):
+            return controller.uid == self.uid
+        return (mark := mark_on(gvk, metadata)) is not None and self.may_delete(metadata, mark)
+
     async def check_may_take(self, gvk: GroupVersionKind, metadata: Metadata, adopt: bool) -> None:
         """Raise `AlreadyOwned` unless this existing object may be written as a child."""
         child, kind = name_of(gvk, metadata.namespace, metadata.name), self.parent.kind

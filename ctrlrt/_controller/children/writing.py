@@ -44,9 +44,10 @@ class ChildWriter:
         obj: Resource,
         adopt: bool,
         keep: bool,
+        confirm_parent: Callable[[], Awaitable[None]],
     ) -> None:
         self._children, self._kind, self._target, self._adopt = children, kind, target, adopt
-        self._parts = kind.parts
+        self._parts, self._confirm_parent = kind.parts, confirm_parent
         self._options: WriteOptions = {"field_manager": children.names[0]}
         self._checked: Metadata | None = None
         ownable = not kind.remote and children.parent.namespace in ("", target.namespace)
@@ -70,10 +71,7 @@ class ChildWriter:
         return await self._with_metadata(msgspec.json.decode(raw)) or raw
 
     async def ensure_or_recreate(
-        self,
-        propagation: Literal["Background", "Orphan"],
-        confirm: Callable[[], Awaitable[None]],
-        deleted: Callable[[], None],
+        self, propagation: Literal["Background", "Orphan"], deleted: Callable[[], None]
     ) -> bytes:
         try:
             return await self.ensure()
@@ -83,7 +81,7 @@ class ChildWriter:
         # The server validates and admits a new object before it finds that the name is taken.
         with suppress(AlreadyExists):
             await self._create(dry_run=True)
-        await confirm()
+        await self._confirm_parent()
         await delete_version(self._kind, old, propagation)
         deleted()
         return await self.ensure()
@@ -130,6 +128,9 @@ class ChildWriter:
         metadata, gvk = metadata_in(live), self._kind.view.gvk
         if metadata.deletion_timestamp is None:
             await self._children.check_may_take(gvk, metadata, self._adopt)
+            if self.mark.cleanup != "never" and not self._children.goes_with_parent(gvk, metadata):
+                # This write makes it deletable. The parent may have just orphaned it, or come to keep it.
+                await self._confirm_parent()
             self._checked = metadata
             return
         try:
