@@ -36,7 +36,7 @@ async def other(client, namespace):
     return (await client.create(Namespace(metadata=ObjectMeta(name=f"{namespace}-other")))).metadata.name
 
 
-@pytest.mark.parametrize("ending", ["complete", "complete_with_object"])
+@pytest.mark.parametrize("ending", ["complete", "complete_with_object", "complete_with_children"])
 async def test_a_create_an_update_and_a_delete_wake_those_that_name_it(start, client, namespace, spy, ending):
     async def reconcile(parent, *_):
         spy.keys.append(parent if isinstance(parent, Request) else parent.metadata)
