@@ -8,9 +8,15 @@ from ctrlrt import Request, predicates
 from ctrlrt.api.core.v1 import ConfigMap, LocalObjectReference, Namespace, Secret
 from ctrlrt.api.meta.v1 import ObjectMeta
 from ctrlrt.testing import eventually, settled
-from tests.kinds import Gadget, Spy, StrictGadget, config_map, gadget
+from tests.kinds import Gadget, GadgetSpec, Spy, StrictGadget, config_map, gadget
 
 pytestmark = pytest.mark.usefixtures("gadgets")
+
+
+class WithoutStatus(ctrlrt.Resource, api_version="runtime.example.com/v1", kind="Gadget"):
+    """A model that every ending accepts."""
+
+    spec: GadgetSpec = GadgetSpec()
 
 
 def by_color(parent):
@@ -42,7 +48,7 @@ async def test_a_create_an_update_and_a_delete_wake_those_that_name_it(start, cl
         spy.keys.append(parent if isinstance(parent, Request) else parent.metadata)
 
     def setup(manager):
-        getattr(manager.controller(Gadget).references(ConfigMap, by_color), ending)(reconcile)
+        getattr(manager.controller(WithoutStatus).references(ConfigMap, by_color), ending)(reconcile)
 
     for name, color in {"a": "red", "b": "red", "c": "blue"}.items():
         await client.create(gadget(namespace, name, color=color))
