@@ -10,7 +10,7 @@ from ctrlrt._controller.event import EventSummary
 from ctrlrt._telemetry.reconciliation import expect_echo
 from ctrlrt.api.core.v1 import ConfigMap
 from ctrlrt.testing import eventually, settled
-from tests.children.reported import Shop, edit, read, settings, shop
+from tests.children.reported import Shop, ShopStatus, edit, read, settings, shop
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -24,6 +24,7 @@ def wire(manager, then=None, **options):
 
     async def reconcile(parent, children):
         passes.append(parent)
+        parent.status = ShopStatus()
         for number in range(parent.spec.size):
             child = await children.ensure(settings(f"c{number}", region=parent.spec.region))
         await children.prune()
@@ -151,7 +152,7 @@ async def test_a_change_that_a_list_merges_with_our_write_is_not_dropped(proxied
     async with proxied:
         await eventually(lambda: any(each.status == 200 for each in proxy.writes("*/status")))
         proxy.reset_connections()
-        expiry = proxy.when("GET", "*/shops", watch=True).expire()
+        expiry = proxy.when("GET", "*/shops", watch=True, times=2).expire()
         held[0].end()
         await eventually(lambda: passes[-1].spec.region == "south", timeout=10)
     assert expiry.hits

@@ -263,6 +263,10 @@ async def quoted_by_pydantic(parent, children):
     pydantic.TypeAdapter(ShopSpec).validate_python({"size": PASSWORD})
 
 
+async def misused(parent, children):
+    await children.ensure(settings(), keep=True, recreate=True)
+
+
 async def with_an_address(parent, children):
     text = f"127.0.0.1:{uuid.uuid4().int % 65536} refused {PASSWORD}"
     raise ConnectionError(text)
@@ -274,6 +278,7 @@ async def with_an_address(parent, children):
         (quoted_by_the_author, "RuntimeError: north refuses {secret"),
         (quoted_by_the_server, "ConfigMap c: Invalid: metadata.labels: Invalid value"),
         (quoted_by_pydantic, "size (int_parsing)"),
+        (misused, "/c cannot have both keep and recreate"),
         (with_an_address, "ConnectionError"),
     ],
 )

@@ -21,6 +21,7 @@ from ctrlrt.errors import (
     AlreadyOwned,
     ApiError,
     DecodeError,
+    Error,
     NoKindMatch,
     TransportError,
     WiringError,
@@ -48,7 +49,11 @@ def _describe(error: BaseException, parent: Json, writes: Sequence[Write]) -> st
         return f"{error.title} is not valid: {', '.join(problems)}"
     if isinstance(error, DecodeError | YamlError):
         return str(error)
-    if isinstance(error, AlreadyOwned | NoKindMatch | WiringError) and _is_from_library(error):
+    # The children layer's own errors name objects, and quote none of their values.
+    module = _raising_module(error)
+    if module.startswith(f"{__package__}.") and isinstance(error, Error | ValueError | TypeError):
+        return str(error)
+    if module.startswith("ctrlrt.") and isinstance(error, AlreadyOwned | NoKindMatch | WiringError):
         return str(error)
     if isinstance(error, ApiError) and error.code and not refuses_unknown_fields(error):
         return _refusal(error, writes)
@@ -57,9 +62,9 @@ def _describe(error: BaseException, parent: Json, writes: Sequence[Write]) -> st
     return describe_error(error)
 
 
-def _is_from_library(error: BaseException) -> bool:
+def _raising_module(error: BaseException) -> str:
     modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return bool(modules) and modules[-1].startswith("ctrlrt.")
+    return modules[-1] if modules else ""
 
 
 def _refusal(error: ApiError, writes: Sequence[Write]) -> str:
