@@ -121,8 +121,8 @@ async def test_a_fight_over_a_child_is_still_reported(manager, client, namespace
             await eventually(lambda: any("undoing" in each["event"] and each["controller"] == "shop" for each in logs))
 
 
-def update(version, listed=False):
-    return EventSummary("update", Shop.gvk, "n", "s", "uid", "", str(version), (), listed)
+def update(version):
+    return EventSummary("update", Shop.gvk, "n", "s", "uid", "", str(version), ())
 
 
 def expecting(count):
