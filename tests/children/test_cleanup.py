@@ -11,7 +11,7 @@ from ctrlrt.api.core.v1 import ConfigMap, Namespace, Secret
 from ctrlrt.api.rbac.v1 import ClusterRole
 from ctrlrt.testing import eventually, settled
 from tests.calling import ANY_PORT
-from tests.kinds import config_map
+from tests.kinds import Gadget, StrictSpec, config_map, gadget
 
 FINALIZER = "children.ctrlrt.dev/parents"
 
@@ -95,6 +95,61 @@ async def test_orphan_propagation_keeps_unowned_children(start, config, client, 
         await start(lambda manager: wire(manager))
         await until_gone(client, parent)
     assert await role() is not None
+
+
+async def only_a_role(parent, children):
+    await children.ensure(ClusterRole(metadata={"name": parent.metadata.namespace}))
+
+
+async def test_orphaning_is_noticed_while_the_users_cleanup_holds_the_parent(start, client, namespace, parent, role):
+    async def cleanup(_):
+        async def let_go():
+            return "orphan" not in (await client.get(ConfigMap, "parent", namespace=namespace)).metadata.finalizers
+
+        await eventually(let_go)
+
+    def setup(manager):
+        finalizer = Finalizer("example.com/bucket", cleanup)
+        manager.controller(ConfigMap).owns(ClusterRole).complete_with_children(only_a_role, finalizer=finalizer)
+
+    await start(setup)
+    await eventually(role)
+    await client.delete(parent, propagation="Orphan")
+    await until_gone(client, parent)
+    assert await role() is not None
+
+
+async def test_a_parent_that_does_not_fit_its_model_is_cleaned_up(start, gadgets, client, namespace, role):
+    class Unfit(ctrlrt.Resource, api_version=Gadget.gvk.api_version, kind="Gadget"):
+        spec: StrictSpec
+
+    parent = await client.create(gadget(namespace, size=1))
+    await start(lambda manager: manager.controller(Unfit).owns(ClusterRole).complete_with_children(only_a_role))
+    await eventually(role)
+    await client.patch(parent, {"spec": {"size": "large"}}, guarded=False)
+    await client.delete(parent)
+    await until_gone(client, parent)
+    assert await role() is None
+
+
+async def test_a_child_recreated_with_orphan_comes_back_once_it_is_gone(proxy, start, client, namespace, parent):
+    async def reconcile(parent, children):
+        await children.ensure(Secret(metadata={"name": "a"}, type=parent.data.get("type", "a")), recreate="Orphan")
+
+    await start(
+        lambda manager: manager.controller(ConfigMap).owns(Secret).complete_with_children(reconcile),
+        config=Config.load(proxy.kubeconfig),
+    )
+    old = await eventually(lambda: client.find(Secret, "a", namespace=namespace))
+    await client.patch(parent, {"data": {"type": "b"}}, guarded=False)
+
+    async def recreated():
+        return (new := await client.find(Secret, "a", namespace=namespace)) and new.type == "b"
+
+    await eventually(recreated)
+    (delete,) = proxy.seen("DELETE")
+    assert delete.json()["propagationPolicy"] == "Orphan"
+    assert delete.json()["preconditions"] == {"uid": old.metadata.uid, "resourceVersion": old.metadata.resource_version}
 
 
 async def test_cleanup_finds_a_child_that_the_cache_has_not_heard_of(proxied, proxy, client, parent, role):

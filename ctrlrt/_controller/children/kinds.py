@@ -98,16 +98,15 @@ class OwnedKind:
         If `fresh`, the server vouches for the answer, which also has the objects that have left the cache's selector.
         """
         source, scope = self.parts.source, self._scope
-        try:
-            if isinstance(source, CachedReads) and not (fresh and (scope.selective or scope.transform)):
-                entries = await source.indexed(self.view, parent_uids, parent_uid, fresh=fresh)
-                found = [entry.raw for entry in entries if entry.uid not in but]
-            else:
-                found = await self._listed()
-        except NoKindMatch:
-            if not self.optional:
-                raise
-            return []
+        if not isinstance(source, CachedReads):
+            found = await self._listed()
+        else:
+            narrowed = fresh and (scope.selective or scope.transform is not None)
+            try:
+                entries = await source.indexed(self.view, parent_uids, parent_uid, fresh=fresh and not narrowed)
+            except NoKindMatch:
+                return []  # Its CRD is gone. For a kind that may still have objects, the cache raises another error.
+            found = await self._listed() if narrowed else [entry.raw for entry in entries if entry.uid not in but]
         return [
             Marked(self, metadata, mark)
             for metadata in sorted(map(metadata_of, found), key=lambda each: (each.namespace, each.name))
