@@ -32,8 +32,8 @@ test-oldest:
 	@PIP_CONSTRAINT=$(OLDEST_VENV)/constraints.txt $(MAKE) --no-print-directory venv VENV=$(OLDEST_VENV)
 	$(OLDEST_VENV)/bin/$(PYTEST) $(ARGS)
 
-# About 50 minutes, on a machine that does nothing else. Each part fails if it misses a limit, but all of them run.
-BENCHMARKS := 'mirror --chart=docs/performance.svg' scaling managed_resource karmada lua bundle shards faults
+# About 55 minutes, on a machine that does nothing else. Each part fails if it misses a limit, but all of them run.
+BENCHMARKS := 'mirror --chart=docs/performance.svg' children scaling managed_resource karmada lua bundle shards faults
 bench: $(BENCH_VENV)/.bench
 	@missed=0; for each in $(BENCHMARKS); do $(BENCH_VENV)/bin/python -m e2e.bench.$$each || missed=1; done; exit $$missed
 

@@ -51,7 +51,7 @@ LIMITS = {
 _PATIENCE = 1800
 
 
-class _Api:
+class Api:
     """Keeps a connection for each thread, so that filling the cluster does not take longer than the benchmark."""
 
     def __init__(self, plane: ControlPlane) -> None:
@@ -89,7 +89,7 @@ def _cpu(child: psutil.Process) -> float:
     return sum(child.cpu_times()[:4])
 
 
-def _settle(api: _Api, child: psutil.Process, log: Path, began: float, cpu: float, requests: int) -> Json:
+def _settle(api: Api, child: psutil.Process, log: Path, began: float, cpu: float, requests: int) -> Json:
     """Wait until it has used next to no CPU for three seconds, and all is right."""
     while True:
         busy_at, used = time.monotonic(), _cpu(child)
@@ -113,7 +113,7 @@ def _settle(api: _Api, child: psutil.Process, log: Path, began: float, cpu: floa
 
 def measure(name: str, count: int) -> Iterator[Json]:
     with ControlPlane(garbage_collector=False) as plane:
-        api = _Api(plane)
+        api = Api(plane)
         plane.install_crds([ctrlrt.crd_for(mirror.Widget)])
         in_parallel(lambda number: api.call("POST", WIDGETS, widget(number)), range(count))
         command = [sys.executable, *(word.replace("{}", str(plane.kubeconfig)) for word in COMMANDS[name])]
