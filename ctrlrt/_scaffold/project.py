@@ -25,7 +25,7 @@ _TEMPLATES = {
     "{package}/controller.py": "controller.py",
     "tests/test_controller.py": "test_controller.py",
 }
-_IMPORTED = ("Condition", "ConfigMap", "Field", "ObjectMeta")
+_IMPORTED = ("ConfigMap", "FakeClient", "Field", "ObjectMeta")
 # Leaves room for the suffixes of the objects that are named after it.
 _LONGEST = 40
 

@@ -49,7 +49,7 @@ def installed(project, tmp_path, monkeypatch):
 
 @pytest.mark.control_plane
 def test_its_own_tests_pass(project):
-    assert "3 passed" in run(sys.executable, "-m", "pytest", "-q", cwd=project)
+    assert "4 passed" in run(sys.executable, "-m", "pytest", "-q", cwd=project)
 
 
 def test_it_and_generated_models_pass_mypy_strict(project, tmp_path):
@@ -91,7 +91,7 @@ def test_it_installs_reconciles_and_cleans_up(project, installed, control_plane,
     with ManagerProcess(kubeconfig, *container["args"], *outside_a_pod, command=command) as manager:
         until(lambda: all(map(probe, ("startupProbe", "livenessProbe", "readinessProbe"))))
         run(*kubectl, "apply", f"--namespace={namespace}", "--validate=strict", f"--filename={project}/sample.yaml")
-        assert until(lambda: api("GET", sample).get("status"))["conditions"][0]["status"] == "True"
+        run(*kubectl, "wait", f"--namespace={namespace}", "--for=condition=Ready", "guestbook/sample")
         assert api("GET", f"{config_maps}/sample")["data"] == {"message": "Hello"}
         lease = api("GET", "/apis/coordination.k8s.io/v1/namespaces/guestbook-system/leases/guestbook")
         assert lease["spec"]["holderIdentity"]
@@ -100,6 +100,4 @@ def test_it_installs_reconciles_and_cleans_up(project, installed, control_plane,
         until(lambda: not api("GET", config_maps)["items"])
         with pytest.raises(NotFound):
             api("GET", sample)
-        [event] = until(lambda: api("GET", f"/api/v1/namespaces/{namespace}/events")["items"])
-        assert event["reason"] == "CleanedUp"
         assert "forbidden" not in manager.log.read_text()

@@ -1,7 +1,8 @@
 from pathlib import Path
 
+import ctrlrt
 from ctrlrt.api.apps.v1 import Deployment
-from ctrlrt.api.core.v1 import Event, Service
+from ctrlrt.api.core.v1 import Event, Service, ServicePort, ServiceSpec
 from ctrlrt.api.meta.v1 import ObjectMeta
 from ctrlrt.testing import eventually, settled
 from examples import webapp
@@ -19,7 +20,7 @@ async def test_a_web_app_rolls_out_becomes_ready_and_cleans_up(start, client, na
         return await client.get(kind, "shop", namespace=namespace)
 
     async def ready():
-        [condition] = (await get(webapp.WebApp)).status.conditions
+        condition = ctrlrt.find_condition((await get(webapp.WebApp)).status.conditions, "Ready")
         return condition.status, condition.observed_generation
 
     spec = webapp.WebAppSpec(image="shop:1", replicas=2)
@@ -30,7 +31,11 @@ async def test_a_web_app_rolls_out_becomes_ready_and_cleans_up(start, client, na
     assert await ready() == ("False", 1)
 
     counts = dict.fromkeys(("replicas", "updatedReplicas", "readyReplicas", "availableReplicas"), 2)
-    await client.patch_status(deployment, {"status": {"observedGeneration": 1, **counts}})
+    conditions = [
+        {"type": "Available", "status": "True"},
+        {"type": "Progressing", "status": "True", "reason": "NewReplicaSetAvailable"},
+    ]
+    await client.patch_status(deployment, {"status": {"observedGeneration": 1, "conditions": conditions, **counts}})
     assert await ready() == ("True", 1)
 
     await client.patch(app, {"spec": {"image": "shop:2"}}, guarded=False)
@@ -42,3 +47,34 @@ async def test_a_web_app_rolls_out_becomes_ready_and_cleans_up(start, client, na
     assert await client.find(webapp.WebApp, "shop", namespace=namespace) is None
     events = await eventually(lambda: client.list(Event, namespace=namespace, fields={"involvedObject.kind": "WebApp"}))
     assert [event.reason for event in events] == ["Deregistered"]
+
+
+async def test_a_web_app_does_not_look_ready_before_it_is_reconciled(control_plane, client, namespace):
+    control_plane.install_crds([ctrlrt.crd_for(webapp.WebApp)])
+    spec = webapp.WebAppSpec(image="shop:1")
+    app = await client.create(webapp.WebApp(metadata=ObjectMeta(name="shop", namespace=namespace), spec=spec))
+    assert app.to_dict()["status"]["observedGeneration"] == -1
+    assert not ctrlrt.health(app).ready
+
+
+async def test_web_apps_of_the_first_release_keep_their_children_and_can_be_deleted(
+    start, control_plane, client, namespace
+):
+    control_plane.install_crds([ctrlrt.crd_for(webapp.WebApp)])
+    apps = []
+    for name in ("running", "terminating"):
+        metadata = ObjectMeta(name=name, namespace=namespace, finalizers=["example.com/webapp"])
+        apps.append(await client.create(webapp.WebApp(metadata=metadata, spec=webapp.WebAppSpec(image="shop:1"))))
+    service = Service(metadata=ObjectMeta(name="running"), spec=ServiceSpec(ports=[ServicePort(port=80)]))
+    service = await client.ensure(service, owner=apps[0])
+    await client.delete(apps[1])
+
+    manager = await start(webapp.setup, under_role=True)
+    await settled(manager)
+    assert [app.metadata.name for app in await client.list(webapp.WebApp, namespace=namespace)] == ["running"]
+    joined = await client.get(Service, "running", namespace=namespace)
+    assert (joined.metadata.uid, joined.spec.selector) == (service.metadata.uid, {"example.com/webapp": "running"})
+
+    await client.delete(apps[0])
+    await settled(manager)
+    assert await client.list(webapp.WebApp, namespace=namespace) == []
