@@ -314,8 +314,8 @@ class Builder(Generic[T, K]):
             filters = [_or_terminating(each, cleanup.holds) for each in self._specs[0].predicates]
             self._specs[0] = replace(self._specs[0], predicates=[cleanup.notes_orphaning, *filters])
             by_key, departures = passes.then_cleanup(by_key), [*departures, cleanup.departures]
-        by_key = reporter.around(by_key)
-        reporter.attach(controller := self._build(by_key))
+        reported: Any = reporter.around(by_key)
+        reporter.attach(controller := self._build(reported))
         return self._following(controller, departures)
 
     def _primary_kind(self) -> Kind:
