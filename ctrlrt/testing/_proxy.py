@@ -82,6 +82,20 @@ class FaultProxy(Traffic):
             raise ValueError(f"{method!r} is no HTTP method, so no request would match; give a path as path=")
         return Selection(lambda request: request.matches(method, path, watch), times, self._add)
 
+    def after_writes(self, count: int) -> Selection:
+        """Choose every write but the next `count`. With `silence()`, the server sees a program that crashed there."""
+        spared: list[ProxiedRequest] = []
+
+        def is_later_write(request: ProxiedRequest) -> bool:
+            if not request.write or any(request is other for other in spared):
+                return False
+            if len(spared) < count:
+                spared.append(request)
+                return False
+            return True
+
+        return Selection(is_later_write, None, self._add)
+
     def reset_connections(self) -> None:
         """Reset every open connection, idle ones too. New ones work."""
         for connection in self._http.connections:

@@ -25,6 +25,11 @@ class ProxiedRequest:
         """Whether it asks for a watch."""
         return self.query.get("watch", "").lower() in ("1", "true")
 
+    @property
+    def write(self) -> bool:
+        """Whether it asks for a change."""
+        return self.method in ("POST", "PUT", "PATCH", "DELETE")
+
     def json(self) -> Any:
         """The decoded body. Raises `ValueError` if it is not JSON."""
         return json.loads(self.body)
@@ -48,4 +53,4 @@ class Traffic:
 
     def writes(self, path: str = "*") -> list[ProxiedRequest]:
         """The `requests` that asked for a change."""
-        return [request for request in self.seen(path=path) if request.method in ("POST", "PUT", "PATCH", "DELETE")]
+        return [request for request in self.seen(path=path) if request.write]

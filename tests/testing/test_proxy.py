@@ -210,3 +210,10 @@ async def test_a_throttled_reply_trickles_and_comes_whole_once_the_fault_ends(pr
         first = await reply.content.readany()
     assert 0 < len(first) < 50_000
     assert json.loads(first + await reply.content.read())["items"][0]["data"] == {"text": "x" * 100_000}
+
+
+async def test_a_fault_after_some_writes_spares_those_and_all_reads(proxy, http, maps):
+    fault = proxy.after_writes(2).answer(503)
+    statuses = [(await http.post(maps, json={"metadata": {"name": name}})).status for name in "abcd"]
+    assert (statuses, fault.hits) == ([201, 201, 503, 503], 2)
+    assert (await http.get(maps)).status == 200
