@@ -126,7 +126,7 @@ class Scene:
             assert set(await self.objects()) == set(entries)
             return True
 
-        await eventually(check, timeout=15)
+        await eventually(check)
 
     async def ready(self, name="f"):
         async def check():
@@ -134,14 +134,14 @@ class Scene:
             assert is_ready(family), family.status
             return True
 
-        await eventually(check, timeout=15)
+        await eventually(check)
 
     async def gone(self, name="f"):
         async def check():
             assert (family := await self.family(name)) is None, (family.metadata.finalizers, family.status)
             return True
 
-        await eventually(check, timeout=15)
+        await eventually(check)
 
     async def grown(self, children, name="f", **spec):
         await self.create(children, name, **spec)
@@ -153,4 +153,4 @@ class Scene:
         for _ in range(2):
             before = self.passes
             self.controller.enqueue(ctrlrt.Request(namespace=self.home, name="f"))
-            await eventually(lambda before=before: self.passes > before, timeout=15)
+            await eventually(lambda before=before: self.passes > before)

@@ -88,7 +88,7 @@ async def test_a_child_that_is_taken_while_its_delete_is_on_the_way_survives(sce
 async def test_an_object_that_only_shares_the_owner_is_left_alone(scene, operator):
     await scene.grown(["home/a"])
     family, theirs = await scene.family(), scene.child("home/theirs")
-    ctrlrt.set_owner_reference(family, theirs)
+    ctrlrt.set_owner_reference(theirs, family)
     await scene.client.create(theirs)
     await settled(operator)
     await scene.edit([])

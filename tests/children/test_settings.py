@@ -13,7 +13,7 @@ from tests.children.family import Family, Scene, everywhere, is_ready
 
 def election(scene, shards=None):
     return ctrlrt.LeaderElection(
-        id="families", namespace=scene.home, lease_duration=6, renew_deadline=5, retry_period=0.2, shards=shards
+        id="families", namespace=scene.home, lease_duration=60, renew_deadline=50, retry_period=0.5, shards=shards
     )
 
 
