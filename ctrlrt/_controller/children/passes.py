@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import cache
 from typing import Any
 
-from ctrlrt._cache.cluster import Cluster
+from ctrlrt._cache.cluster import Cluster, cluster_internals
 from ctrlrt._controller.children.children import Children, ChildrenInternals, children_over
 from ctrlrt._controller.children.cleanup import Cleanup
 from ctrlrt._controller.children.deleting import log_deletion
@@ -38,6 +38,7 @@ class Passes:
     ) -> None:
         self._controller, self._client, self._history = controller, cluster.client, history
         self._view, self._kinds, self._reconcile = view, kinds, reconcile
+        self._reads = cluster_internals(cluster).reads
         self._set_names = cache(lambda: (field_manager().name, *field_manager().replaces))
         self.cleanup = Cleanup(cluster, view, kinds, self._set_names, after, self._deleted)
 
@@ -65,7 +66,9 @@ class Passes:
             new, old = event.metadata, event.old_metadata
             marks = (mark_on(event.gvk, new), old and mark_on(event.gvk, old))
             names = {mark.parent for mark in marks if mark and mark.set in self._set_names()}
-            keys = [name.key for name in names if name[:2] == parent_kind]
+            # A parent in a namespace that we do not watch belongs to another instance of this operator.
+            scope = self._reads.scope_of(self._view)
+            keys = [name.key for name in names if name[:2] == parent_kind and scope.covers(name.namespace)]
             return keys if keys or owners is None else owners(event)
 
         return parents
