@@ -123,7 +123,7 @@ class Scene:
 
     async def holds(self, entries):
         async def check():
-            assert set(await self.objects()) == set(entries)
+            assert (found := set(await self.objects())) == set(entries), found
             return True
 
         await eventually(check)

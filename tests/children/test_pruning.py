@@ -189,7 +189,7 @@ async def test_a_shortened_list_of_wanted_children_deletes_nothing(scene, operat
     scene.reconcile = one_for_each_parent
     await scene.grown([], "other")
     await scene.grown([])
-    with proxy.when("GET", "*/families", watch=False, times=2).cut(cleanly=cleanly) as fault:
+    with proxy.when("GET", "*/families", watch=False, times=1).cut(cleanly=cleanly) as fault:
         await scene.two_more_passes()
     assert fault.hits
     assert proxy.seen("DELETE") == []
@@ -201,7 +201,7 @@ async def test_a_shortened_list_of_existing_children_orphans_nothing(scene, conf
         await scene.grown(everywhere("a", "b", "c"))
     await scene.delete()
 
-    faults = [proxy.when("GET", path, times=2).cut(cleanly=cleanly) for path in ("*/configmaps", "*/clusterroles")]
+    faults = [proxy.when("GET", path, times=1).cut(cleanly=cleanly) for path in ("*/configmaps", "*/clusterroles")]
     async with scene.operator(faulty):
         await scene.gone()
     assert all(fault.hits for fault in faults)

@@ -124,7 +124,8 @@ async def test_a_child_whose_creation_was_never_confirmed_goes_with_the_parent(s
         await scene.edit([f"{place}/unseen"])
         await scene.holds([f"{place}/unseen"])
         await scene.delete()
-        await scene.gone()
+        with proxy.when("PATCH", "*[/.]unseen").answer(403):
+            await scene.gone()
     await scene.holds([])
 
 

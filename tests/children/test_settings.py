@@ -2,12 +2,13 @@
 
 import pytest
 import yaml
+from structlog.testing import capture_logs
 
 import ctrlrt
 from ctrlrt._cli.tool import main
 from ctrlrt.api.core.v1 import ConfigMap
 from ctrlrt.api.rbac.v1 import ClusterRole
-from ctrlrt.testing import ControlPlane, eventually
+from ctrlrt.testing import ControlPlane, eventually, settled
 from tests.children.family import Family, Scene, everywhere, is_ready
 
 
@@ -83,6 +84,17 @@ async def test_a_child_outside_the_managers_namespaces_is_refused(scene, start, 
     assert await scene.uids() == {}
     await scene.delete()
     await scene.gone()
+
+
+async def test_instances_for_different_namespaces_ignore_each_others_children(new_scene, start):
+    ours, theirs = new_scene(), new_scene()
+    await start(theirs.setup, namespaces=theirs.namespaces)
+    before = await theirs.grown(["cluster/a"])
+
+    with capture_logs() as logs:
+        await settled(await start(ours.setup, namespaces=ours.namespaces))
+    assert [line for line in logs if "error" in line] == []
+    assert await theirs.uids() == before
 
 
 async def test_a_child_outside_the_caches_selector_is_refused(scene, start):
