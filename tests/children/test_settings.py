@@ -18,6 +18,14 @@ def election(scene, shards=None):
     )
 
 
+async def complaint(scene):
+    async def message():
+        ready = ctrlrt.find_condition((await scene.family()).status.conditions, "Ready")
+        return ready and ready.status == "False" and ready.message
+
+    return await eventually(message)
+
+
 @pytest.mark.parametrize("shards", [None, 4])
 async def test_replicas_share_parents_and_prune_what_another_has_made(scene, start, faulty, proxy, shards):
     names, options = ["p", "q", "r", "s"], {"config": faulty, "namespaces": scene.namespaces}
@@ -75,12 +83,7 @@ async def test_a_child_outside_the_managers_namespaces_is_refused(scene, start, 
     scene.reconcile = declare
     await start(scene.setup, namespaces=[scene.home])
     await scene.create([])
-
-    async def complaint():
-        ready = ctrlrt.find_condition((await scene.family()).status.conditions, "Ready")
-        return ready and ready.status == "False" and ready.message
-
-    assert scene.away in await eventually(complaint)
+    assert scene.away in await complaint(scene)
     assert await scene.uids() == {}
     await scene.delete()
     await scene.gone()
@@ -110,10 +113,9 @@ async def test_a_child_outside_the_caches_selector_is_refused(scene, start):
     assert await scene.uids() == before
 
 
-async def test_a_cache_that_drops_annotations_and_managed_fields_orphans_nothing(scene, start):
+async def test_a_child_whose_mark_the_cache_would_drop_is_refused(scene, start):
     def slim(obj):
         obj["metadata"].pop("annotations", None)
-        obj["metadata"].pop("managedFields", None)
         return obj
 
     def setup(manager):
@@ -121,10 +123,9 @@ async def test_a_cache_that_drops_annotations_and_managed_fields_orphans_nothing
         scene.setup(manager)
 
     await start(setup, namespaces=scene.namespaces)
-    await scene.grown(everywhere("a"))
-    await scene.delete()
-    await scene.gone()
-    await scene.holds([])
+    await scene.create(["away/a"])
+    assert "transform" in await complaint(scene)
+    assert await scene.uids() == {}
 
 
 async def test_children_that_are_watched_by_their_metadata_alone_are_pruned(scene, start):
