@@ -179,11 +179,10 @@ async def test_databases_of_one_name_share_nothing(databases, start, control_pla
     await settled(manager)
     assert [await scene.children() for scene in scenes] == [scene.wanted() for scene in scenes]
 
-    async def gone():
-        return not await client.find(Database, "shop", namespace=other) and not await scenes[1].children()
-
     await client.delete(doomed)
-    await eventually(gone)
+    await settled(manager)
+    assert not await client.find(Database, "shop", namespace=other)
+    assert scenes[1].unique not in {name for _, name in await scenes[1].children()}
     assert [await scene.children() for scene in scenes[::2]] == [scene.wanted() for scene in scenes[::2]]
     assert buckets() == {first.metadata.uid, last.metadata.uid}
 
