@@ -2,7 +2,6 @@
 
 import hashlib
 import secrets
-from functools import partial
 
 import anyio
 
@@ -54,7 +53,7 @@ def stateful_set(db: Database, labels: dict[str, str], tls: core.Secret) -> Stat
     return servers
 
 
-async def reconcile(client: ctrlrt.Client, db: Database, children: ctrlrt.Children) -> None:
+async def reconcile(db: Database, children: ctrlrt.Children) -> None:
     name, namespace = db.metadata.name, db.metadata.namespace
     metadata, labels = ObjectMeta(name=name), {"example.com/database": name}
     # The UID is the idempotency key: a retry finds the same bucket, and a later Database of this name gets another.
@@ -74,7 +73,7 @@ async def reconcile(client: ctrlrt.Client, db: Database, children: ctrlrt.Childr
     migration = Job(metadata=metadata, spec=JobSpec(template=pod(db, "migrate", "Never")))
     if not ctrlrt.health(await children.ensure(migration, recreate=True)).ready:  # A new image needs a new Job.
         return  # Nothing is pruned, so the old Pods keep serving.
-    tls = await client.get(core.Secret, db.spec.tls_secret, namespace=namespace)
+    tls = await children.client.get(core.Secret, db.spec.tls_secret, namespace=namespace)
     servers = await children.ensure(stateful_set(db, labels, tls))
     if db.spec.min_available is not None:
         budget = PodDisruptionBudgetSpec(min_available=db.spec.min_available, selector=servers.spec.selector)
@@ -94,4 +93,4 @@ def setup(manager: ctrlrt.Manager) -> None:
     for kind in (core.Secret, core.ConfigMap, core.Service, ClusterRole, Job, StatefulSet, PodDisruptionBudget):
         controller.owns(kind)
     finalizer = ctrlrt.Finalizer("example.com/bucket", delete_bucket)
-    controller.complete_with_children(partial(reconcile, manager.client), finalizer=finalizer)
+    controller.complete_with_children(reconcile, finalizer=finalizer)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable
+from functools import partial
 from typing import NoReturn
 
 import anyio.lowlevel
@@ -14,6 +15,7 @@ from ctrlrt._cache.reflector import Reflector
 from ctrlrt._cache.scope import NamespaceNotCached
 from ctrlrt._client.listing import BATCH
 from ctrlrt._client.paths import namespace_for
+from ctrlrt._telemetry.tasks import side_by_side
 from ctrlrt.errors import DecodeError, NotFound
 
 
@@ -42,9 +44,8 @@ async def select(
     assert informer.resource is not None
     namespace = namespace if informer.resource.namespaced else ""
     partitions = [informer.partition(namespace) or _refuse(informer, namespace)] if namespace else informer.partitions
-    for partition in partitions:
-        if partition.doubts:
-            await _settle(informer, partition, namespace)
+    if doubted := [partial(_settle, informer, partition, namespace) for partition in partitions if partition.doubts]:
+        await side_by_side(doubted)
     entries: list[Entry] = []
     unplaced: list[tuple[Entry, DecodeError]] = []
     for partition in partitions:

@@ -194,7 +194,7 @@ async def test_it_converges_after_a_crash_at_any_write(databases, client, namesp
 
     async def reconcile(own):
         db = await own.get(Database, scene.name, namespace=namespace)
-        await database.reconcile(own, db, ctrlrt.Children(own, db, owns=KINDS))
+        await database.reconcile(db, ctrlrt.Children(own, db, owns=KINDS))
 
     async def reconcile_and_migrate(own):
         await reconcile(own)

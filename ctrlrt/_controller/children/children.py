@@ -44,6 +44,7 @@ class ChildrenInternals:
         if not metadata.uid:
             raise ValueError(f"the parent, a {parent.kind}, has no UID: pass an object that was read from the server")
         self.outcome, self._ended = PassOutcome(), False
+        self.client = client
         self._parent, self._kinds, self._on_deleted = parent, kinds, on_deleted
         reconciliation, ours = current_reconciliation.get(), parts_of_client(client).sender.field_manager({})
         names = (ours, *reconciliation.field_manager.replaces) if reconciliation else (ours,)
@@ -211,6 +212,11 @@ class Children:
             kind, theirs = (each, client) if isinstance(each, type | GroupVersionKind) else (each[0], each[1].client)
             kinds.append(OwnedKind(view_of(kind), theirs, theirs is not client))
         self._internals = ChildrenInternals(client, parent, kinds)
+
+    @property
+    def client(self) -> Client:
+        """The client of the parent's cluster, for reading what is not a child, such as a referenced Secret."""
+        return self._internals.client
 
     async def ensure(
         self,

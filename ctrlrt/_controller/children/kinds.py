@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Container
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -17,6 +18,7 @@ from ctrlrt._objects import Json
 from ctrlrt._objects.envelope import Metadata, metadata_of
 from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.resource import PartialObjectMetadata, Unstructured
+from ctrlrt._telemetry.tasks import side_by_side
 from ctrlrt.errors import NoKindMatch, WiringError
 
 
@@ -135,8 +137,10 @@ async def marked_among(
     kinds: list[OwnedKind], parent_uid: str, *, but: Container[str] = (), fresh: bool = False
 ) -> list[Marked]:
     """As `OwnedKind.marked`, with the kind that was owned last first. Two views of a kind may hold one object."""
-    found = [each for kind in reversed(kinds) for each in await kind.marked(parent_uid, but, fresh)]
-    return [*{each.metadata.uid: each for each in found}.values()]
+    reads = [partial(kind.marked, parent_uid, but, fresh) for kind in reversed(kinds)]
+    # The server takes about a second to vouch for a quiet kind.
+    found = await side_by_side(reads) if fresh else [await read() for read in reads]
+    return [*{each.metadata.uid: each for of_a_kind in found for each in of_a_kind}.values()]
 
 
 def metadata_in(document: Json) -> Metadata:
