@@ -1,7 +1,7 @@
 """Serves a client's reads from the cache."""
 
 import builtins
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
@@ -12,7 +12,7 @@ import msgspec
 import structlog
 
 from ctrlrt._cache import reading
-from ctrlrt._cache.entry import Entry, labels_of
+from ctrlrt._cache.entry import Entry, labels_of, same_version
 from ctrlrt._cache.index import Indexer
 from ctrlrt._cache.informer import Informer
 from ctrlrt._cache.informers import IndexFunction, Informers
@@ -22,9 +22,11 @@ from ctrlrt._cache.waking import is_waking
 from ctrlrt._client.client import Client, ClientParts, assemble
 from ctrlrt._client.listing import BATCH
 from ctrlrt._client.live import LiveReads, Query, Stored, Target, decode_all
+from ctrlrt._client.paths import namespace_for
 from ctrlrt._client.sending import Sender
 from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.partial import noting_reads
+from ctrlrt._telemetry.reconciliation import current_reconciliation
 from ctrlrt.errors import DecodeError, NoKindMatch, WiringError
 
 log = structlog.get_logger()
@@ -46,7 +48,14 @@ class CachedReads:
 
     async def find(self, view: KindView, namespace: str, name: str) -> Any:
         informer, entry = await self.entry(view, namespace, name)
+        if (reads := _noted_reads()) is not None:
+            reads.setdefault((self, view, namespace, name), partial(self._still_finds, view, namespace, name, entry))
         return None if entry is None else informer.decode(view.model, entry)
+
+    async def _still_finds(self, view: KindView, namespace: str, name: str, found: Entry | None) -> bool:
+        if resource := self._informers.get(view).resource:
+            self.own_writes.doubt(Target(resource, namespace_for(resource, namespace), name))
+        return same_version(found, (await self.entry(view, namespace, name))[1])
 
     async def entry(self, view: KindView, namespace: str, name: str) -> tuple[Informer, Entry | None]:
         """The undecoded object, if it exists, and the informer that holds it."""
@@ -62,6 +71,22 @@ class CachedReads:
                 return informer, None
 
     async def list(self, view: KindView, query: Query) -> builtins.list[Any]:
+        on_invalid = query.on_invalid or (_pass_over if is_waking() else None)
+        informer, entries = await self._select(view, query, on_invalid)
+        if (reads := _noted_reads()) is not None:
+            key = self, view, query.namespace, str(query.labels), str(query.fields), query.lookup
+            reads.setdefault(key, partial(self._still_lists, view, query, entries))
+        return await decode_all(entries, partial(informer.decode, view.model), on_invalid)
+
+    async def _still_lists(self, view: KindView, query: Query, listed: builtins.list[Entry]) -> bool:
+        for partition in self._informers.get(view).partitions:
+            partition.doubt()
+        _, entries = await self._select(view, query, _pass_over)
+        return len(entries) == len(listed) and all(map(same_version, entries, listed))
+
+    async def _select(
+        self, view: KindView, query: Query, on_invalid: Callable[[DecodeError], object] | None
+    ) -> tuple[Informer, builtins.list[Entry]]:
         for path, _, _ in query.fields.terms if view.metadata_only else ():
             if not path.startswith("metadata."):
                 raise ValueError(f"cached metadata cannot select by {path}: list whole objects, or use api_reader")
@@ -78,10 +103,9 @@ class CachedReads:
             except NoKindMatch:
                 if not self._counts_as_empty(view, informer):
                     raise
-                return []
+                return informer, []
         if not namespace and informer.scope.namespaces and not is_waking():
             await self._check_misses_no_write(view, informer, query)
-        on_invalid = query.on_invalid or (_pass_over if is_waking() else None)
         for entry, error in unplaced:
             if _matches(query, entry):
                 if on_invalid is None:
@@ -90,7 +114,7 @@ class CachedReads:
         if not (query.labels.empty and query.fields.empty):
             entries = await _matching(query, entries)
         entries.sort(key=attrgetter("namespace", "name"))
-        return await decode_all(entries, partial(informer.decode, view.model), on_invalid)
+        return informer, entries
 
     def scope_of(self, view: KindView) -> Scope:
         return self._informers.scope_of(view)
@@ -181,6 +205,11 @@ class CachedReads:
                 f"{view.gvk} has no index {name!r}: add it with cache.add_index, for the same model and metadata_only"
             )
         return (view, name), partial(_index_values, informer, view, name, functions[name]), value
+
+
+def _noted_reads() -> dict[object, Callable[[], Awaitable[bool]]] | None:
+    reconciliation = current_reconciliation.get()
+    return reconciliation.reads if reconciliation else None
 
 
 def _index_values(

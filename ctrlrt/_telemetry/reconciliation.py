@@ -3,7 +3,7 @@
 import sys
 import time
 import uuid
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -81,6 +81,8 @@ class Reconciliation:
         self.changes: list[Change] = []
         #: The resourceVersions that its writes to cached kinds were answered with.
         self.versions: list[str] = []
+        #: Unless None, each read from a cache leaves a function here that asks the server whether the answer holds.
+        self.reads: dict[object, Callable[[], Awaitable[bool]]] | None = None
         self.writes: list[Write] = []
         self.tracer: Tracer | None = None
         self.logged_id = ""

@@ -3,7 +3,7 @@
 import pytest
 
 import ctrlrt
-from ctrlrt.api.core.v1 import ConfigMap
+from ctrlrt.api.core.v1 import ConfigMap, Namespace
 from ctrlrt.api.rbac.v1 import ClusterRole
 from ctrlrt.testing import eventually, settled
 from tests.children.family import PLACES, Family, everywhere, is_ready
@@ -185,3 +185,57 @@ async def test_children_from_client_ensure_join_when_named_and_are_otherwise_lef
     await scene.edit([])
     await scene.ready()
     assert await scene.uids() == {"home/forgotten": before["home/forgotten"]}
+
+
+@pytest.mark.parametrize("ending", ["edit", "delete"])
+async def test_a_copy_under_the_childs_own_name_is_neither_changed_nor_deleted(scene, config, ending):
+    async with scene.operator(config):
+        await scene.grown(everywhere("a"))
+    for entry, original in (await scene.objects()).items():
+        await scene.client.delete(original)
+        await copy_marks(scene, original, entry)
+    theirs = await scene.objects()
+
+    async with scene.operator(config):
+        for entry in theirs:
+            await scene.edit([entry], value="second")
+            await scene.two_more_passes()
+        assert "made by somebody else" in (await scene.family()).status.conditions[0].message
+        await (scene.edit([]) if ending == "edit" else scene.delete())
+        await (scene.ready() if ending == "edit" else scene.gone())
+    assert await scene.objects() == theirs
+
+
+async def test_a_released_child_does_not_make_a_foreground_deletion_look_like_orphaning(scene, config):
+    async def wait(family):
+        await scene.holds(["home/released", "away/a"])
+
+    def setup(manager):
+        finalizer = ctrlrt.Finalizer("example.com/wait", wait)
+        scene.wire(manager).complete_with_children(scene.run_pass, finalizer=finalizer)
+
+    async with scene.operator(config, setup):
+        await scene.grown(["home/a", "home/released", "away/a"])
+    await scene.client.patch((await scene.objects())["home/released"], {"metadata": {"ownerReferences": None}})
+    await scene.edit(["home/a", "away/a"])
+    async with scene.operator(config, setup):
+        await scene.ready()
+        await scene.delete(propagation="Foreground")
+        await scene.gone()
+    assert set(await scene.objects()) == {"home/released"}
+
+
+async def test_a_kept_child_is_refused_in_a_namespace_that_goes_with_the_parent(client, namespace):
+    parent = await client.create(ClusterRole(metadata={"name": namespace}))
+    home = Namespace(metadata={"name": f"{namespace}-tenant"})
+    data = ConfigMap(metadata={"name": "data", "namespace": home.metadata.name})
+
+    async def run(keep):
+        children = ctrlrt.Children(client, parent, owns=[Namespace, ConfigMap])
+        await children.ensure(home, keep=keep)
+        return await children.ensure(data, keep=True)
+
+    with pytest.raises(ctrlrt.WiringError, match="keep=True for the Namespace too"):
+        await run(False)
+    await run(True)
+    assert not (await client.get(Namespace, home.metadata.name)).metadata.owner_references

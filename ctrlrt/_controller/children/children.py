@@ -14,7 +14,7 @@ from ctrlrt._client.sending import reply_for
 from ctrlrt._controller.children.deleting import OnDeleted, deletable, delete_members, log_deletion
 from ctrlrt._controller.children.echoes import quiet_writes
 from ctrlrt._controller.children.kinds import Marked, OwnedKind, marked_among
-from ctrlrt._controller.children.marks import Name, finalizer_of, name_of
+from ctrlrt._controller.children.marks import Mark, Name, finalizer_of, name_of
 from ctrlrt._controller.children.membership import ChildSet
 from ctrlrt._controller.children.outcome import PassOutcome
 from ctrlrt._controller.children.writing import ChildWriter, Terminating
@@ -39,6 +39,7 @@ class ChildrenInternals:
         kinds: list[OwnedKind],
         hold: Hold | None = None,
         on_deleted: OnDeleted = log_deletion,
+        confirm_reads: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         metadata = parent.metadata
         if not metadata.uid:
@@ -52,10 +53,13 @@ class ChildrenInternals:
             client, parent.gvk, name_of(parent.gvk, metadata.namespace, metadata.name), metadata.uid, names
         )
         self._hold: Hold | None = hold or (lambda parent: client.add_finalizer(parent, finalizer_of(ours)))
+        self._confirm_reads = confirm_reads
         self._holding: anyio.Lock | None = None
         self._seen = metadata.generation, dict(metadata.labels), dict(metadata.annotations)
         self._named: list[tuple[Client, Name]] = []
         self._uids: set[str] = set()
+        self._owned_namespaces: set[str] = set()
+        self._kept_in: set[str] = set()
         self._failures: dict[tuple[Client, Name], BaseException] = {}
         self._running, self._pruning = 0, False
 
@@ -79,7 +83,8 @@ class ChildrenInternals:
             attempt = client, name_of(obj.gvk, obj.metadata.namespace or self._set.parent.namespace, obj.metadata.name)
             kind = self._kind_of(obj, client)
             target = await self._target(kind, obj)
-            writer = ChildWriter(self._set, self._parent, kind, target, obj, adopt, keep, self._confirm_parent)
+            writer = ChildWriter(self._set, self._parent, kind, target, obj, adopt, keep, self._confirm_inputs)
+            self._check_keeps(writer.mark)
             if writer.mark.cleanup == "finalizer":
                 await self._hold_parent()
             try:
@@ -114,7 +119,7 @@ class ChildrenInternals:
         if self.outcome.waiting:
             return
         if unwanted := await self._unwanted():
-            await self._confirm_parent()
+            await self._confirm_inputs()
             # A task that had been created but not started has named its child by now, too late.
             self._check_none_failed()
             which = f" for generation {self._seen[0]}" if self._seen[0] else ""
@@ -127,7 +132,8 @@ class ChildrenInternals:
         # A child that has just been replaced may still be in a cache, under its old UID.
         named = set(self._named)
         others = [each for each in others if (each.kind.client, each.mark.child) not in named]
-        return [each for each in deletable(self._set, others, named) if each.metadata.deletion_timestamp is None]
+        others = [each for each in others if each.metadata.deletion_timestamp is None or each.mark.cleanup == "never"]
+        return await deletable(self._set, others, named)
 
     def end(self) -> None:
         self._ended = True
@@ -139,6 +145,20 @@ class ChildrenInternals:
             if not isinstance(error, Exception):
                 raise Error(f"nothing was pruned, since the write of {child} was cancelled")
             raise error
+
+    def _check_keeps(self, mark: Mark) -> None:
+        """The garbage collector would delete an owned Namespace with the parent, and all that is in it."""
+        if mark.cleanup == "never" and not mark.remote:
+            self._kept_in.add(namespace := mark.child.namespace)
+        elif mark.cleanup == "owner" and mark.child[:2] == ("", "Namespace"):
+            self._owned_namespaces.add(namespace := mark.child.name)
+        else:
+            return
+        if namespace in self._kept_in and namespace in self._owned_namespaces:
+            raise WiringError(
+                f"a child with keep=True would be deleted with the Namespace {namespace}, which goes with its parent: "
+                "pass keep=True for the Namespace too"
+            )
 
     def _check_open(self) -> None:
         if self._ended:
@@ -175,8 +195,10 @@ class ChildrenInternals:
                 await self._hold(self._parent)
                 self._hold = None
 
-    async def _confirm_parent(self) -> None:
+    async def _confirm_inputs(self) -> None:
         """The cache may lag, and a pass over an old spec must not delete what the new one wants."""
+        if self._confirm_reads is not None:
+            await self._confirm_reads()
         parent = self._set.parent
         live = await self._set.fetch_parent(parent)
         self._check_open()
@@ -266,8 +288,8 @@ class Children:
         An old child outlasts a replacement that is not there: nothing is deleted while a named child is terminating,
         and if one could not be written, its error is raised again here. An optional kind that is not installed is no
         such failure. A Namespace stays while it holds a named or kept child.
-        Raises `Conflict`, and deletes nothing, if the parent has changed on the server. If a delete is refused, the
-        others go on, and then its error is raised.
+        Raises `Conflict`, and deletes nothing, if the server has a newer parent than the pass saw, or a newer version
+        of what it read from a cache. If a delete is refused, the others go on, and then its error is raised.
         """
         with quiet_writes():
             await self._internals.prune()

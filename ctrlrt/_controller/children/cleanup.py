@@ -32,7 +32,8 @@ class Cleanup:
     """It reads only the parent's metadata, so it works whatever the spec has become.
 
     It runs after the controller's own finalizer, `after`. That one's clean-up may need children, such as credentials,
-    and so finds them all: those with an owner reference stay until the parent is gone.
+    and so finds them all: those with an owner reference stay until the parent is gone, unless it is deleted in the
+    foreground.
     """
 
     def __init__(
@@ -47,7 +48,8 @@ class Cleanup:
         self._cluster, self._view, self._kinds = cluster, view, kinds
         self._set_names, self._after, self._on_deleted = set_names, after, on_deleted
         self.departures = Departures(cluster, view, lambda: self.finalizers[0])
-        self._orphaning: set[str] = set()
+        #: By UID, for the parents whose deletion was seen to be an orphaning or a foreground one.
+        self._orphaning: dict[str, bool] = {}
 
     @cached_property
     def finalizers(self) -> list[str]:
@@ -61,9 +63,12 @@ class Cleanup:
         """A predicate that passes all. The garbage collector may remove `orphan` before a worker reads the parent."""
         if event.type == "delete":
             if self._orphaning:
-                self._orphaning.discard(event.metadata.uid)
-        elif "orphan" in event.metadata.finalizers and event.metadata.deletion_timestamp is not None:
-            self._orphaning.add(event.metadata.uid)
+                self._orphaning.pop(event.metadata.uid, None)
+        elif (metadata := event.metadata).deletion_timestamp is not None:
+            if "orphan" in metadata.finalizers:
+                self._orphaning[metadata.uid] = True
+            elif "foregroundDeletion" in metadata.finalizers:
+                self._orphaning.setdefault(metadata.uid, False)
         return True
 
     async def hold(self, parent: Resource) -> None:
@@ -99,10 +104,10 @@ class Cleanup:
             return None
         if self._is_orphaning(parent, marked):
             log.info("The children stay, since their parent was deleted without them")
-        elif left := _unowned(children, marked):
+        elif left := await _unowned(children, marked):
             due = [each for each in left if each.metadata.deletion_timestamp is None]
             await delete_members(children, due, "its parent was deleted", self._on_deleted)
-            if not due or (left := _unowned(children, await marked_among(self._kinds, children.uid, fresh=True))):
+            if not due or (left := await _unowned(children, await marked_among(self._kinds, children.uid, fresh=True))):
                 note_undeleted(each.mark.child for each in left)
                 return _LOOK_AGAIN
         handle = handle_of(self._view, parent)
@@ -118,8 +123,8 @@ class Cleanup:
         """If it happened while we were not running, all that shows is that the owned children have been let go."""
         owned = [each.metadata for each in marked if each.mark.cleanup == "owner"]
         let_go = bool(owned) and all(owner.uid != parent.uid for each in owned for owner in each.owner_references)
-        return let_go or "orphan" in parent.finalizers or parent.uid in self._orphaning
+        return "orphan" in parent.finalizers or self._orphaning.get(parent.uid, let_go)
 
 
-def _unowned(children: ChildSet, marked: list[Marked]) -> list[Marked]:
-    return [each for each in deletable(children, marked) if each.mark.cleanup == "finalizer"]
+async def _unowned(children: ChildSet, marked: list[Marked]) -> list[Marked]:
+    return [each for each in await deletable(children, marked) if each.mark.cleanup == "finalizer"]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Literal
 
+import msgspec
 import structlog
 
 from ctrlrt._client.client import Client
@@ -44,7 +45,9 @@ async def delete_members(children: ChildSet, members: Iterable[Marked], reason: 
         raise min(failures, key=lambda error: isinstance(error, Conflict))
 
 
-def deletable(children: ChildSet, marked: list[Marked], named: Iterable[tuple[Client, Name]] = ()) -> list[Marked]:
+async def deletable(
+    children: ChildSet, marked: list[Marked], named: Iterable[tuple[Client, Name]] = ()
+) -> list[Marked]:
     """The members that may go. A Namespace stays while it holds the parent, a kept child or one that is `named`."""
     kept = [(each.kind.client, each.mark.child) for each in marked if each.mark.cleanup == "never"]
     staying = [*named, *kept, (children.client, children.parent)]
@@ -53,7 +56,18 @@ def deletable(children: ChildSet, marked: list[Marked], named: Iterable[tuple[Cl
         each
         for each in marked
         if children.may_delete(each.metadata, each.mark) and (each.kind.client, each.mark.child) not in homes
+        if not await _is_copy(children, each)
     ]
+
+
+async def _is_copy(children: ChildSet, member: Marked) -> bool:
+    """Caches drop managedFields, so the server is asked. An owner reference is proof enough without that."""
+    if member.mark.cleanup == "owner":
+        return False
+    live = await member.kind.parts.sender.live.fetch(
+        KindView(member.kind.view.gvk, PartialObjectMetadata), member.metadata.namespace, member.metadata.name
+    )
+    return live is not None and children.is_copy(msgspec.json.decode(live))
 
 
 def log_deletion(parent: Name, child: Name, reason: str) -> None:

@@ -4,11 +4,15 @@ from dataclasses import dataclass
 
 from ctrlrt._client.client import Client, parts_of_client
 from ctrlrt._controller.children.marks import ANNOTATION, Mark, Name, mark_on, name_of
+from ctrlrt._objects import Json
 from ctrlrt._objects.envelope import Metadata, Owner, metadata_of
 from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.resource import PartialObjectMetadata
 from ctrlrt.errors import AlreadyOwned
+
+# The server's name for whoever wrote an object whose managedFields were cleared.
+_UNRECORDED = "before-first-apply"
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,18 @@ class ChildSet:
         if controller := _controller_of(metadata):
             return controller.uid == self.uid
         return (mark := mark_on(gvk, metadata)) is not None and self.may_delete(metadata, mark)
+
+    def is_copy(self, live: Json) -> bool:
+        """Whether a marked object was made by somebody else, under a child's name and with a copy of its mark.
+
+        The write that makes a child cannot put its UID in the mark. But the server records who wrote an object, so a
+        copy is one that the parent does not control and that only others have written. Without that record, none is.
+        """
+        metadata = live["metadata"]
+        if any(each.get("controller") and each["uid"] == self.uid for each in metadata.get("ownerReferences", ())):
+            return False
+        writers = {entry.get("manager") for entry in metadata.get("managedFields", ())}
+        return bool(writers) and writers.isdisjoint((*self.names, _UNRECORDED))
 
     async def check_may_take(self, gvk: GroupVersionKind, metadata: Metadata, adopt: bool) -> None:
         """Raise `AlreadyOwned` unless this existing object may be written as a child."""

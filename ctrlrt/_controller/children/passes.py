@@ -9,6 +9,7 @@ from ctrlrt._controller.children.children import Children, ChildrenInternals, ch
 from ctrlrt._controller.children.cleanup import Cleanup
 from ctrlrt._controller.children.deleting import log_deletion
 from ctrlrt._controller.children.echoes import quiet_writes
+from ctrlrt._controller.children.inputs import Inputs
 from ctrlrt._controller.children.kinds import OwnedKind
 from ctrlrt._controller.children.marks import Name, mark_on
 from ctrlrt._controller.children.status import note_pass
@@ -40,16 +41,17 @@ class Passes:
         self._view, self._kinds, self._reconcile = view, kinds, reconcile
         self._reads = cluster_internals(cluster).reads
         self._set_names = cache(lambda: (field_manager().name, *field_manager().replaces))
+        self._inputs = Inputs()
         self.cleanup = Cleanup(cluster, view, kinds, self._set_names, after, self._deleted)
 
     async def run(self, parent: Resource) -> Result | None:
-        internals = ChildrenInternals(self._client, parent, self._kinds, self.cleanup.hold, self._deleted)
-        note_pass(parent, internals.outcome)
-        try:
-            with quiet_writes(False):
+        with self._inputs.of(parent) as confirm, quiet_writes(False):
+            internals = ChildrenInternals(self._client, parent, self._kinds, self.cleanup.hold, self._deleted, confirm)
+            note_pass(parent, internals.outcome)
+            try:
                 return await self._reconcile(parent, children_over(internals))
-        finally:
-            internals.end()
+            finally:
+                internals.end()
 
     def then_cleanup(self, by_key: Reconciler[Request]) -> Reconciler[Request]:
         async def both(request: Request) -> Result | None:

@@ -44,10 +44,10 @@ class ChildWriter:
         obj: Resource,
         adopt: bool,
         keep: bool,
-        confirm_parent: Callable[[], Awaitable[None]],
+        confirm_inputs: Callable[[], Awaitable[None]],
     ) -> None:
         self._children, self._kind, self._target, self._adopt = children, kind, target, adopt
-        self._parts, self._confirm_parent = kind.parts, confirm_parent
+        self._parts, self._confirm_inputs = kind.parts, confirm_inputs
         self._options: WriteOptions = {"field_manager": children.names[0]}
         self._checked: Metadata | None = None
         ownable = not kind.remote and children.parent.namespace in ("", target.namespace)
@@ -81,7 +81,7 @@ class ChildWriter:
         # The server validates and admits a new object before it finds that the name is taken.
         with suppress(AlreadyExists):
             await self._create(dry_run=True)
-        await self._confirm_parent()
+        await self._confirm_inputs()
         await delete_version(self._kind, old, propagation)
         deleted()
         return await self.ensure()
@@ -128,9 +128,14 @@ class ChildWriter:
         metadata, gvk = metadata_in(live), self._kind.view.gvk
         if metadata.deletion_timestamp is None:
             await self._children.check_may_take(gvk, metadata, self._adopt)
+            if not self._adopt and self._children.is_copy(live):
+                raise AlreadyOwned(
+                    f"{self.mark.child} was made by somebody else, with a copy of a child's annotations: "
+                    "remove it, or take it over with adopt=True"
+                )
             if self.mark.cleanup != "never" and not self._children.goes_with_parent(gvk, metadata):
                 # This write makes it deletable. The parent may have just orphaned it, or come to keep it.
-                await self._confirm_parent()
+                await self._confirm_inputs()
             self._checked = metadata
             return
         try:
