@@ -27,3 +27,8 @@ def check_seconds(seconds: object, name: str) -> None:
         raise TypeError(f"{name} must be a number of seconds, not a {type(seconds).__name__}")
     if seconds != seconds:
         raise ValueError(f"{name} must be a number of seconds, not nan")
+
+
+def check_result(result: object) -> None:
+    if result is not None and not isinstance(result, Result):
+        raise TypeError(f"a reconciler must return a Result or None, not a {type(result).__name__}")

@@ -12,7 +12,7 @@ from structlog.contextvars import bind_contextvars, clear_contextvars, get_conte
 from ctrlrt._controller.history import Outcome
 from ctrlrt._controller.metrics import ControllerMetrics
 from ctrlrt._controller.overdue import Overdue, Run, TimedOut
-from ctrlrt._controller.result import Result
+from ctrlrt._controller.result import Result, check_result
 from ctrlrt._controller.scheduler import Scheduler
 from ctrlrt._controller.user_errors import BUGS, is_cancelled, stray_cancellation
 from ctrlrt._controller.wiring import Runtime
@@ -150,8 +150,7 @@ class Workers(Generic[K]):
         reconciliation, started, waited = run.reconciliation, run.started, last_wait(self._scheduler.queue)
         try:
             result = await (self._call(key, run) if self._tracer is None else self._traced(self._tracer, key, run))
-            if result is not None and not isinstance(result, Result):
-                raise TypeError(f"a reconciler must return a Result or None, not a {type(result).__name__}")
+            check_result(result)
         except asyncio.CancelledError:
             if is_cancelled():
                 self._abandon(key)

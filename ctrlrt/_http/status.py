@@ -36,6 +36,7 @@ _BY_CODE: dict[int, type[ApiError]] = {
     429: errors.TooManyRequests,
 }
 _EXCERPT = 200
+_ESCALATION = "is attempting to grant RBAC permissions not currently held"
 _DENIED = re.compile(r'cannot (\w+) resource "([\w-]+)(?:/([\w-]+))?" in API group "([\w.-]*)"')
 
 
@@ -59,6 +60,8 @@ def api_error(code: int, body: bytes, retry_after: str | None = None) -> ApiErro
 
 def missing_rule(error: ApiError) -> str | None:
     """If it was RBAC that refused, the call that would put the rule in the generated role."""
+    if isinstance(error, errors.Forbidden) and _ESCALATION in error.message:
+        return "manager.permissions(...) for all that it grants to others, or for `bind` on the bound role"
     if not (isinstance(error, errors.Forbidden) and (denied := _DENIED.search(error.message))):
         return None
     verb, plural, subresource, group = denied.groups()

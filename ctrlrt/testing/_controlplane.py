@@ -28,8 +28,8 @@ _ENVIRONMENT = {"ETCD_UNSUPPORTED_ARCH": "arm64"} if platform.machine() in ("aar
 class ControlPlane:
     """`with ControlPlane() as plane:` starts it. Nothing is left after the block, or after this process dies.
 
-    `garbage_collector=True` adds kube-controller-manager with its garbage collector, namespace and PVC-protection
-    controllers. `api_server_flags` are passed on to kube-apiserver. Every method blocks.
+    `garbage_collector=True` adds kube-controller-manager with its garbage collector, namespace, PVC-protection and
+    role aggregation controllers. `api_server_flags` are passed on to kube-apiserver. Every method blocks.
     """
 
     kubeconfig: Path
@@ -156,7 +156,7 @@ class ControlPlane:
         self._start(
             "kube-controller-manager",
             f"--kubeconfig={self.kubeconfig}",
-            "--controllers=garbagecollector,namespace,pvc-protection",
+            "--controllers=garbagecollector,namespace,pvc-protection,clusterrole-aggregation",
             "--secure-port=0",
             "--leader-elect=false",
             "--kube-api-qps=200",

@@ -273,3 +273,13 @@ async def test_a_pass_runs_over_a_fake_client():
         await children.prune()
     assert names(await client.list(ConfigMap)) == ["new", "parent", "new"]
     assert parent.metadata.finalizers == ["children.ctrlrt.dev/ctrlrt"]
+
+
+@pytest.mark.parametrize("verb", ["ensure", "create_once"])
+async def test_a_forgotten_await_prunes_nothing(begin, client, verb):
+    live = await begin().ensure(child())
+    children = begin()
+    getattr(children, verb)(child()).close()
+    with pytest.raises(WiringError, match="`await` is missing"):
+        await children.prune()
+    assert await current(client, live) == live

@@ -90,7 +90,7 @@ async def test_each_ending_replaces_the_conditions_of_the_one_before(manager, cl
         endings = [
             ("failing", RECONCILING, "the bucket is down"),
             ("unknown", STALLED, "there is no region 'unknown'"),
-            ("early", RECONCILING, "not yet"),
+            ("early", RECONCILING, "before children.prune()"),
             ("south", READY, "ready"),
         ]
         for generation, (region, wanted, text) in enumerate(endings, 2):
@@ -423,3 +423,29 @@ async def test_two_controllers_agree_on_ready(proxied, proxy, client, namespace,
             async with other:
                 await check()
     assert len(proxy.writes("*/status")) < 30
+
+
+async def test_a_slip_in_the_reconciler_is_named(manager, client, namespace, reaches):
+    async def reconcile(parent, children):
+        wanted = ConfigMap(metadata=ObjectMeta(name="fixed"), immutable=True, data={"a": "b"})
+        await children.ensure(wanted, **({"owner": parent} if parent.spec.region == "owner" else {}))
+        if parent.spec.region == "twice":
+            await children.ensure(ConfigMap(metadata=ObjectMeta(name="fixed")))
+        if parent.spec.region == "immutable":
+            await children.ensure(ConfigMap(metadata=ObjectMeta(name="old"), data={"a": "b"}), adopt=True)
+        await children.prune()
+        return parent.spec.region == "true" or None
+
+    manager.controller(Shop).owns(ConfigMap).complete_with_children(reconcile)
+    await client.create(ConfigMap(metadata=ObjectMeta(name="old", namespace=namespace), immutable=True))
+    slips = {
+        "true": "must return a Result",
+        "owner": "unexpected keyword argument 'owner'",
+        "twice": "fixed with another body",
+        "immutable": "recreate=True",
+    }
+    async with manager:
+        await client.create(shop(namespace))
+        for generation, (region, text) in enumerate(slips.items(), 2):
+            await edit(client, namespace, region=region)
+            assert text in ready(await reaches(RECONCILING, generation)).message

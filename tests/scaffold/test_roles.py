@@ -11,6 +11,7 @@ from ctrlrt._leaderelection.options import LeaderElection
 from ctrlrt.api.apps.v1 import Deployment
 from ctrlrt.api.core.v1 import ConfigMap, Secret
 from ctrlrt.api.meta.v1 import ObjectMeta
+from ctrlrt.api.rbac.v1 import ClusterRole, RoleBinding
 from ctrlrt.testing import eventually, settled
 from ctrlrt.testing._starting import Starter
 
@@ -96,3 +97,23 @@ async def test_a_403_names_the_rule_to_add(config, namespace):
             with pytest.raises(ctrlrt.Forbidden, match=re.escape(f"manager.permissions({rule})")) as caught:
                 await call()
             assert "manager.permissions" not in caught.value.message
+
+
+async def test_granting_what_the_role_lacks_fails_the_test(config, client, namespace):
+    def setup(manager):
+        async def reconcile(parent):
+            role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "view"}
+            await manager.client.ensure(
+                RoleBinding.from_dict({"metadata": {"name": "a"}, "roleRef": role}), owner=parent
+            )
+
+        manager.controller(ConfigMap).owns(RoleBinding).complete_with_object(reconcile)
+
+    await client.wait_until(ClusterRole(metadata=ObjectMeta(name="view")), lambda role: bool(role.rules))
+    start = Starter(config, namespace)
+    await client.create(ConfigMap(metadata=ObjectMeta(name="a", namespace=namespace)))
+    with pytest.raises(AssertionError, match="`bind` on the bound role"):
+        try:
+            await settled(await start(setup, under_role=True))
+        finally:
+            await start.aclose()

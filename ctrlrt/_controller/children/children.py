@@ -1,8 +1,8 @@
 """The object through which a reconciler names its parent's children."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import anyio
 
@@ -63,7 +63,27 @@ class ChildrenInternals:
         self._failures: dict[tuple[Client, Name], BaseException] = {}
         self._running, self._pruning = 0, False
 
-    async def name(
+    def name(
+        self,
+        obj: R,
+        adopt: bool,
+        keep: bool,
+        cluster: Cluster | None,
+        write: Callable[[ChildWriter], Awaitable[bytes]],
+    ) -> Coroutine[Any, Any, R]:
+        """Not async, so that the call counts even if its `await` is forgotten, and the child is not pruned."""
+        self._running += 1
+
+        async def named() -> R:
+            try:
+                with quiet_writes():
+                    return await self._name(obj, adopt, keep, cluster, write)
+            finally:
+                self._running -= 1
+
+        return named()
+
+    async def _name(
         self,
         obj: R,
         adopt: bool,
@@ -74,7 +94,6 @@ class ChildrenInternals:
         self._check_open()
         client, kind = cluster.client if cluster else self._set.client, None
         attempt = client, Name("", type(obj).__name__, "", "")
-        self._running += 1
         try:
             if self._pruning:
                 raise WiringError("a child was named after prune(): await each child first, and call prune() last")
@@ -97,8 +116,6 @@ class ChildrenInternals:
             if not (isinstance(error, NoKindMatch) and kind and kind.optional):
                 self._failures[attempt] = error
             raise
-        finally:
-            self._running -= 1
         self._failures.pop(attempt, None)
         self._named.append((client, writer.mark.child))
         self._uids.add(live.metadata.uid)
@@ -113,7 +130,7 @@ class ChildrenInternals:
     async def prune(self) -> None:
         self._check_open()
         if self._running:
-            raise WiringError("prune() was called while a child was still being written: await each one first")
+            raise WiringError("prune() was called while a child was still being written, or its `await` is missing")
         self._pruning = True
         self._check_none_failed()
         if self.outcome.waiting:
@@ -240,7 +257,7 @@ class Children:
         """The client of the parent's cluster, for reading what is not a child, such as a referenced Secret."""
         return self._internals.client
 
-    async def ensure(
+    def ensure(
         self,
         obj: R,
         *,
@@ -248,7 +265,7 @@ class Children:
         recreate: bool | Literal["Orphan"] = False,
         keep: bool = False,
         cluster: Cluster | None = None,
-    ) -> R:
+    ) -> Coroutine[Any, Any, R]:
         """As `client.ensure`, and the object is one of this pass's children. Returns the live object.
 
         Without a namespace it gets the parent's. One that is being deleted is returned as it is, and made again by the
@@ -269,18 +286,16 @@ class Children:
                 raise ValueError(f"{writer.mark.child} cannot have both keep and recreate, which would delete it")
             return await self._internals.recreate("Orphan" if recreate == "Orphan" else "Background", writer)
 
-        with quiet_writes():
-            return await self._internals.name(obj, adopt, keep, cluster, write)
+        return self._internals.name(obj, adopt, keep, cluster, write)
 
-    async def create_once(
+    def create_once(
         self, obj: R, *, adopt: bool = False, keep: bool = False, cluster: Cluster | None = None
-    ) -> R:
+    ) -> Coroutine[Any, Any, R]:
         """Create the child if the server has none, and never change its content. Returns the live object.
 
         In all else it is as `ensure`, so each pass must name it, or it is pruned.
         """
-        with quiet_writes():
-            return await self._internals.name(obj, adopt, keep, cluster, ChildWriter.create_once)
+        return self._internals.name(obj, adopt, keep, cluster, ChildWriter.create_once)
 
     async def prune(self) -> None:
         """Say that this pass has named all children, and delete the parent's others. Call it last.

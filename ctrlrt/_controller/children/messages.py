@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ctrlrt._client.unknown_fields import refuses_unknown_fields
+from ctrlrt._controller.children.immutable import is_immutable
 from ctrlrt._controller.failure_events import describe_error, raised_template
 from ctrlrt._http.redaction import harmless_words
 from ctrlrt._http.status import describe_code, missing_rule
@@ -30,6 +31,10 @@ from ctrlrt.errors import (
 
 _MAX_CAUSES = 4
 _MAX_TEXT = 4096
+# These modules' errors name objects and types, and quote none of their values.
+_QUOTING_NO_VALUES = (f"{__package__}.", "ctrlrt._client.ensure.memory", "ctrlrt._controller.result")
+# Python's own words for a call that does not fit, which hold only names from the source.
+_BAD_CALL = re.compile(r"[\w.<>]+\(\) (got an unexpected keyword argument '\w+'|missing \d+ required [\w ',:-]+)")
 
 
 def message_for(error: BaseException, parent: Json, writes: Sequence[Write]) -> str:
@@ -49,14 +54,15 @@ def _describe(error: BaseException, parent: Json, writes: Sequence[Write]) -> st
         return f"{error.title} is not valid: {', '.join(problems)}"
     if isinstance(error, DecodeError | YamlError):
         return str(error)
-    # The children layer's own errors name objects, and quote none of their values.
     module = _raising_module(error)
-    if module.startswith(f"{__package__}.") and isinstance(error, Error | ValueError | TypeError):
+    if module.startswith(_QUOTING_NO_VALUES) and isinstance(error, Error | ValueError | TypeError):
         return str(error)
     if module.startswith("ctrlrt.") and isinstance(error, AlreadyOwned | NoKindMatch | WiringError):
         return str(error)
     if isinstance(error, ApiError) and error.code and not refuses_unknown_fields(error):
         return _refusal(error, writes)
+    if isinstance(error, TypeError) and (call := _BAD_CALL.match(str(error))):
+        return f"TypeError: {call[0]}"
     if text := _filled_in(error, parent):
         return f"{type(error).__name__}: {text}"
     return describe_error(error)
@@ -73,6 +79,8 @@ def _refusal(error: ApiError, writes: Sequence[Write]) -> str:
     why = ", ".join(sorted(problems)[:_MAX_CAUSES]) or harmless_words(error.message) or describe_code(error.code)
     if rule := missing_rule(error):
         why = f"the controller's role needs the rule of {rule}"
+    if is_immutable(error):
+        why += " (it cannot be changed: go back to the old value, or have the controller pass recreate=True)"
     refused = [f"{write.kind} {write.name}".strip() for write in writes if write.error == summary_of(error)]
     return ": ".join([*refused[-1:], type(error).__name__, why])
 

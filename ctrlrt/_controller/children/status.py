@@ -22,7 +22,7 @@ from ctrlrt._controller.children.outcome import PassOutcome
 from ctrlrt._controller.children.saving import save_status, with_edits
 from ctrlrt._controller.children.verdicts import SHARE, Verdict, listed, verdict_on, with_verdict
 from ctrlrt._controller.controller import ControllerInternals
-from ctrlrt._controller.result import Result
+from ctrlrt._controller.result import Result, check_result
 from ctrlrt._controller.user_errors import is_cancelled, stray_cancellation
 from ctrlrt._controller.workers import Reconciler, is_terminal
 from ctrlrt._crds.built_in import built_in_model
@@ -105,7 +105,7 @@ class Reporter:
     async def _run(self, reconcile: Reconciler[Request], request: Request, current: _Pass) -> Result | None:
         try:
             try:
-                result = await reconcile(request)
+                check_result(result := await reconcile(request))
                 await self._report(request, current, None)
             except Exception as error:
                 await self._report_failure(request, current, error)
@@ -186,7 +186,7 @@ class Reporter:
         """None leaves the conditions as they are."""
         if error is None:
             if "deletionTimestamp" not in live["metadata"]:
-                return verdict_on(current.outcome)
+                return verdict_on(current.outcome, request.namespace)
             finalizers = ", ".join(live["metadata"].get("finalizers", ()))
             return Verdict("Deleting", listed(current.outcome.waiting) or f"Waiting for the finalizers {finalizers}")
         if self._controller.workers.is_passing_race(request, error):

@@ -27,19 +27,20 @@ class Verdict(NamedTuple):
     message: str
 
 
-def verdict_on(outcome: PassOutcome) -> Verdict:
-    """For a pass that returned."""
+def verdict_on(outcome: PassOutcome, namespace: str) -> Verdict:
+    """For a pass that returned. `namespace` is the parent's."""
     failed: list[str] = []
     waiting = list(outcome.waiting)
     # A child that is named twice counts as it was last seen.
     for child in {child.metadata.uid: child for child in outcome.children}.values():
         if not (found := health(child)).ready:
-            text = f"{child.kind} {child.metadata.name}: {found.message or found.state}"
+            elsewhere = "" if child.metadata.namespace in ("", namespace) else f"{child.metadata.namespace}/"
+            text = f"{child.kind} {elsewhere}{child.metadata.name}: {found.message or found.state}"
             (failed if found.state == "Failed" else waiting).append(text)
     if failed:
         return Verdict("ChildFailed", listed(failed))
     if waiting or not outcome.complete:
-        return Verdict("Progressing", listed(waiting) or "The controller has not yet named all children")
+        return Verdict("Progressing", listed(waiting) or "The reconciler returned before children.prune()")
     return Verdict(_READY, "All children are ready")
 
 
