@@ -57,6 +57,7 @@ class ControllerOptions(Generic[K]):
     cluster: Cluster
     metadata_only: bool
     optional: bool
+    plannable: bool
 
 
 class Builder(Generic[T, K]):
@@ -259,6 +260,7 @@ class Builder(Generic[T, K]):
             show_failure,
         )
         controller = ControllerInternals(options.name, options.key, runtime, scheduler, workers)
+        controller.plannable = options.plannable
         for spec in self._specs:
             controller.add(spec)
         self._done = True

@@ -47,6 +47,7 @@ class ControllerInternals(Generic[K]):
         self.name = name
         self.key, self.runtime, self.scheduler, self.workers = key, runtime, scheduler, workers
         self.watches: list[WatchInternals] = []
+        self.plannable = False
         self._enqueued_at, self._enqueued = 0.0, 0
         self._start: Callable[[Callable[[], Coroutine[Any, Any, None]]], object] | None = None
 

@@ -53,6 +53,7 @@ class ManagerInternals:
     webhook_server: WebhookServer
     #: The plug-in whose `setup` is running, so that an error that involves two can name both.
     plugin: str = "setup"
+    planning: bool = False
 
 
 class Manager:
@@ -117,6 +118,11 @@ class Manager:
         return self.cluster.namespaces
 
     @property
+    def planning(self) -> bool:
+        """Whether `ctrlrt plan` runs this manager, so that nothing may be changed. It is known during `setup`."""
+        return self._internals.planning
+
+    @property
     def health_probe_port(self) -> int:
         """The port that the probes are served on, for tests that ask for any, with `127.0.0.1:0`."""
         return port_of(self._monitoring.probe_server, "health_probe_bind_address")
@@ -141,6 +147,7 @@ class Manager:
         optional: bool = False,
         shard_key: Callable[[Request], str] = str,
         sharded: bool = True,
+        plannable: bool = False,
     ) -> Builder[R, Request]: ...
     @overload
     def controller(
@@ -157,6 +164,7 @@ class Manager:
         optional: bool = False,
         shard_key: Callable[[Request], str] = str,
         sharded: bool = True,
+        plannable: bool = False,
     ) -> Builder[Unstructured, Request]: ...
     @overload
     def controller(
@@ -174,6 +182,7 @@ class Manager:
         optional: bool = False,
         shard_key: Callable[[Request], str] = str,
         sharded: bool = True,
+        plannable: bool = False,
     ) -> Builder[PartialObjectMetadata, Request]: ...
     @overload
     def controller(
@@ -187,6 +196,7 @@ class Manager:
         timeout: float | None = 600,
         shard_key: Callable[[Request], str] = str,
         sharded: bool = True,
+        plannable: bool = False,
     ) -> Builder[None, Request]: ...
     @overload
     def controller(
@@ -201,6 +211,7 @@ class Manager:
         timeout: float | None = 600,
         shard_key: Callable[[K], str] = str,
         sharded: bool = True,
+        plannable: bool = False,
     ) -> Builder[None, K]: ...
     def controller(
         self,
@@ -218,6 +229,7 @@ class Manager:
         optional: bool = False,
         shard_key: Callable[[Any], str] = str,
         sharded: bool = True,
+        plannable: bool = False,
     ) -> Builder[Any, Any]:
         """Begin a controller that reconciles each object of `kind` whose events pass `predicates`.
 
@@ -227,6 +239,7 @@ class Manager:
         `timeout` cancels a reconcile that takes more seconds, which then counts as failed; None sets no limit.
         With shards, keys with the same `shard_key` share a replica, and a controller that is not `sharded` runs on one
         replica only.
+        `ctrlrt plan` runs only `plannable` controllers: those that change nothing outside Kubernetes while `planning`.
         Raises `WiringError` if it has neither a kind nor a name.
         """
         if not (name or kind):
@@ -249,6 +262,7 @@ class Manager:
             cluster=cluster or self.cluster,
             metadata_only=metadata_only,
             optional=optional,
+            plannable=plannable,
         )
         builder: Builder[Any, Any] = Builder(self._runtime, options, self._lifecycle.add_controller)
         self._lifecycle.reserve(name)

@@ -2,7 +2,7 @@
 
 import argparse
 import importlib.metadata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -39,13 +39,15 @@ class Program:
         assert isinstance(standard, StandardSettings)
         self.standard = standard
 
-    def wire(self) -> "Manager":
+    def wire(self, new_manager: "Callable[..., Manager] | None" = None) -> "Manager":
+        """`new_manager` is called in place of `Manager`, with the same arguments."""
         from ctrlrt._config.config import Config
         from ctrlrt._manager.manager import Manager, manager_internals
         from ctrlrt._telemetry.program import program_name
 
         standard = self.standard
-        manager = Manager(partial(Config.load, standard.kubeconfig, standard.context), **standard.manager_arguments())
+        config = partial(Config.load, standard.kubeconfig, standard.context)
+        manager = (new_manager or Manager)(config, **standard.manager_arguments())
         for plugin in self._plugins:
             manager_internals(manager).plugin = plugin.name
             with blamed_on(f"setting up {plugin.name}"):
