@@ -22,7 +22,7 @@ _READY_COLUMNS = (
 
 
 def crd_for(*versions: type[Resource]) -> dict[str, Any]:
-    """The CRD of one kind, as plain JSON data. All its `versions` are served, and the first is stored.
+    """The CRD of one kind, as plain JSON data. The first of its `versions` is stored.
 
     Raises `WiringError`, with the field's path, if a model cannot be a structural schema.
     """
@@ -114,6 +114,8 @@ def _check_one_kind(versions: Sequence[type[Resource]]) -> None:
     first = names_of(versions[0])
     if not is_custom_group(first.gvk.group) or versions[0].__module__.startswith("ctrlrt.api."):
         raise WiringError(f"{first.gvk} cannot have a CRD: its group must be a domain of yours, such as example.com")
+    if not options_of(versions[0]).served:
+        raise WiringError(f"{first.gvk} is given first, so it is stored and must be served: put its successor first")
     seen = set()
     for model in versions:
         names = names_of(model)
@@ -144,7 +146,7 @@ def _version(model: type[Resource], *, storage: bool) -> dict[str, Any]:
         "selectableFields": [{"jsonPath": path} for path in options.selectable_fields],
         "subresources": subresources,
     }
-    version = {"name": model.gvk.version, "served": True, "storage": storage}
+    version = {"name": model.gvk.version, "served": options.served, "storage": storage}
     return version | _non_empty(extras) | {"schema": {"openAPIV3Schema": schema}}
 
 

@@ -84,6 +84,7 @@ class KindOptions:
     scale: ScaleSubresource | None = None
     status_subresource: bool | None = None
     deprecation_warning: str | None = None
+    served: bool = True
     partial: bool = False
 
 
@@ -97,6 +98,7 @@ def crd(
     scale: ScaleSubresource | None = None,
     status_subresource: bool | None = None,
     deprecation_warning: str | None = None,
+    served: bool = True,
     partial: bool = False,
 ) -> Callable[[K], K]:
     """A class decorator that adds to the CRD of a `Resource`.
@@ -105,7 +107,8 @@ def crd(
     knows only some of its kind's fields, so the server is told to keep the others, at every level. Raises `WiringError`
     if the class is not a `Resource`, or if a list of names is given as one string.
 
-    Without `columns`, a kind whose status is a `ReadyStatus` gets the columns Ready, Status and Age.
+    Without `columns`, a kind whose status is a `ReadyStatus` gets the columns Ready, Status and Age. A version that is
+    being retired has `served=False`: it stays in the CRD, so that objects stored in it can still be read.
     """
     if any(isinstance(names, str) for names in (short_names, categories, selectable_fields)):
         raise WiringError("short_names, categories and selectable_fields each take a list, not a string")
@@ -118,6 +121,7 @@ def crd(
         scale=scale,
         status_subresource=status_subresource,
         deprecation_warning=deprecation_warning,
+        served=served,
         partial=partial,
     )
 
@@ -133,14 +137,15 @@ def crd(
 def options_of(model: type[Resource]) -> KindOptions:
     """The `@crd` options of the nearest decorated class.
 
-    Short names are not inherited from another kind, as they would clash, nor is a deprecation from another version.
+    Short names are not inherited from another kind, as they would clash, nor are a deprecation and `served` from
+    another version.
     """
     for base in model.__mro__:
         options: KindOptions | None = vars(base).get("__crd__")
         if options is not None:
             names = getattr(base, "__names__", None)
             if names and names.gvk != model.gvk:
-                options = replace(options, deprecation_warning=None)
+                options = replace(options, deprecation_warning=None, served=True)
             return options if names and names.gvk.kind == model.gvk.kind else replace(options, short_names=())
     return KindOptions()
 
