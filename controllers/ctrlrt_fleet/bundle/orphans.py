@@ -34,5 +34,5 @@ def setup_image_scans(manager: ctrlrt.Manager, rate_limiter: RateLimiter[ctrlrt.
         return [ctrlrt.Request(namespace=namespace, name=scan.metadata.name) for scan in scans]
 
     # As its primary kind, ImageScan would bring permission to write a status that is not ours.
-    controller = manager.controller(None, name="imagescan-orphan", rate_limiter=rate_limiter)
+    controller = manager.controller(None, name="imagescan-orphan", rate_limiter=rate_limiter, plannable=True)
     controller.watches(ImageScan).watches(GitRepo, scans_of, metadata_only=True).complete(guard.guarded(reconcile))

@@ -63,7 +63,9 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
         return []
 
     (
-        manager.controller(Bundle, name="bundle", workers=settings.bundle_workers, rate_limiter=_backoff())
+        manager.controller(
+            Bundle, name="bundle", workers=settings.bundle_workers, rate_limiter=_backoff(), plannable=True
+        )
         .watches(Bundle, free_memory)
         .watches(BundleDeployment, map_metadata(triggers.of_deployment), delay=_BURST)
         .watches(Cluster, triggers.of_cluster, predicates=[is_news, cluster_changed], delay=_BURST)

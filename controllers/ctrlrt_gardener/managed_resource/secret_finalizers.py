@@ -28,7 +28,7 @@ def remove_from_secrets(manager: ctrlrt.Manager, ours: ResourceClass) -> None:
             log.info("Removed a finalizer from a Secret", finalizer=finalizer)
 
     (
-        manager.controller(None, name="managed-resource-secret", workers=1)
+        manager.controller(None, name="managed-resource-secret", workers=1, plannable=True)
         .watches(Secret, if_held, metadata_only=True)
         .complete(reconcile)
     )

@@ -44,6 +44,7 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
             workers=settings.max_concurrent_workers,
             timeout=TIME_LIMIT,
             predicates=[lambda event: triggers.needs_pass(event, ours)],
+            plannable=True,
         )
         .references(Secret, secrets_of, metadata_only=True)
         .complete(resources.reconcile)
@@ -54,6 +55,7 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
             name="managed-resource-health",
             workers=settings.health_max_concurrent_workers,
             timeout=TIME_LIMIT,
+            plannable=True,
         )
         .watches(ManagedResource, forget_deleted)
         .complete(health.reconcile)

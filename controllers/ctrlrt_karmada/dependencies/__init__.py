@@ -46,6 +46,7 @@ def setup(manager: Manager, settings: Settings) -> None:
             workers=settings.concurrent_dependent_resource_syncs + MAX_WAITING,
             rate_limiter=backoff,
             predicates=[needs_sync],
+            plannable=True,
         )
         .watches(woken)
         .complete(distributor.reconcile)

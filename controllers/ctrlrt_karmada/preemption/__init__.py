@@ -52,7 +52,7 @@ def setup(manager: Manager, settings: Settings) -> None:
     kinds = TemplateKinds(manager, policies, templates, DynamicWatches(manager.cluster, watch, manager.clock))
     manager.add(kinds.run, needs_lease=False)
     claims = (
-        manager.controller(None, name="policy-preemption", key=TemplateKey, workers=_WORKERS)
+        manager.controller(None, name="policy-preemption", key=TemplateKey, workers=_WORKERS, plannable=True)
         .watches(PropagationPolicy, affected_by_policy, delay=_GATHER)
         .watches(ClusterPropagationPolicy, affected_by_policy, delay=_GATHER)
     )
@@ -62,7 +62,7 @@ def setup(manager: Manager, settings: Settings) -> None:
         for override in (OVERRIDE_POLICY, CLUSTER_OVERRIDE_POLICY):
             claims.watches(override, affected_by_override, metadata_only=True, optional=True)
         (
-            manager.controller(None, name="policy-finalizer", workers=_WORKERS)
+            manager.controller(None, name="policy-finalizer", workers=_WORKERS, plannable=True)
             .watches(PropagationPolicy, predicates=[is_held_up])
             .watches(ClusterPropagationPolicy, predicates=[is_held_up])
             .complete(PolicyFinalizer(manager, kinds, templates, sweep).reconcile)

@@ -45,6 +45,7 @@ def setup(manager: Manager, settings: Settings) -> None:
             workers=workers,
             rate_limiter=backoff,
             predicates=[_binding_matters],
+            plannable=True,
         )
         handler = map_metadata(partial(_binding_of, kind, manager.namespaces))
         builder.watches(SlimWork, handler, predicates=[partial(_work_matters, kind)])
