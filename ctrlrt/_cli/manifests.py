@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--name", default="", help="of the Deployment, its ServiceAccount and its Lease (default: from TARGET)")
     add("--namespace", default="", help="where it runs (default: NAME-system); after --, the namespaces it works in")
     add("--replicas", type=int, default=1, help="how many managers run (default: 1)")
+    add("--cert-manager", action="store_true", help="have cert-manager issue the webhooks' certificate")
     add("--only", type=_parts, action="extend", metavar="PART,...", help=f"print only some of: {', '.join(PARTS)}")
     parser.set_defaults(other_flags=[])
 
@@ -31,7 +32,13 @@ def run(options: argparse.Namespace) -> int:
         raise ConfigError("--replicas cannot be negative")
     # Whatever the operator's own code prints must not end up in the YAML.
     with contextlib.redirect_stdout(sys.stderr):
-        installation = Installation(options.target, options.other_flags, name=options.name, namespace=options.namespace)
+        installation = Installation(
+            options.target,
+            options.other_flags,
+            name=options.name,
+            namespace=options.namespace,
+            cert_manager=options.cert_manager,
+        )
         documents = installation.documents(parts, image=options.image, replicas=options.replicas)
     if "crds" in parts and installation.borrowed_kinds:
         print(

@@ -25,6 +25,8 @@ class Permission(NamedTuple):
     subresource: str
     cluster: Cluster
     metadata_only: bool = False
+    #: Empty for every object.
+    names: tuple[str, ...] = ()
 
 
 @dataclass

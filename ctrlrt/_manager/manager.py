@@ -76,6 +76,8 @@ class Manager:
         metrics_cert_path: Path | str | None = None,
         webhook_bind_address: str = ":9443",
         webhook_cert_dir: Path | str | None = None,
+        webhook_service: str = "",
+        webhook_configuration: str = "",
         debug_bind_address: str = "0",
         cache_sync_timeout: float = 120,
         graceful_shutdown_timeout: float = 30,
@@ -97,7 +99,14 @@ class Manager:
             metrics_secure,
             metrics_cert_path,
         )
-        self._webhook_server = WebhookServer(self._lifecycle, self.metrics, webhook_bind_address, webhook_cert_dir)
+        self._webhook_server = WebhookServer(
+            self._runtime,
+            self._lifecycle,
+            webhook_bind_address,
+            webhook_cert_dir,
+            webhook_service,
+            webhook_configuration,
+        )
         self.webhooks = Webhooks(self._webhook_server.registry)
         self._internals = ManagerInternals(self._runtime, self._lifecycle, self._webhook_server)
         self._lifecycle.servers.append(self._webhook_server.running)
@@ -330,21 +339,30 @@ class Manager:
         self._lifecycle.crds += kinds
 
     def permissions(
-        self, *kinds: Kind | str, verbs: Iterable[str], subresource: str = "", cluster: Cluster | None = None
+        self,
+        *kinds: Kind | str,
+        verbs: Iterable[str],
+        subresource: str = "",
+        names: Iterable[str] | None = None,
+        cluster: Cluster | None = None,
     ) -> None:
         """Declare what the role needs beyond what the wiring shows. A string is a resource, as `deployments.apps`.
 
-        Raises `WiringError` unless it is given at least one kind and a list of verbs.
+        `names` limits the rule to the objects with these names.
+        Raises `WiringError` unless it is given at least one kind, a list of verbs and, if any, a list of names.
         """
         if isinstance(verbs, str) or not (verbs := tuple(verbs)) or not kinds:
             raise WiringError('permissions takes kinds and a list of verbs: permissions(Secret, verbs=["get"])')
+        only = () if names is None else tuple(names)
+        if names is not None and (isinstance(names, str) or not only or not all(only)):
+            raise WiringError('names is a list of names, such as names=["view"]; leave it out to mean every object')
         cluster = cluster or self.cluster
         for kind in kinds:
             if not isinstance(kind, str):
                 view = view_of(kind)
                 if "watch" in verbs:
                     cluster_internals(cluster).view_users.note_use(view)
-            self._runtime.permissions.append(Permission(kind, verbs, subresource, cluster))
+            self._runtime.permissions.append(Permission(kind, verbs, subresource, cluster, names=only))
 
     async def run(self) -> None:
         """Run until `stop` is called. Cancelling it ends running reconciles at once, and releases no Lease."""

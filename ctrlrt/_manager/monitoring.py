@@ -1,5 +1,6 @@
 """How a manager shows its state: probes, metrics, and the watchdog of its event loop."""
 
+import ssl
 from pathlib import Path
 
 from prometheus_client import ProcessCollector
@@ -10,7 +11,7 @@ from ctrlrt._manager.lifecycle import Lifecycle
 from ctrlrt._manager.probes import Probes
 from ctrlrt._manager.watch_health import InformerCollector
 from ctrlrt._server.address import parse_address
-from ctrlrt._server.certificates import CertWatcher, self_signed
+from ctrlrt._server.certificates import CertWatcher
 from ctrlrt._server.scraping import REVIEWS, Gate, MetricsPage
 from ctrlrt._server.serving import Server
 from ctrlrt._telemetry.watchdog import Watchdog
@@ -44,9 +45,15 @@ class Monitoring:
                 runtime.permissions += [Permission(review, ("create",), "", runtime.cluster) for review in REVIEWS]
                 gate = Gate(cluster_internals(runtime.cluster).rest)
                 files = CertWatcher(Path(cert_path), "--metrics-cert-path", runtime.metrics) if cert_path else None
-                tls = files.context if files else self_signed
+                tls = files.context if files else _self_signed
             self.metrics_server = Server(
                 "metrics", _METRICS_FLAG, address, MetricsPage(runtime.metrics, gate).handle, tls
             )
         lifecycle.servers += [server.running for server in (self.probe_server, self.metrics_server) if server]
         lifecycle.servers.append(Watchdog(runtime.metrics).running)
+
+
+def _self_signed() -> ssl.SSLContext:
+    from ctrlrt._server.key_pairs import for_localhost  # It imports cryptography, which is slow.
+
+    return for_localhost()

@@ -38,6 +38,12 @@ class StandardSettings(BaseModel):
     webhook_cert_dir: Path | None = Field(
         default=None, description="The folder of tls.crt and tls.key, if not $TMPDIR/k8s-webhook-server/serving-certs."
     )
+    webhook_service: str = Field(
+        default="", description="Make and renew the webhooks' certificate, for the Service NAMESPACE/NAME."
+    )
+    webhook_configuration: str = Field(
+        default="", description="With --webhook-service: the name of the webhook configurations to keep current."
+    )
     debug_bind_address: str = Field(default="0", description="Serve ctrlrt why and inspect here, on loopback only.")
     cache_sync_timeout: Duration = Field(default=120, gt=0, description="How long the first lists may stall.")
     graceful_shutdown_timeout: Duration = Field(
@@ -67,6 +73,8 @@ class StandardSettings(BaseModel):
             "metrics_bind_address": self.metrics_bind_address,
             "webhook_bind_address": self.webhook_bind_address,
             "webhook_cert_dir": self.webhook_cert_dir,
+            "webhook_service": self.webhook_service,
+            "webhook_configuration": self.webhook_configuration,
             "debug_bind_address": self.debug_bind_address,
             "metrics_secure": self.metrics_secure,
             "metrics_cert_path": self.metrics_cert_path,

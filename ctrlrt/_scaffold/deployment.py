@@ -43,7 +43,10 @@ def deployment(
         # The image names the user. OpenShift assigns its own, and refuses a Pod that asks for another.
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "containers": [_container(image, flags, settings, webhooks)],
-        "volumes": [{"name": "tmp", "emptyDir": {}}, *([certificate] if webhooks else [])],
+        "volumes": [
+            {"name": "tmp", "emptyDir": {}},
+            *([certificate] if webhooks and not settings.webhook_service else []),
+        ],
     }
     return {
         "apiVersion": "apps/v1",
@@ -71,6 +74,7 @@ def _container(image: str, flags: Sequence[str], settings: StandardSettings, web
     mounts = [{"name": "tmp", "mountPath": "/tmp"}]
     if webhooks:
         addresses["webhook"] = settings.webhook_bind_address
+    if webhooks and not settings.webhook_service:
         mounts.append({"name": "certificate", "mountPath": str(settings.webhook_cert_dir or _CERTIFICATES)})
     ports = _ports(addresses)
     if ports.get("webhook") == 0:

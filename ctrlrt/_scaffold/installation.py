@@ -12,7 +12,7 @@ from ctrlrt._program.plugins import load_plugins
 from ctrlrt._program.program import Program
 from ctrlrt._scaffold.deployment import deployment
 from ctrlrt._scaffold.rbac import Account, grants_of, guessed_resources, role_documents
-from ctrlrt._scaffold.webhooks import certificate_documents, webhook_documents, with_conversion
+from ctrlrt._scaffold.webhooks import certificate_documents, own_certificate_flags, webhook_documents, with_conversion
 from ctrlrt.errors import ConfigError
 
 PARTS = ("namespace", "crds", "rbac", "certificate", "deployment", "webhooks")
@@ -27,9 +27,12 @@ class Installation:
     """An operator's manifests. Raises `ConfigError` for a name or a flag that cannot be used.
 
     `target` is what `--controllers` takes, and `flags` are the manager's. `CTRLRT_*` variables are ignored.
+    The manager keeps its own webhook certificate, unless `cert_manager` is set or `flags` name a folder for one.
     """
 
-    def __init__(self, target: str, flags: Sequence[str] = (), *, name: str = "", namespace: str = "") -> None:
+    def __init__(
+        self, target: str, flags: Sequence[str] = (), *, name: str = "", namespace: str = "", cert_manager: bool = False
+    ) -> None:
         plugins = load_plugins(target)
         name = name or (_name_of(plugins[0].name) if len(plugins) == 1 else "ctrlrt-manager")
         # It names a Service, which must start with a letter.
@@ -47,9 +50,16 @@ class Installation:
         # Of a flag that is given twice, the last counts.
         own = ["--leader-elect", f"--leader-election-id={name}", "--health-probe-bind-address=:8081", *flags]
         program = Program(plugins, own, {})
+        self._cert_manager = cert_manager or program.standard.webhook_cert_dir is not None
+        if program.standard.webhook_service or program.standard.webhook_configuration:
+            raise ConfigError("--webhook-service and --webhook-configuration follow from --name: leave them out")
+        certificate = [] if self._cert_manager else own_certificate_flags(self.account)
+        program = Program(plugins, [*own, *certificate], {})
         # `all` is spelt out, as the image may hold controllers that the role was not made for.
         self._flags = [f"--controllers={','.join(plugin.name for plugin in plugins)}", *own]
         self._settings, self._manager = program.standard, program.wire()
+        if manager_internals(self._manager).webhook_server.registry.wanted:
+            self._flags += certificate
         if self._settings.install_crds:
             self._manager.permissions("customresourcedefinitions.apiextensions.k8s.io", verbs=["create"])
 
@@ -71,9 +81,9 @@ class Installation:
             "namespace": self._namespace,
             "crds": self._crds,
             "rbac": self._rbac,
-            "certificate": lambda: certificate_documents(account) if serves else [],
+            "certificate": lambda: certificate_documents(account) if serves and self._cert_manager else [],
             "deployment": lambda: [deployment(account, image, replicas, self._flags, self._settings, webhooks=serves)],
-            "webhooks": lambda: webhook_documents(webhooks, account) if serves else [],
+            "webhooks": lambda: webhook_documents(webhooks, account, cert_manager=self._cert_manager) if serves else [],
         }
         return [document for part in PARTS if part in parts for document in makers[part]()]
 
@@ -88,7 +98,9 @@ class Installation:
     def _crds(self) -> list[Json]:
         manager = self._manager
         crds = [
-            with_conversion(crd, manager_internals(manager).webhook_server.registry, self.account)
+            with_conversion(
+                crd, manager_internals(manager).webhook_server.registry, self.account, cert_manager=self._cert_manager
+            )
             for crd in crds_for(manager_internals(manager).lifecycle.crds)
         ]
         for crd in crds:

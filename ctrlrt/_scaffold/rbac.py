@@ -29,6 +29,8 @@ class Grant(NamedTuple):
     group: str
     resource: str
     verb: str
+    name: str = ""
+    """Empty for every object."""
 
 
 class Account(NamedTuple):
@@ -45,6 +47,13 @@ class _NamedKind(NamedTuple):
     """None if the kind has no model, so that its plural is a guess."""
 
 
+class _Need(NamedTuple):
+    kind: _NamedKind | str
+    verbs: tuple[str, ...]
+    subresource: str = ""
+    names: tuple[str, ...] = ()
+
+
 def grants_of(manager: Manager, election: LeaderElection | None, home: str) -> set[Grant]:
     """What the manager must be allowed. `home` is the namespace that it runs in.
 
@@ -53,11 +62,11 @@ def grants_of(manager: Manager, election: LeaderElection | None, home: str) -> s
     informers, needs = cluster_internals(manager.cluster).informers, _needs(manager)
     # Metadata has a cache of its own, whose namespaces may be others than those of the whole objects.
     cached: dict[tuple[str, str], list[frozenset[str]]] = defaultdict(list)
-    for kind, verbs, _ in needs:
+    for kind, verbs, *_ in needs:
         if "watch" in verbs and not isinstance(kind, str):
             cached[_group_kind(kind.view.gvk)].append(informers.scope_of(kind.view).namespaces)
     grants, events = set(), set()
-    for kind, verbs, subresource in needs:
+    for kind, verbs, subresource, names in needs:
         namespaces = frozenset[str]()
         if isinstance(kind, str):
             group, plural = _parse(kind)
@@ -71,17 +80,28 @@ def grants_of(manager: Manager, election: LeaderElection | None, home: str) -> s
         if bad := [word for word in (*verbs, *filter(None, [subresource])) if not _WORD.fullmatch(word)]:
             raise WiringError(f"permissions: {bad[0]!r} is neither a verb nor a subresource, which are in lower case")
         resource = f"{plural}/{subresource}" if subresource else plural
-        grants |= {Grant(where, group, resource, verb) for where in namespaces or [CLUSTER_WIDE] for verb in verbs}
-    return grants | _event_grants(grants, events) | _lease_grants(election, home) | _crd_grants(informers.optional)
+        grants |= {
+            Grant(where, group, resource, verb, name)
+            for where in namespaces or [CLUSTER_WIDE]
+            for verb in verbs
+            for name in names or [""]
+        }
+    grants |= _event_grants(grants, events) | _certificate_grants(manager)
+    return grants | _lease_grants(election, home) | _crd_grants(informers.optional)
 
 
 def guessed_resources(manager: Manager) -> list[str]:
     """The resources whose plural is a guess, because their kind has no model, and that no wildcard covers."""
     needs = _needs(manager)
-    everywhere = {(verb, subresource) for kind, verbs, subresource in needs if kind == "*.*" for verb in verbs}
+    everywhere = {
+        (verb, subresource)
+        for kind, verbs, subresource, names in needs
+        if not names and kind == "*.*"
+        for verb in verbs
+    }
     guesses = {
         f"{kind.plural}.{kind.view.gvk.group}".rstrip(".")
-        for kind, verbs, subresource in needs
+        for kind, verbs, subresource, _ in needs
         if not isinstance(kind, str) and kind.namespaced is None
         if not everywhere.issuperset((verb, subresource) for verb in verbs)
     }
@@ -123,6 +143,19 @@ def _lease_grants(election: LeaderElection | None, home: str) -> set[Grant]:
     return {Grant(election.namespace or home, "coordination.k8s.io", "leases", verb) for verb in verbs}
 
 
+def _certificate_grants(manager: Manager) -> set[Grant]:
+    """Each is for one name. The server allows that for a list or watch by name, and for a create by an apply."""
+    server = manager_internals(manager).webhook_server
+    if server.service is None or not server.registry.wanted:
+        return set()
+    secret = server.service.secret
+    return {Grant(secret.namespace, "", secret.plural, "create", secret.name)} | {
+        Grant(place.namespace, place.gvk.group, place.plural, verb, place.name)
+        for place in (secret, *server.bundle_holders)
+        for verb in (*READ, "patch")
+    }
+
+
 def _crd_grants(optional: set[KindView]) -> set[Grant]:
     """Reading CRDs tells a kind with no served version from one that is not installed. It takes a ClusterRole."""
     if not any("." in view.gvk.group and built_in_model(view.gvk) is None for view in optional):
@@ -131,28 +164,28 @@ def _crd_grants(optional: set[KindView]) -> set[Grant]:
 
 
 def _rules(grants: set[Grant]) -> list[Json]:
-    """A group's resources share a rule only if they have the same verbs."""
-    verbs, resources = defaultdict(list), defaultdict(list)
+    """A group's resources share a rule only if they have the same verbs and names."""
+    verbs, names, resources = defaultdict(list), defaultdict(list), defaultdict(list)
     for grant in sorted(grants):
-        verbs[grant.group, grant.resource].append(grant.verb)
-    for (group, resource), its_verbs in verbs.items():
-        resources[group, tuple(its_verbs)].append(resource)
+        verbs[grant.group, grant.resource, grant.name].append(grant.verb)
+    for (group, resource, name), allowed in verbs.items():
+        names[group, resource, tuple(allowed), bool(name)].append(name)
+    for (group, resource, its_verbs, named), objects in names.items():
+        resources[group, its_verbs, tuple(objects) if named else ()].append(resource)
     return [
-        {"apiGroups": [group], "resources": names, "verbs": list(its_verbs)}
-        for (group, its_verbs), names in resources.items()
+        {"apiGroups": [group], "resources": plurals, "verbs": list(its_verbs)}
+        | ({"resourceNames": list(its_names)} if its_names else {})
+        for (group, its_verbs, its_names), plurals in resources.items()
     ]
 
 
-def _needs(manager: Manager) -> list[tuple[_NamedKind | str, tuple[str, ...], str]]:
-    """Each kind or resource, with its verbs and its subresource."""
+def _needs(manager: Manager) -> list[_Need]:
     informers = cluster_internals(manager.cluster).informers
-    needs: list[tuple[_NamedKind | str, tuple[str, ...], str]] = [
-        (_named(view, view.model), READ, "") for view in informers.scopes.keys() | informers.indexes.keys()
-    ]
-    for kind, verbs, subresource, cluster, metadata_only in manager_internals(manager).runtime.permissions:
+    needs = [_Need(_named(view, view.model), READ) for view in informers.scopes.keys() | informers.indexes.keys()]
+    for kind, verbs, subresource, cluster, metadata_only, names in manager_internals(manager).runtime.permissions:
         if cluster is manager.cluster:
             named = kind if isinstance(kind, str) else _named(view_of(kind, metadata_only), view_of(kind).model)
-            needs.append((named, verbs, subresource))
+            needs.append(_Need(named, verbs, subresource, names))
     return needs
 
 

@@ -1,4 +1,4 @@
-"""How the API server reaches a deployed manager's webhooks, with a certificate from cert-manager."""
+"""How the API server reaches a deployed manager's webhooks, with its own certificate or one from cert-manager."""
 
 from functools import partial
 
@@ -12,13 +12,22 @@ from ctrlrt.webhook._registry import Registry
 _NEEDED_TO_START = {("", "pods"), ("", "secrets"), ("apps", "deployments"), ("apps", "replicasets")}
 
 
-def webhook_documents(webhooks: Registry, account: Account) -> list[Json]:
+def own_certificate_flags(account: Account) -> list[str]:
+    """The flags with which the manager keeps its own certificate."""
+    return [
+        f"--webhook-service={account.namespace}/{webhook_name(account)}",
+        f"--webhook-configuration={_configuration_name(account)}",
+    ]
+
+
+def webhook_documents(webhooks: Registry, account: Account, *, cert_manager: bool) -> list[Json]:
     """The Service, and the configurations that point at it."""
     ports = [{"port": 443, "targetPort": "webhook"}]
     service = _own("v1", "Service", account, {"selector": labels_of(account), "ports": ports})
-    documents = configurations(webhooks, f"{account.name}.{account.namespace}", partial(_client_config, account))
+    documents = configurations(webhooks, _configuration_name(account), partial(_client_config, account))
     for document in documents:
-        document["metadata"]["annotations"] = _injection(account)
+        if cert_manager:
+            document["metadata"]["annotations"] = _injection(account)
         for webhook in document["webhooks"]:
             _spare_own_start(webhook, account)
     return [service, *documents]
@@ -38,10 +47,10 @@ def certificate_documents(account: Account) -> list[Json]:
     ]
 
 
-def with_conversion(crd: Json, webhooks: Registry, account: Account) -> Json:
+def with_conversion(crd: Json, webhooks: Registry, account: Account, *, cert_manager: bool) -> Json:
     if (conversion := conversion_of(webhooks, crd, partial(_client_config, account))) is None:
         return crd
-    metadata = crd["metadata"] | {"annotations": _injection(account)}
+    metadata = crd["metadata"] | ({"annotations": _injection(account)} if cert_manager else {})
     return crd | {"metadata": metadata, "spec": {"conversion": conversion} | crd["spec"]}
 
 
@@ -50,6 +59,14 @@ def _spare_own_start(webhook: Json, account: Account) -> None:
     if webhook["failurePolicy"] == "Fail" and kinds & _NEEDED_TO_START:
         elsewhere = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [account.namespace]}
         webhook.setdefault("namespaceSelector", {}).setdefault("matchExpressions", []).append(elsewhere)
+    if webhook["failurePolicy"] == "Fail" and ("apiextensions.k8s.io", "customresourcedefinitions") in kinds:
+        # The manager writes its CRDs before it is ready.
+        others = f"request.userInfo.username != 'system:serviceaccount:{account.namespace}:{account.name}'"
+        webhook["matchConditions"] = [{"name": "not-the-manager", "expression": others}]
+
+
+def _configuration_name(account: Account) -> str:
+    return f"{account.name}.{account.namespace}"
 
 
 def _client_config(account: Account, path: str) -> Json:

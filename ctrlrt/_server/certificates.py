@@ -1,9 +1,7 @@
-"""Serving certificates: from files that may be rotated, or made up for one run."""
+"""Serving certificates from files, which may be rotated."""
 
 import codecs
 import ssl
-from datetime import UTC, datetime, timedelta
-from ipaddress import ip_address
 from pathlib import Path
 
 import structlog
@@ -32,7 +30,7 @@ class CertWatcher:
     def context(self) -> ssl.SSLContext:
         """Raises `ConfigError` unless the files can be used now."""
         self._load()
-        listening = _context(self._pems)
+        listening = serving_context(self._pems)
         listening.sni_callback = self._choose
         return listening
 
@@ -52,7 +50,7 @@ class CertWatcher:
         pems = self._read("tls.crt") + b"\n" + self._read("tls.key")
         if pems != self._pems:
             try:
-                self._current, self._pems = _context(pems), pems
+                self._current, self._pems = serving_context(pems), pems
             except ssl.SSLError:
                 raise ConfigError(
                     f"tls.crt and tls.key in {self._folder} must be a matching pair in PEM, not encrypted"
@@ -73,32 +71,7 @@ class CertWatcher:
         return content.removeprefix(codecs.BOM_UTF8)
 
 
-def self_signed() -> ssl.SSLContext:
-    """For localhost. It encrypts but proves nothing, so callers must skip verification."""
-    from cryptography import x509
-    from cryptography.hazmat.primitives.asymmetric import ec
-    from cryptography.hazmat.primitives.hashes import SHA256
-    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
-
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "localhost")])
-    hosts = x509.SubjectAlternativeName([x509.DNSName("localhost"), x509.IPAddress(ip_address("127.0.0.1"))])
-    certificate = (
-        x509.CertificateBuilder()
-        .subject_name(name)
-        .issuer_name(name)
-        .public_key(key.public_key())
-        .serial_number(x509.random_serial_number())
-        .not_valid_before(now - timedelta(hours=1))
-        .not_valid_after(now + timedelta(days=3650))
-        .add_extension(hosts, critical=False)
-        .sign(key, SHA256())
-    )
-    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-    return _context(certificate.public_bytes(Encoding.PEM) + private)
-
-
-def _context(pems: bytes) -> ssl.SSLContext:
+def serving_context(pems: bytes) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     with private_file(pems) as path:
         # Without a password, OpenSSL would prompt for that of an encrypted key.

@@ -55,6 +55,11 @@ class Role:
         review = SubjectAccessReview()
         review.spec.user = self._user
         review.spec.resource_attributes = ResourceAttributes(
-            namespace=grant.namespace, group=grant.group, resource=resource, subresource=subresource, verb=grant.verb
+            namespace=grant.namespace,
+            group=grant.group,
+            resource=resource,
+            subresource=subresource,
+            verb=grant.verb,
+            name=grant.name,
         )
         return (await client.create(review)).status.allowed

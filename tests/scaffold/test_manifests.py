@@ -215,7 +215,9 @@ def test_webhooks_are_reached_through_a_service_with_cert_managers_certificate(
 ):
     (tmp_path / "hooked.py").write_text(HOOKED)
 
-    documents = manifests(f"{tmp_path}/hooked.py:setup", f"--namespace={namespace}", "--webhook-bind-address=:8443")
+    documents = manifests(
+        f"{tmp_path}/hooked.py:setup", f"--namespace={namespace}", "--webhook-bind-address=:8443", "--cert-manager"
+    )
 
     by_kind, pod = {document["kind"]: document for document in documents}, pod_of(documents)
     service, certificate, crd = by_kind["Service"], by_kind["Certificate"], by_kind["CustomResourceDefinition"]
