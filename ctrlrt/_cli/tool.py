@@ -18,6 +18,7 @@ _COMMANDS = {
     "env": "run a local control plane and print its kubeconfig's path",
     "new": "create a new operator, with tests",
     "manifests": "print the CRDs, roles and Deployment that install an operator",
+    "migrate": "rewrite a kind's objects in its stored version, so that an old version can go",
     "models": "print typed models for CRDs",
     "why": "show why a key was reconciled in a running manager",
     "inspect": "show a running manager's queues, informers and Leases",

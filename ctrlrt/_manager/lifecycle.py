@@ -168,7 +168,7 @@ class Lifecycle:
         if self._install_crds and self.crds:
             from ctrlrt._manager.installing import install_crds
 
-            await install_crds(self._runtime.cluster, self.crds, self.converted(), self._runtime.clock)
+            await install_crds(self._runtime.cluster, self.crds, self.converted())
         for cluster in self.clusters:
             await stack.enter_async_context(cluster_internals(cluster).informers.running())
         self.caches_running.set()

@@ -29,7 +29,7 @@ class Starter:
         options, role = self._defaults | options, None
         if under_role:
             role = Role(options["config"], self._namespace)
-            options["config"] = role.config
+            options |= {"config": role.config, "install_crds": False}  # `grant` installs them.
         manager, model = Manager(**options), Plugin.of(setup).settings
         setup(manager, *([] if model is None else [model() if settings is None else settings]))
         register_webhooks(manager, self._defaults["config"], self._namespace)
