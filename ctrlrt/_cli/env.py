@@ -20,12 +20,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    with until_interrupted(), ControlPlane(garbage_collector=options.garbage_collector) as plane:
+        announce(plane)
+        plane.wait()
+    return 0
+
+
+def until_interrupted() -> contextlib.AbstractContextManager[None]:
     # SIGINT too, since a shell starts its background jobs with it ignored.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt), ControlPlane(garbage_collector=options.garbage_collector) as plane:
-        example = shlex.join([str(program_path("kubectl")), f"--kubeconfig={plane.kubeconfig}", "get", "namespaces"])
-        print(plane.kubeconfig, flush=True)
-        print(f"The control plane is ready. Ctrl-C stops it and deletes its data. Try:\n  {example}", file=sys.stderr)
-        plane.wait()
-    return 0
+    return contextlib.suppress(KeyboardInterrupt)
+
+
+def announce(plane: ControlPlane) -> None:
+    example = shlex.join([str(program_path("kubectl")), f"--kubeconfig={plane.kubeconfig}", "get", "namespaces"])
+    print(plane.kubeconfig, flush=True)
+    print(f"The control plane is ready. Ctrl-C stops it and deletes its data. Try:\n  {example}", file=sys.stderr)

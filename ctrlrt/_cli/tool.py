@@ -16,6 +16,7 @@ from ctrlrt.errors import Error
 
 _COMMANDS = {
     "env": "run a local control plane and print its kubeconfig's path",
+    "dev": "run an operator on a local control plane, and restart it when a file is saved",
     "new": "create a new operator, with tests",
     "manifests": "print the CRDs, roles and Deployment that install an operator",
     "migrate": "rewrite a kind's objects in its stored version, so that an old version can go",

@@ -49,22 +49,26 @@ def installed() -> dict[str, importlib.metadata.EntryPoint]:
     return {entry.name: entry for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)}
 
 
-def load_plugins(text: str) -> list[Plugin]:
+def expanded(text: str) -> list[str]:
     """`text` has names of entry points, `package.module:setup`, `path/file.py:setup` or `all`, with commas between."""
-    names = [name.strip() for name in text.split(",") if name.strip()]
-    known = installed() if any(":" not in name for name in names) else {}
-    plugins: dict[Setup, Plugin] = {}
-    for name in [each for given in names for each in (sorted(known) if given == "all" else [given])]:
+    given = [name.strip() for name in text.split(",") if name.strip()]
+    known = sorted(installed()) if any(":" not in name for name in given) else []
+    names = [each for name in given for each in (known if name == "all" else [name])]
+    for name in names:
         if ":" not in name and name not in known:
-            hint = (
-                f"write {name}:setup" if name.endswith(".py") else f"installed are {', '.join(sorted(known)) or 'none'}"
-            )
+            hint = f"write {name}:setup" if name.endswith(".py") else f"installed are {', '.join(known) or 'none'}"
             raise ConfigError(f"no controller is named {name!r}: {hint}")
-        with blamed_on(f"loading {name}"):
-            setup = known[name].load() if name in known else _attribute(name)
-        plugins.setdefault(setup, Plugin.of(setup, name))
-    if not plugins:
+    if not names:
         raise ConfigError("--controllers names no controller")
+    return names
+
+
+def load_plugins(text: str) -> list[Plugin]:
+    plugins: dict[Setup, Plugin] = {}
+    for name in expanded(text):
+        with blamed_on(f"loading {name}"):
+            setup = _attribute(name) if ":" in name else installed()[name].load()
+        plugins.setdefault(setup, Plugin.of(setup, name))
     return list(plugins.values())
 
 

@@ -50,7 +50,7 @@ def exit_on_error() -> Iterator[None]:
         raise SystemExit(128 + signal.SIGINT) from None
 
 
-def serve(program: Program) -> None:
+def serve(program: Program, adapt: Callable[["Manager"], None] = lambda manager: None) -> None:
     from ctrlrt._manager.manager import manager_internals
 
     if not structlog.is_configured():
@@ -59,6 +59,7 @@ def serve(program: Program) -> None:
         forward_standard_logging(program.standard.log_level)
     _raise_open_files_limit()
     manager = program.wire()
+    adapt(manager)
     if program.standard.install_crds and not manager_internals(manager).lifecycle.crds:
         log.warning("--install-crds has nothing to install: declare your kinds in setup, with manager.crds(Kind)")
     try:

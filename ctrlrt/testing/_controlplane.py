@@ -166,8 +166,14 @@ class ControlPlane:
     def wait(self) -> NoReturn:
         """Block until interrupted. Raises if one of the programs exits."""
         while True:
-            self._check_running()
+            self.check_running()
             time.sleep(1)
+
+    def check_running(self) -> None:
+        """Raise if one of the programs has exited."""
+        for name, process in self._running.items():
+            if process.poll() is not None:
+                raise Error(f"{name} exited with {process.returncode}:\n{tail(self._log(name))}")
 
     def _write_credentials(self) -> None:
         import trustme
@@ -251,15 +257,10 @@ class ControlPlane:
             path = f"/apis/{group}/{stored['name']}/{plural}?limit=1"
             self._wait_for(f"the CRD {plural}.{group}", lambda: self.request("GET", path))
 
-    def _check_running(self) -> None:
-        for name, process in self._running.items():
-            if process.poll() is not None:
-                raise Error(f"{name} exited with {process.returncode}:\n{tail(self._log(name))}")
-
     def _wait_for(self, subject: str, ready: Callable[[], object]) -> None:
         deadline = time.monotonic() + _PATIENCE
         while time.monotonic() < deadline:
-            self._check_running()
+            self.check_running()
             with contextlib.suppress(ApiError, OSError, http.client.HTTPException):
                 if ready():
                     return
