@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from functools import partial
 
 import anyio
 
@@ -53,11 +54,12 @@ def stateful_set(db: Database, labels: dict[str, str], tls: core.Secret) -> Stat
     return servers
 
 
-async def reconcile(db: Database, children: ctrlrt.Children) -> None:
+async def reconcile(db: Database, children: ctrlrt.Children, planning: bool = False) -> None:
     name, namespace = db.metadata.name, db.metadata.namespace
     metadata, labels = ObjectMeta(name=name), {"example.com/database": name}
     # The UID is the idempotency key: a retry finds the same bucket, and a later Database of this name gets another.
-    await (BUCKETS / db.metadata.uid).mkdir(parents=True, exist_ok=True)
+    if not planning:  # `ctrlrt plan` cannot hold back a call to the outside.
+        await (BUCKETS / db.metadata.uid).mkdir(parents=True, exist_ok=True)
     for account in ["admin", *(f"user.{user}" for user in sorted(db.spec.users))]:
         await children.create_once(password(f"{name}.{account}"))
     await children.ensure(core.ConfigMap(metadata=metadata, data=db.spec.settings))
@@ -81,16 +83,17 @@ async def reconcile(db: Database, children: ctrlrt.Children) -> None:
     await children.prune()
 
 
-async def delete_bucket(db: Database) -> None:
-    if await (bucket := BUCKETS / db.metadata.uid).exists():
+async def delete_bucket(db: Database, planning: bool) -> None:
+    if not planning and await (bucket := BUCKETS / db.metadata.uid).exists():
         await bucket.rmdir()  # Like an object store, it refuses while the bucket holds data.
 
 
 def setup(manager: ctrlrt.Manager) -> None:
     manager.crds(Database)
     manager.permissions(core.Node, verbs=["get"])  # RBAC lets an operator grant only what it may do itself.
-    controller = manager.controller(Database, workers=4).references(core.Secret, lambda db: [db.spec.tls_secret])
+    controller = manager.controller(Database, workers=4, plannable=True)
+    controller.references(core.Secret, lambda db: [db.spec.tls_secret])
     for kind in (core.Secret, core.ConfigMap, core.Service, ClusterRole, Job, StatefulSet, PodDisruptionBudget):
         controller.owns(kind)
-    finalizer = ctrlrt.Finalizer("example.com/bucket", delete_bucket)
-    controller.complete_with_children(reconcile, finalizer=finalizer)
+    finalizer = ctrlrt.Finalizer("example.com/bucket", partial(delete_bucket, planning=manager.planning))
+    controller.complete_with_children(partial(reconcile, planning=manager.planning), finalizer=finalizer)

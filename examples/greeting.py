@@ -28,7 +28,7 @@ def setup(manager: ctrlrt.Manager) -> None:
         await client.patch_status(greeting)
 
     manager.crds(Greeting)
-    manager.controller(Greeting, workers=4).owns(ConfigMap).complete_with_object(reconcile)
+    manager.controller(Greeting, workers=4, plannable=True).owns(ConfigMap).complete_with_object(reconcile)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ def setup(manager: ctrlrt.Manager) -> None:
         await client.patch_status(widget)
 
     manager.crds(Widget)
-    manager.controller(Widget, workers=16).owns(ConfigMap).complete_with_object(reconcile)
+    manager.controller(Widget, workers=16, plannable=True).owns(ConfigMap).complete_with_object(reconcile)
 
 
 if __name__ == "__main__":

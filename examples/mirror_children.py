@@ -19,7 +19,7 @@ async def reconcile(widget: Widget, children: ctrlrt.Children) -> None:
 
 def setup(manager: ctrlrt.Manager) -> None:
     manager.crds(Widget)
-    manager.controller(Widget, workers=16).owns(ConfigMap).complete_with_children(reconcile)
+    manager.controller(Widget, workers=16, plannable=True).owns(ConfigMap).complete_with_children(reconcile)
 
 
 if __name__ == "__main__":

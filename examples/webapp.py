@@ -37,7 +37,7 @@ def setup(manager: ctrlrt.Manager) -> None:
         recorder.normal(app, "Deregistered", "Released what lives outside the cluster")
 
     manager.crds(WebApp)
-    controller = manager.controller(WebApp).owns(Deployment).owns(Service)
+    controller = manager.controller(WebApp, plannable=True).owns(Deployment).owns(Service)
     controller.complete_with_children(reconcile, finalizer=ctrlrt.Finalizer("example.com/webapp", cleanup))
 
 

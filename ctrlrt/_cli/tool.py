@@ -20,6 +20,7 @@ _COMMANDS = {
     "new": "create a new operator, with tests",
     "manifests": "print the CRDs, roles and Deployment that install an operator",
     "migrate": "rewrite a kind's objects in its stored version, so that an old version can go",
+    "plan": "print what an operator would change in a cluster, and store nothing",
     "models": "print typed models for CRDs",
     "why": "show why a key was reconciled in a running manager",
     "inspect": "show a running manager's queues, informers and Leases",

@@ -1,6 +1,7 @@
 """Whole objects: typed, unstructured, or just their metadata."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import msgspec
@@ -145,6 +146,9 @@ R = TypeVar("R", bound=Resource)
 _TYPED = frozenset({"apiVersion", "api_version", "kind", "metadata"})
 _origin_slot = Resource.__dict__["_Resource__origin"]
 
+#: Is shown each object that the server sent, with its bytes. A plan learns here which values it must not print.
+read_observer: ContextVar[Callable[[Resource, bytes], None] | None] = ContextVar("read_observer", default=None)
+
 
 def decode(model: type[R], raw: bytes, *, transformed: bool = False) -> R:
     """A private copy of the object in `raw`, which remembers those bytes."""
@@ -154,6 +158,8 @@ def decode(model: type[R], raw: bytes, *, transformed: bool = False) -> R:
 def remember(obj: R, origin: Origin | None) -> R:
     """Record which bytes `obj` was decoded from, so that a write can work out what was edited."""
     _origin_slot.__set__(obj, origin)
+    if (observe := read_observer.get()) is not None and origin is not None:
+        observe(obj, origin.raw)
     return obj
 
 

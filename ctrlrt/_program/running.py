@@ -57,7 +57,7 @@ def serve(program: Program, adapt: Callable[["Manager"], None] = lambda manager:
         configure_logging(program.standard.log_format, program.standard.log_level)
         # Not otherwise: a program's own structlog may write through `logging`, and each line would go round and round.
         forward_standard_logging(program.standard.log_level)
-    _raise_open_files_limit()
+    raise_open_files_limit()
     manager = program.wire()
     adapt(manager)
     if program.standard.install_crds and not manager_internals(manager).lifecycle.crds:
@@ -78,7 +78,7 @@ def serve(program: Program, adapt: Callable[["Manager"], None] = lambda manager:
     log.info("manager stopped")
 
 
-def _raise_open_files_limit() -> None:
+def raise_open_files_limit() -> None:
     """Each watch of a kind in a namespace takes a connection, and the soft limit is often 1,024. Go does the same."""
     if sys.platform == "win32":
         return
