@@ -12,6 +12,7 @@ from yarl import URL
 
 from ctrlrt._config.credentials import Credential
 from ctrlrt._config.urls import proxy_for
+from ctrlrt._http.diversion import check_only_reads, current_diversion
 from ctrlrt._http.guard import write_guard
 from ctrlrt._http.rest import Rest
 
@@ -47,7 +48,7 @@ class _Session:
     """The part of `aiohttp.ClientSession` that kubernetes-asyncio uses, with the current credential on each call."""
 
     def __init__(self, rest: Rest, session: aiohttp.ClientSession) -> None:
-        self._credentials, self._session = rest.credentials, session
+        self._rest, self._credentials, self._session = rest, rest.credentials, session
         self._proxy = proxy_for(URL(rest.config.server), rest.config.proxy_url)
         self._server_name = rest.config.tls_server_name
         # This hook runs after every wait for credentials or a connection, and before the first byte is written.
@@ -60,6 +61,7 @@ class _Session:
         async def send(credential: Credential) -> aiohttp.ClientResponse:
             return await self._session.request(allow_redirects=False, **options | self._options(credential, headers))
 
+        self._check_plan(options["method"], options["url"])
         credential = self._credentials.fresh() or await self._credentials.load()
         response = await send(credential)
         if response.status == 401:
@@ -75,6 +77,7 @@ class _Session:
         await self._session.close()
 
     async def _ws_connect(self, url: str, headers: Mapping[str, str], options: Mapping[str, Any]) -> Any:
+        self._check_plan("CONNECT", url)
         credential = self._credentials.fresh() or await self._credentials.load()
         try:
             return await self._session.ws_connect(url, **options, **self._options(credential, headers))
@@ -82,6 +85,10 @@ class _Session:
             if error.status != 401 or not (renewed := await self._credentials.replace(credential)):
                 raise
         return await self._session.ws_connect(url, **options, **self._options(renewed, headers))
+
+    def _check_plan(self, method: str, url: str) -> None:
+        if self._rest.diversion or current_diversion():
+            check_only_reads(method, URL(url).path.removeprefix(URL(self._rest.config.server).path.rstrip("/")))
 
     def _options(self, credential: Credential, headers: Mapping[str, str]) -> dict[str, Any]:
         return {

@@ -354,6 +354,11 @@ def came_from_crd(discovery: Discovery, gvk: GroupVersionKind) -> bool:
     return gvk in discovery._from_crds  # noqa: SLF001
 
 
+async def served_in(discovery: Discovery, group: str, version: str) -> list[APIResource]:
+    """Ask the server for the kinds of one group version."""
+    return await discovery._load(group, version)  # noqa: SLF001
+
+
 def no_longer_served(gvk: GroupVersionKind) -> NoKindMatch:
     return NoKindMatch(f"the server no longer serves {gvk}: that version is switched off, or its CRD or API is gone")
 

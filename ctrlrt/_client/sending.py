@@ -101,9 +101,7 @@ class Sender:
     async def send(self, method: str, target: Target, path: str, body: Any, content_type: str = JSON) -> Reply:
         resource = target.resource
         secret = resource.plural == "secrets" and not resource.gvk.group
-        encoded = msgspec.json.encode(body)
-        if content_type == APPLY_PATCH and (not encoded.isascii() or b"\x7f" in encoded):
-            encoded = _NOT_YAML.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), encoded)
+        encoded = encode_body(body, content_type)
         try:
             try:
                 response = await self.live.rest.request(method, path, encoded, content_type=content_type, secret=secret)
@@ -142,6 +140,13 @@ class Sender:
         if not self.dry(options):
             self.listener.wrote(target, reply)
         return reply
+
+
+def encode_body(body: Any, content_type: str) -> bytes:
+    encoded = msgspec.json.encode(body)
+    if content_type == APPLY_PATCH and (not encoded.isascii() or b"\x7f" in encoded):
+        encoded = _NOT_YAML.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), encoded)
+    return encoded
 
 
 def checked(options: WriteOptions) -> WriteOptions:

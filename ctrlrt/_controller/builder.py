@@ -23,7 +23,6 @@ from ctrlrt._controller.owners import for_object, for_owner
 from ctrlrt._controller.pipeline import Pipeline
 from ctrlrt._controller.references import Referrers
 from ctrlrt._controller.result import Result
-from ctrlrt._controller.scheduler import Scheduler
 from ctrlrt._controller.subscriptions import Function
 from ctrlrt._controller.wiring import Permission, Runtime, WatchSpec, check_async
 from ctrlrt._controller.workers import Reconciler, Workers
@@ -247,7 +246,8 @@ class Builder(Generic[T, K]):
         queue = WorkQueue(
             name=options.name, rate_limiter=options.rate_limiter, clock=runtime.clock, metrics=runtime.metrics
         )
-        scheduler = Scheduler(queue, runtime.shards, options.shard_key, HotLoops(options.name, runtime.metrics))
+        hot_loops = HotLoops(options.name, runtime.metrics)
+        scheduler = runtime.new_scheduler(queue, runtime.shards, options.shard_key, hot_loops)
         workers = Workers(
             options.name,
             options.field_manager,

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ctrlrt._cache.cluster import Cluster
 from ctrlrt._controller.event import Handler, Predicate
 from ctrlrt._controller.history import History
+from ctrlrt._controller.scheduler import Scheduler
 from ctrlrt._controller.shards import Shards
 from ctrlrt._objects.kind_view import Kind
 from ctrlrt._telemetry.clock import Clock
@@ -37,6 +38,7 @@ class Runtime:
     shards: Shards | None
     permissions: list[Permission] = field(default_factory=list)
     history: History | None = None
+    new_scheduler: Callable[..., Scheduler[Any]] = Scheduler
     #: For each cluster, group and kind, whatever reports on its objects for a controller with children.
     reporters: dict[tuple[Cluster, str, str], list[Any]] = field(default_factory=dict)
 

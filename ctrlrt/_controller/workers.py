@@ -56,6 +56,8 @@ class Workers(Generic[K]):
         self._overdue = Overdue(runtime.clock, timeout, self.running)
         #: The last error of each key that is waiting for a retry.
         self.failing: dict[K, str] = {}
+        #: Told the text of each error, whether or not the key is retried.
+        self.on_error: Callable[[K, str], None] = lambda key, text: None
         self._metrics = ControllerMetrics(runtime.metrics, name, count, self.running.__len__)
         #: How many keys the workers have finished with, whatever the result.
         self.finished = 0
@@ -208,6 +210,7 @@ class Workers(Generic[K]):
         routine = self.is_passing_race(key, error)
         delay = self._scheduler.failed(key, reconciliation.changes, priority, retry=not terminal)
         text = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        self.on_error(key, text)
         trace = None if isinstance(error, Error) else error
         if self._show_failure is not None and not routine:
             self._show_failure(reconciliation, error, not terminal)

@@ -11,6 +11,7 @@ from prometheus_client import Counter
 
 from ctrlrt._config.config import Config
 from ctrlrt._config.credentials import Credential, Credentials
+from ctrlrt._http.diversion import Diversion, current_diversion
 from ctrlrt._http.guard import write_guard
 from ctrlrt._http.pools import HttpTransport
 from ctrlrt._http.redaction import redact_error, redact_text
@@ -62,6 +63,8 @@ class Rest:
         self._stream_warnings: set[str] = set()
         #: Told of each request that RBAC refuses.
         self.on_denial: Callable[[ApiError], None] = lambda error: None
+        #: Takes the place of `current_diversion()`.
+        self.diversion: Diversion | None = None
 
     @cached_property
     def config(self) -> Config:
@@ -74,6 +77,10 @@ class Rest:
     @cached_property
     def _transport(self) -> Transport:
         return HttpTransport(self.config)
+
+    def _route(self) -> Transport:
+        diversion = self.diversion or current_diversion()
+        return self._transport if diversion is None else diversion(self.config, self._transport)
 
     async def request(
         self,
@@ -171,7 +178,7 @@ class Rest:
         if request.guard:
             request.guard()
         try:
-            response = await self._transport.request(request)
+            response = await self._route().request(request)
         except TransportError:
             self._note_failure(request)
             raise
@@ -180,7 +187,7 @@ class Rest:
 
     async def _open(self, stack: AsyncExitStack, request: Request) -> Stream:
         try:
-            stream = await stack.enter_async_context(self._transport.stream(request))
+            stream = await stack.enter_async_context(self._route().stream(request))
         except TransportError:
             self._note_failure(request)
             raise

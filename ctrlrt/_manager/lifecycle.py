@@ -71,8 +71,8 @@ class Lifecycle:
         if self.coordinator and runtime.shards and election and election.shards:
             self.coordinator.forward_keys(runtime.shards, self.controllers)
         self._names: dict[str, bool] = {}
-        self._barriers: dict[str, list[WatchInternals]] = {}
-        self._runnables: list[Runnable] = []
+        self.barriers: dict[str, list[WatchInternals]] = {}
+        self.runnables: list[Runnable] = []
         self.stopping = asyncio.Event()
         self.failure: Exception | None = None
         self._starting: anyio.CancelScope | None = None
@@ -87,7 +87,7 @@ class Lifecycle:
 
     def add_controller(self, controller: ControllerInternals[Any]) -> None:
         self._names[controller.name] = True
-        self._barriers[controller.name] = controller.watches.copy()
+        self.barriers[controller.name] = controller.watches.copy()
         self.controllers.append(controller)
         if self._start_watches is not None:
             self._start_watches(controller.run_watches)
@@ -100,7 +100,7 @@ class Lifecycle:
         elif self._start_work is not None:
             self._start_work(runnable)
         else:
-            self._runnables.append(runnable)
+            self.runnables.append(runnable)
 
     def check_not_started(self, call: str) -> None:
         if self.has_run:
@@ -212,7 +212,7 @@ class Lifecycle:
         async with anyio.create_task_group() as election:
             election.start_soon(self._campaign)
             async with self._tasks() as self._start_work:
-                for runnable in self._runnables:
+                for runnable in self.runnables:
                     self._start_work(runnable)
                 for controller in self.controllers:
                     self._start_work(partial(self._run_workers, controller))
@@ -231,7 +231,7 @@ class Lifecycle:
 
     async def _campaign(self) -> None:
         """Join the election once all sources have synced: a replica that cannot sync must not keep out one that can."""
-        for barrier in list(self._barriers.values()):
+        for barrier in list(self.barriers.values()):
             for watch in barrier:
                 await watch.wait_synced()
         self.synced.set()
@@ -243,7 +243,7 @@ class Lifecycle:
                 self.ending()
 
     async def _run_workers(self, controller: ControllerInternals[Any]) -> None:
-        barrier = self._barriers[controller.name]
+        barrier = self.barriers[controller.name]
         for watch in barrier:
             if obstacle := watch.subscription.obstacle():
                 log.warning("A controller is waiting for a kind", controller=controller.name, error=obstacle)

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from types import TracebackType
@@ -54,6 +54,8 @@ class ManagerInternals:
     #: The plug-in whose `setup` is running, so that an error that involves two can name both.
     plugin: str = "setup"
     planning: bool = False
+    #: The start functions and runnables that a plan may run.
+    plannable: list[Callable[[], Awaitable[object]]] = field(default_factory=list)
 
 
 class Manager:
@@ -277,23 +279,31 @@ class Manager:
         self._lifecycle.reserve(name)
         return builder
 
-    def add(self, runnable: Callable[[], Awaitable[object]], *, needs_lease: bool = True) -> None:
+    def add(
+        self, runnable: Callable[[], Awaitable[object]], *, needs_lease: bool = True, plannable: bool = False
+    ) -> None:
         """Run a function until it returns or the manager stops. If it raises, the manager stops.
 
         If it `needs_lease`, it runs on the leader only, or with shards on the holder of the first.
+        `ctrlrt plan` runs it only if it is `plannable`, which is for a helper that reconciles cannot do without.
         Raises `WiringError` if the function is not async.
         """
         check_async(runnable, "a runnable")
+        if plannable:
+            self._internals.plannable.append(runnable)
         self._lifecycle.add_runnable(runnable, needs_lease)
 
-    def on_start(self, function: Callable[[], Awaitable[object]]) -> None:
+    def on_start(self, function: Callable[[], Awaitable[object]], *, plannable: bool = False) -> None:
         """Await a function on every replica, once the cache is running and before any reconcile.
 
+        `ctrlrt plan` awaits it only if it is `plannable`, as it may change something outside Kubernetes.
         Raises `WiringError` if the function is not async, or the manager has started.
         """
         check_async(function, "a start function")
         self._lifecycle.check_not_started("on_start")
         self._lifecycle.hooks.append(function)
+        if plannable:
+            self._internals.plannable.append(function)
 
     def add_readiness_check(self, name: str, check: Check) -> None:
         """Have `/readyz` fail while `check()` raises or returns False. It may be async."""

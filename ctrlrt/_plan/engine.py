@@ -1,21 +1,54 @@
-"""Runs a manager's plannable controllers until they are quiet, and stores nothing."""
+"""Runs a manager's plannable controllers until they are quiet, and stores nothing.
 
-from collections.abc import Callable, Collection
+It takes the place of the manager's `Lifecycle.run`, so no server, election or installation of CRDs can start.
+Start functions and runnables may call the outside just as reconcilers may, so only `plannable` ones run. Function
+sources and channels are part of their controller, and run with it.
+"""
+
+import time
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
+import anyio
+from anyio.abc import TaskGroup
+
+from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt._config.config import Config
+from ctrlrt._controller.controller import ControllerInternals
+from ctrlrt._controller.subscriptions import KindSubscription
+from ctrlrt._controller.user_errors import run_task
+from ctrlrt._crds.definition import crds_for
+from ctrlrt._http.diversion import diversion
 from ctrlrt._manager.manager import Manager, manager_internals
-from ctrlrt._plan.result import Plan, Progress
+from ctrlrt._plan.overlay import Activity
+from ctrlrt._plan.result import KeyProblem, Plan, Progress
+from ctrlrt._plan.scheduler import ROUNDS, Narrowing, PlanScheduler
+from ctrlrt._plan.transport import Servers
+from ctrlrt._telemetry.tasks import sole
+from ctrlrt.errors import Error, WiringError
+
+_POLL_SECONDS = 0.02
+# Nothing tells when a function source, a channel or a runnable has said all, so silence for this long must do.
+_SILENCE_SECONDS = 1.0
+# How long the plan waits for a kind that cannot be listed, and for a handler that neither ends nor asks the server.
+_OBSTACLE_SECONDS, _STALL_SECONDS = 6.0, 15.0
+
+_shared: "WeakKeyDictionary[Manager, tuple[Activity, Narrowing]]" = WeakKeyDictionary()
 
 
 def planning_manager(config: Config | Callable[[], Config] | None = None, **arguments: Any) -> Manager:
-    """A manager to wire and then `plan`. It takes `Manager`'s arguments, so `Program.wire` can call it."""
-    manager = Manager(config, **{name: arguments[name] for name in arguments.keys() & _HEEDED})
-    manager_internals(manager).planning = True
+    """A manager to wire and then `plan`. It takes `Manager`'s arguments, so `Program.wire` can call it.
+
+    Those for Leases, shards, ports and the installation of CRDs are ignored.
+    """
+    manager = Manager(config, **{name: arguments[name] for name in arguments.keys() & {"namespaces", "clock"}})
+    internals, _shared[manager] = manager_internals(manager), (Activity(), Narrowing())
+    internals.planning = True
+    internals.runtime.new_scheduler = partial(PlanScheduler, *_shared[manager])
     return manager
-
-
-_HEEDED = {"namespaces", "cache_sync_timeout", "clock"}
 
 
 async def plan(
@@ -28,6 +61,169 @@ async def plan(
     """Run a wired `planning_manager`, once. Raises `Error` if it cannot start, as `Manager.run` does.
 
     With `keys`, each as `str(key)` prints it (`NAMESPACE/NAME` or `NAME`), or with `namespaces`, the plan begins with
-    those keys alone. The cache still holds all that the operator's would.
+    those keys alone, and goes on to those that their writes wake. The cache still holds all that the operator's would.
     """
-    raise NotImplementedError
+    if manager not in _shared:
+        raise WiringError("a plan needs a new manager from planning_manager")
+    activity, narrowing = _shared.pop(manager)
+    narrowing.keys, narrowing.namespaces = frozenset(keys), frozenset(namespaces)
+    lifecycle = manager_internals(manager).lifecycle
+    lifecycle.check()
+    lifecycle.has_run = True
+    servers = Servers(manager.config.server, crds_for(lifecycle.crds), manager.clock, activity)
+    for cluster in lifecycle.clusters:
+        cluster_internals(cluster).rest.diversion = servers
+    run = _Run(manager, activity, progress)
+    # Any other client, such as one that a reconciler makes, is diverted by its context.
+    token = diversion.set(servers)
+    try:
+        if run.controllers:
+            await run.until_quiet()
+    except BaseExceptionGroup as group:
+        raise sole(group) from None
+    finally:
+        diversion.reset(token)
+    result = run.result()
+    result.changes = servers.changes()
+    if result.controllers:
+        missed = sorted(set(keys) - narrowing.matched)
+        result.failed += (KeyProblem(", ".join(result.controllers), key, "there is no such key") for key in missed)
+    if namespaces and not result.keys:
+        result.notes.append(f"There is no key in {', '.join(namespaces)}.")
+    return result
+
+
+class _Run:
+    def __init__(self, manager: Manager, activity: Activity, progress: Callable[[Progress], object]) -> None:
+        self._internals, self._activity, self._progress = manager_internals(manager), activity, progress
+        self._lifecycle = self._internals.lifecycle
+        self._started: list[object] = []
+        self._working: set[str] = set()
+        self._reported: Progress | None = None
+        self._stuck: Collection[KeyProblem] = ()
+
+    @property
+    def controllers(self) -> list[ControllerInternals[Any]]:
+        return [controller for controller in self._lifecycle.controllers if controller.plannable]
+
+    async def until_quiet(self) -> None:
+        async with AsyncExitStack() as stack:
+            for cluster in self._lifecycle.clusters:
+                await stack.enter_async_context(cluster_internals(cluster).connected())
+                await stack.enter_async_context(cluster_internals(cluster).informers.running())
+            tasks = await stack.enter_async_context(anyio.create_task_group())
+            self._start_watches(tasks)
+            for hook in self._lifecycle.hooks:
+                if hook in self._internals.plannable:
+                    await run_task(hook, "a start function")
+            for round_ in range(1, ROUNDS + 1):
+                await self._settle(tasks)
+                if round_ == ROUNDS or not sum(_scheduler(each).next_round() for each in self.controllers):
+                    break
+            tasks.cancel_scope.cancel()
+
+    def result(self) -> Plan:
+        result = Plan(notes=list(self._activity.notes))
+        for controller in self._lifecycle.controllers:
+            name, scheduler = controller.name, _scheduler(controller)
+            if not controller.plannable:
+                result.skipped.append(name)
+                continue
+            result.controllers.append(name)
+            result.keys += len(scheduler.tallies) - scheduler.unfinished
+            result.failed += scheduler.failed_keys(name)
+            result.unquiet += scheduler.unquiet_keys(name)
+        result.failed += self._stuck
+        for role, functions in ("start function", self._lifecycle.hooks), ("runnable", self._lifecycle.runnables):
+            left_out = (each for each in functions if each not in self._internals.plannable)
+            result.notes += (f"The {role} {_name_of(each)} did not run, as it is not plannable." for each in left_out)
+        return result
+
+    def _start_watches(self, tasks: TaskGroup) -> None:
+        for controller in self._lifecycle.controllers:
+            if controller not in self._started:
+                self._started.append(controller)
+                if controller.plannable:
+                    tasks.start_soon(controller.run_watches)
+                else:
+                    # A channel would wait for room in a watch that never runs.
+                    for watch in controller.watches.copy():
+                        watch.stop()
+
+    def _start_work(self, tasks: TaskGroup) -> None:
+        """Called again and again, since controllers and runnables may be added at any time."""
+        self._start_watches(tasks)
+        for runnable in self._lifecycle.runnables:
+            if runnable in self._internals.plannable and runnable not in self._started:
+                self._started.append(runnable)
+                tasks.start_soon(run_task, runnable, "a runnable")
+        for controller in self.controllers:
+            barrier = self._lifecycle.barriers[controller.name]
+            if controller.name not in self._working and all(watch.subscription.synced.is_set() for watch in barrier):
+                self._working.add(controller.name)
+                controller.workers.on_error = _scheduler(controller).note_error
+                tasks.start_soon(controller.workers.run)
+
+    async def _settle(self, tasks: TaskGroup) -> None:
+        """Return once nothing has happened for long enough."""
+        state, since, asked_at, calm_polls = None, 0.0, time.monotonic(), 0
+        while True:
+            self._start_work(tasks)
+            await anyio.sleep(_POLL_SECONDS)
+            if self._lifecycle.stopping.is_set():
+                raise Error("the manager was stopped before the plan was complete")
+            now, progress = time.monotonic(), self._report()
+            busy = any(_scheduler(each).unfinished for each in self.controllers if each.name in self._working)
+            previous, state = state, (progress, self._activity.changes, len(self._working))
+            if busy or state != previous:
+                since, calm_polls = now, 0
+            if self._activity.requests:
+                asked_at = now
+            waiting = self._waiting()
+            calm_polls = 0 if waiting else calm_polls + 1
+            if waiting:
+                blocked = all(obstacle for _, obstacle in waiting)
+                if now - since > _OBSTACLE_SECONDS if blocked else now - max(since, asked_at) > _STALL_SECONDS:
+                    problems = (
+                        KeyProblem(name, "", text or "a handler keeps failing, or does not end")
+                        for name, text in waiting
+                    )
+                    self._stuck = dict.fromkeys(problems)
+                    return
+            elif calm_polls > 3 and (now - since > _SILENCE_SECONDS or not self._has_other_sources()):
+                self._stuck = ()
+                return
+
+    def _waiting(self) -> list[tuple[str, str]]:
+        """The controller, and the error if there is one, of each watch that has not yet handled all its events."""
+        return [
+            (controller.name, watch.subscription.obstacle())
+            for controller in self.controllers
+            for watch in controller.watches
+            if not (watch.synced and watch.subscription.idle)
+        ]
+
+    def _has_other_sources(self) -> bool:
+        watches = (watch for controller in self.controllers for watch in controller.watches)
+        return any(not isinstance(watch.subscription, KindSubscription) for watch in watches) or any(
+            runnable in self._started for runnable in self._lifecycle.runnables
+        )
+
+    def _report(self) -> Progress:
+        schedulers = list(map(_scheduler, self.controllers))
+        total = sum(len(scheduler.tallies) for scheduler in schedulers)
+        progress = Progress(total - sum(scheduler.unfinished for scheduler in schedulers), total)
+        if progress != self._reported:
+            self._reported = progress
+            self._progress(progress)
+        return progress
+
+
+def _scheduler(controller: ControllerInternals[Any]) -> PlanScheduler[Any]:
+    assert isinstance(controller.scheduler, PlanScheduler)
+    return controller.scheduler
+
+
+def _name_of(function: Callable[[], Awaitable[object]]) -> str:
+    named = function.func if isinstance(function, partial) else function
+    return getattr(named, "__qualname__", type(named).__name__).rpartition("<locals>.")[2]

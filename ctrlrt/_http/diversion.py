@@ -1,0 +1,80 @@
+"""How a plan gets between every client and the network."""
+
+import re
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+from ctrlrt._config.config import Config
+from ctrlrt._http.transport import Request, Response, Stream, Transport
+from ctrlrt.errors import WiringError
+
+Diversion = Callable[[Config, Transport], Transport]
+"""Gives the transport that a request takes in place of the client's own."""
+
+diversion: ContextVar[Diversion | None] = ContextVar("diversion", default=None)
+# Threads inherit no context, so this holds for the whole process.
+_sealed = False
+
+# These reach a pod, a node or a service, which knows of no dry run. Even a GET may change something there.
+_CONNECTS = re.compile(
+    r"/api/v1/(?:proxy|(?:namespaces/[^/]+/)?(?:pods|services|nodes)/[^/]+/(?:proxy|exec|attach|portforward))(?:/.*)?"
+    r"|/apis/[^/]+/[^/]+/(?:namespaces/[^/]+/|(?!namespaces/))[^/]+/[^/]+/(?!(?:status|scale)$).+"
+)
+_REVIEWS = re.compile(r"/apis/auth(?:entication|orization)\.k8s\.io/\w+/(?:namespaces/[^/]+/)?[a-z]+reviews")
+
+
+def current_diversion() -> Diversion | None:
+    return diversion.get() or (ReadOnly if _sealed else None)
+
+
+@contextmanager
+def sealed() -> Iterator[None]:
+    """Refuse each write of this process that no plan takes, such as one from a thread or from `setup`."""
+    global _sealed
+    before, _sealed = _sealed, True
+    try:
+        yield
+    finally:
+        _sealed = before
+
+
+def only_reads(method: str, path: str) -> bool:
+    """A review is sent as a write, but only asks a question."""
+    path = unquote(path.partition("?")[0])
+    if ".." in path.split("/") or "//" in path:
+        return False
+    if method.upper() in ("GET", "HEAD", "OPTIONS"):
+        return not _CONNECTS.fullmatch(path)
+    return method == "POST" and bool(_REVIEWS.fullmatch(path))
+
+
+def check_only_reads(method: str, path: str) -> None:
+    if not only_reads(method, path):
+        raise WiringError(
+            f"a plan cannot make a dry run of {method} {path.partition('?')[0]}, so it was not sent: "
+            "write through manager.client, or leave the call out while manager.planning"
+        )
+
+
+@dataclass
+class ReadOnly:
+    """A transport that refuses all but reads."""
+
+    config: Config
+    inner: Transport
+
+    async def request(self, request: Request) -> Response:
+        check_only_reads(request.method, request.path)
+        return await self.inner.request(request)
+
+    @asynccontextmanager
+    async def stream(self, request: Request) -> AsyncIterator[Stream]:
+        check_only_reads(request.method, request.path)
+        async with self.inner.stream(request) as stream:
+            yield stream
+
+    async def aclose(self) -> None:
+        """The client closes its own transport."""
