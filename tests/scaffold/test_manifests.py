@@ -243,6 +243,33 @@ def test_webhooks_are_reached_through_a_service_with_cert_managers_certificate(
     kubectl(control_plane, served, "create", "--validate=strict", "--dry-run=server")
 
 
+def test_by_default_the_manager_keeps_its_own_certificate_with_rights_by_name(manifests, tmp_path, control_plane):
+    on_crds = "    from ctrlrt.api.apiextensions.v1 import CustomResourceDefinition as Crd\n"
+    (tmp_path / "hooked.py").write_text(f"{HOOKED}{on_crds}    manager.webhooks.validating(Crd, allow)\n")
+
+    documents = manifests(f"{tmp_path}/hooked.py:setup")
+
+    pod = pod_of(documents)
+    assert "cert-manager" not in json.dumps(documents)
+    assert [volume["name"] for volume in pod["volumes"] + pod["containers"][0]["volumeMounts"]] == ["tmp", "tmp"]
+    assert pod["containers"][0]["args"][-2:] == [
+        "--webhook-service=hooked-system/hooked-webhook",
+        "--webhook-configuration=hooked.hooked-system",
+    ]
+    rules = [rule for document in documents for rule in document.get("rules", ())]
+    assert [rule["resources"] for rule in rules if "resourceNames" not in rule] == [["events"], ["leases"]]
+    # A hook on CRDs must not be asked about the caBundle that its own replica needs to get ready.
+    assert "hooked-system:hooked" in documents[-1]["webhooks"][0]["matchConditions"][0]["expression"]
+    kubectl(control_plane, to_yaml(documents[-1:]), "create", "--validate=strict", "--dry-run=server")
+
+
+def test_a_folder_for_the_certificate_is_mounted_from_cert_managers_secret(manifests, tmp_path):
+    (tmp_path / "hooked.py").write_text(HOOKED)
+    target, folder = f"{tmp_path}/hooked.py:setup", "--webhook-cert-dir=/certificates"
+
+    assert manifests(target, folder) == manifests(target, folder, "--cert-manager")
+
+
 def test_kubectl_reads_every_string_as_a_string(control_plane):
     texts = ["y", "N", "on", "~", "1e3", "0o17", "08", "1_000", ".5", "=", "<<", "1:20", "a\n  b \n", "é: #", "\u2028"]
     document = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {t: t for t in texts}}

@@ -165,3 +165,27 @@ def test_an_optional_custom_kind_adds_only_the_reading_of_crds_to_namespaced_rol
 
     manager.controller(Stone, optional=True).complete(nothing)
     assert roles(manager)[""] == {"customresourcedefinitions.apiextensions.k8s.io": "get list"}
+
+
+def test_names_limit_a_rule_and_never_widen_or_narrow_another():
+    manager = Manager()
+    manager.permissions("clusterroles.rbac.authorization.k8s.io", verbs=["bind"], names=["view", "edit"])
+    manager.permissions(Secret, verbs=["get"], names=["licence"])
+    manager.permissions(ConfigMap, verbs=["get"])
+    manager.permissions(ConfigMap, verbs=["patch"], names=["state"])
+
+    role, _ = role_documents(grants_of(manager, None, "home"), Account("home", "it"))
+
+    assert sorted((rule["resources"], rule["verbs"], rule.get("resourceNames")) for rule in role["rules"]) == [
+        (["clusterroles"], ["bind"], ["edit", "view"]),
+        (["configmaps"], ["get"], None),
+        (["configmaps"], ["patch"], ["state"]),
+        (["events"], ["create", "patch"], None),
+        (["secrets"], ["get"], ["licence"]),
+    ]
+
+
+@pytest.mark.parametrize("names", [[], [""], "view"])
+def test_names_that_would_mean_every_object_or_single_letters_are_refused(names):
+    with pytest.raises(WiringError, match="list of names"):
+        Manager().permissions(Secret, verbs=["get"], names=names)
