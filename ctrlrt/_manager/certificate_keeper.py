@@ -33,8 +33,10 @@ from ctrlrt.errors import ConfigError, Conflict, Error
 
 LIFETIME = timedelta(days=365)
 RENEW_BEFORE = timedelta(days=120)
-#: Each API server learns of a new bundle through a watch of its own, and nothing tells when it has.
-SETTLE_SECONDS = 10
+#: A request or watch converts with the bundle that it began with, for up to twice the API server's request timeout.
+SETTLE_SECONDS = 150
+#: While there is nothing else to serve, we wait only for each API server's watch to bring it the new bundle.
+HURRIED_SECONDS = 10
 KEEP_SECONDS = 24 * 3600
 FIELD_MANAGER = "ctrlrt-certificate"
 
@@ -128,8 +130,7 @@ class CertificateKeeper:
             with self._noting_trouble(self._service.secret):
                 await self._store(secret, {_CURRENT: upcoming, _NEXT: None})
                 current = upcoming
-        usable = current and current.certificate in trusted and current.expires > self._clock.now()
-        if current and usable and current != self._served:
+        if current and current != self._served and current.certificate in trusted and self._is_valid(current):
             self._served = current
             self._serving.set()
             log.info("Serving a webhook certificate", expires=current.expires.isoformat())
@@ -152,8 +153,13 @@ class CertificateKeeper:
         if current:
             # The replica that made it current has waited already.
             self._settled_at.setdefault(current.certificate, now)
+        settled = now + (SETTLE_SECONDS if self._is_valid(self._served) else HURRIED_SECONDS)
+        # A replica that starts during a renewal can serve the current certificate, so it need not hurry the next.
+        waits = {upcoming.certificate: now + SETTLE_SECONDS} if upcoming and self._is_valid(current) else {}
         self._settled_at = {
-            each: min(self._settled_at.get(each, math.inf), now + SETTLE_SECONDS) if each in everywhere else math.inf
+            each: min(self._settled_at.get(each, math.inf), waits.get(each, settled))
+            if each in everywhere
+            else math.inf
             for each in wanted
         }
         return {each for each, at in self._settled_at.items() if at <= now}
@@ -194,6 +200,9 @@ class CertificateKeeper:
 
     def _pair(self, secret: Unstructured, key: str) -> KeyPair | None:
         return KeyPair.parse(base64.b64decode(secret.to_dict().get("data", {}).get(key) or ""), self._service.host)
+
+    def _is_valid(self, pair: KeyPair | None) -> bool:
+        return pair is not None and pair.expires > self._clock.now()
 
     def _is_due(self, pair: KeyPair | None) -> bool:
         return pair is None or pair.expires - RENEW_BEFORE <= self._clock.now()

@@ -67,6 +67,7 @@ class Site:
         self.target = f"{folder}/hooked.py:setup"
         self.config = dataclasses.replace(config, impersonate_user=f"system:serviceaccount:{namespace}:it")
         self.replicas, self.clocks, self.turns = [], [], itertools.count()
+        self.calling = asyncio.Lock()
 
     async def apply(self, **options):
         installation = Installation(self.target, name="it", namespace=self.namespace, **options)
@@ -140,14 +141,15 @@ class Site:
             await clock.advance(seconds)
 
     async def until(self, condition, step=SETTLE_SECONDS):
-        """Time passes only once the bundles have stood for a moment, which the API server needs to load them."""
+        """Time passes only once the bundles have stood for a moment, and calls that began before have ended."""
 
         async def check():
             if not (done := await condition()):
                 before = await self.bundles()
                 await asyncio.sleep(0.3)
-                if await self.bundles() == before:
-                    await self.advance(step)
+                async with self.calling:
+                    if await self.bundles() == before:
+                        await self.advance(step)
             return done
 
         await eventually(check)
@@ -165,9 +167,11 @@ class Site:
 
     async def call(self, dry_run=True):
         """It goes through conversion and both admission webhooks."""
-        metadata = {"generateName": "a-", "namespace": self.namespace}
+        metadata = {"name": "a", "namespace": self.namespace}
         thing = Unstructured.from_dict({"apiVersion": f"{self.group}/v1", "kind": "Thing", "metadata": metadata})
-        await self.client.create(thing, dry_run=dry_run)
+        # The API server would hold up a create for 2 s, as the CRD is new.
+        async with self.calling:
+            await self.client.apply(thing, dry_run=dry_run)
 
     async def works(self):
         with suppress(ApiError, NoKindMatch):
@@ -238,6 +242,17 @@ async def test_racing_replicas_agree_and_renew_with_no_failed_call(installed):
 
             async with site.calls_flowing():
                 await site.advance(246 * DAY)
+
+                async def all_trust_two():
+                    return all(len(bundle) == 2 for bundle in await site.bundles())
+
+                await eventually(all_trust_two)
+                # Neither time short of the wait, nor a replica that starts meanwhile, brings the new one into use.
+                site.start()
+                await eventually(lambda: len(site.ports()) == 3)
+                await site.advance(SETTLE_SECONDS - 1)
+                await asyncio.sleep(0.3)
+                assert await site.served() == [first] * 3
                 second = await site.all_serve_another_than(first)
                 assert await site.all_trust(first, second)
                 await site.until(lambda: site.all_trust(second), step=KEEP_SECONDS)
