@@ -10,6 +10,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from ctrlrt._server.certificates import serving_context
 
@@ -57,7 +58,7 @@ def issue(host: str, expires: datetime, *others: x509.GeneralName) -> KeyPair:
         .not_valid_after(expires)
         .add_extension(x509.SubjectAlternativeName([x509.DNSName(host), *others]), critical=False)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
-        .add_extension(x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .sign(key, SHA256())
     )
     public = certificate.public_bytes(Encoding.PEM)

@@ -57,6 +57,15 @@ def public(pem):
     return x509.load_pem_x509_certificate(pem).public_bytes(Encoding.PEM)
 
 
+class LeapingClock(ManualClock):
+    def leap(self, seconds):
+        """All at once. `advance` lets tasks run on the way, so hours would pass while one request is answered."""
+        self._elapsed += seconds * 10**9
+        for timer in [timer for timer in self._pending if timer.due <= self._elapsed]:
+            timer.cancel()
+            timer.callback()
+
+
 class Site:
     """An installation whose Service leads to a loopback port, which hands connections to the ready replicas in turn."""
 
@@ -82,7 +91,7 @@ class Site:
                 self.holders.append(applied)
 
     def start(self, off_by=timedelta(), **options):
-        self.clocks.append(clock := ManualClock(datetime.now(UTC) + off_by))
+        self.clocks.append(clock := LeapingClock(datetime.now(UTC) + off_by))
         own = {"webhook_service": f"{self.namespace}/it-webhook", "webhook_configuration": f"it.{self.namespace}"}
         manager = Manager(self.config, clock=clock, webhook_bind_address="127.0.0.1:0", **options or own)
         load_plugins(self.target)[0].setup(manager)
@@ -136,9 +145,9 @@ class Site:
             key: base64.b64decode(value) for key, value in (secret.to_dict() if secret else {}).get("data", {}).items()
         }
 
-    async def advance(self, seconds):
+    def leap(self, seconds):
         for clock in self.clocks:
-            await clock.advance(seconds)
+            clock.leap(seconds)
 
     async def until(self, condition, step=SETTLE_SECONDS):
         """Time passes only once the bundles have stood for a moment, and calls that began before have ended."""
@@ -149,7 +158,7 @@ class Site:
                 await asyncio.sleep(0.3)
                 async with self.calling:
                     if await self.bundles() == before:
-                        await self.advance(step)
+                        self.leap(step)
             return done
 
         await eventually(check)
@@ -241,7 +250,7 @@ async def test_racing_replicas_agree_and_renew_with_no_failed_call(installed):
             keys = list((await site.stored()).values())
 
             async with site.calls_flowing():
-                await site.advance(246 * DAY)
+                site.leap(246 * DAY)
 
                 async def all_trust_two():
                     return all(len(bundle) == 2 for bundle in await site.bundles())
@@ -250,7 +259,7 @@ async def test_racing_replicas_agree_and_renew_with_no_failed_call(installed):
                 # Neither time short of the wait, nor a replica that starts meanwhile, brings the new one into use.
                 site.start()
                 await eventually(lambda: len(site.ports()) == 3)
-                await site.advance(SETTLE_SECONDS - 1)
+                site.leap(SETTLE_SECONDS - 1)
                 await asyncio.sleep(0.3)
                 assert await site.served() == [first] * 3
                 second = await site.all_serve_another_than(first)
@@ -270,7 +279,7 @@ async def test_a_replica_finishes_what_another_began_and_is_not_ready_before(ins
         began = site.start()
 
         async def spread():
-            await site.advance(0 if (stored := await site.stored()) else 5)
+            site.leap(0 if (stored := await site.stored()) else 5)
             return stored and await site.all_trust(public(stored["next.pem"])) and public(stored["next.pem"])
 
         certificate = await eventually(spread)
@@ -344,7 +353,7 @@ async def test_an_installation_with_cert_manager_is_left_alone_and_then_upgrades
                     return sum("cert-manager.io/inject-ca-from" in entry.get("error", "") for entry in logs) == 3
 
                 await site.until(refused)
-            await site.advance(2 * KEEP_SECONDS)
+            site.leap(2 * KEEP_SECONDS)
             assert await site.served() == [theirs.certificate]
             assert await site.all_trust(theirs.certificate)
 
