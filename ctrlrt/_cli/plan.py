@@ -11,6 +11,7 @@ import sys
 
 import structlog
 
+from ctrlrt._http.diversion import sealed
 from ctrlrt._plan.engine import plan, planning_manager
 from ctrlrt._plan.output import as_json, as_text, exit_code
 from ctrlrt._plan.output_secrets import SecretValues
@@ -41,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     secrets = SecretValues()
-    with console_for_operator(secrets) as console, secrets.learning():
+    with console_for_operator(secrets) as console, secrets.learning(), sealed():
         try:
             result = _plan(options, console, secrets)
         except Error as error:

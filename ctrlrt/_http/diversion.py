@@ -1,11 +1,13 @@
 """How a plan gets between every client and the network."""
 
 import re
+import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote
+from weakref import WeakSet
 
 from ctrlrt._config.config import Config
 from ctrlrt._http.transport import Request, Response, Stream, Transport
@@ -17,27 +19,32 @@ Diversion = Callable[[Config, Transport], Transport]
 diversion: ContextVar[Diversion | None] = ContextVar("diversion", default=None)
 # Threads inherit no context, so this holds for the whole process.
 _sealed = False
+# Threads that began while it was sealed, and have outlived that.
+_strays: WeakSet[threading.Thread] = WeakSet()
 
 # These reach a pod, a node or a service, which knows of no dry run. Even a GET may change something there.
 _CONNECTS = re.compile(
     r"/api/v1/(?:proxy|(?:namespaces/[^/]+/)?(?:pods|services|nodes)/[^/]+/(?:proxy|exec|attach|portforward))(?:/.*)?"
     r"|/apis/[^/]+/[^/]+/(?:namespaces/[^/]+/|(?!namespaces/))[^/]+/[^/]+/(?!(?:status|scale)$).+"
 )
+_CRD = re.compile(r"/apis/apiextensions\.k8s\.io/v1/customresourcedefinitions(?:/[a-z0-9][a-z0-9.-]*)?")
 _REVIEWS = re.compile(r"/apis/auth(?:entication|orization)\.k8s\.io/\w+/(?:namespaces/[^/]+/)?[a-z]+reviews")
 
 
 def current_diversion() -> Diversion | None:
-    return diversion.get() or (ReadOnly if _sealed else None)
+    is_sealed = _sealed or (_strays and threading.current_thread() in _strays)
+    return diversion.get() or (ReadOnly if is_sealed else None)
 
 
 @contextmanager
 def sealed() -> Iterator[None]:
     """Refuse each write of this process that no plan takes, such as one from a thread or from `setup`."""
     global _sealed
-    before, _sealed = _sealed, True
+    before, _sealed, threads = _sealed, True, set(threading.enumerate())
     try:
         yield
     finally:
+        _strays.update(set(threading.enumerate()) - threads)
         _sealed = before
 
 
@@ -61,13 +68,16 @@ def check_only_reads(method: str, path: str) -> None:
 
 @dataclass
 class ReadOnly:
-    """A transport that refuses all but reads."""
+    """A transport that refuses all but reads, and the dry runs with which a plan tries the CRDs."""
 
     config: Config
     inner: Transport
 
     async def request(self, request: Request) -> Response:
-        check_only_reads(request.method, request.path)
+        path, _, query = request.path.partition("?")
+        is_dry = request.method in ("POST", "PUT") and parse_qs(query).get("dryRun") == ["All"]
+        if not (is_dry and _CRD.fullmatch(path)):
+            check_only_reads(request.method, request.path)
         return await self.inner.request(request)
 
     @asynccontextmanager

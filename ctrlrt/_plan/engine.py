@@ -30,11 +30,13 @@ from ctrlrt._plan.transport import Servers
 from ctrlrt._telemetry.tasks import sole
 from ctrlrt.errors import Error, WiringError
 
-_POLL_SECONDS = 0.02
+# An event takes a few turns of the loop to reach a queue, so one calm moment proves nothing.
+_POLL_SECONDS, _CALM_POLLS = 0.02, 3
 # Nothing tells when a function source, a channel or a runnable has said all, so silence for this long must do.
 _SILENCE_SECONDS = 1.0
-# How long the plan waits for a kind that cannot be listed, and for a handler that neither ends nor asks the server.
-_OBSTACLE_SECONDS, _STALL_SECONDS = 6.0, 15.0
+# How long the plan waits for a kind that cannot be listed, and for anything else: longer than one request may take.
+_OBSTACLE_SECONDS, _STALL_SECONDS = 6.0, 40.0
+_STALLED = "a handler keeps failing or does not end, or a list makes no progress"
 
 _shared: "WeakKeyDictionary[Manager, tuple[Activity, Narrowing]]" = WeakKeyDictionary()
 
@@ -166,33 +168,29 @@ class _Run:
 
     async def _settle(self, tasks: TaskGroup) -> None:
         """Return once nothing has happened for long enough."""
-        state, since, asked_at, calm_polls = None, 0.0, time.monotonic(), 0
+        state, since, calm_polls = None, 0.0, 0
         while True:
             self._start_work(tasks)
             await anyio.sleep(_POLL_SECONDS)
             if self._lifecycle.stopping.is_set():
                 raise Error("the manager was stopped before the plan was complete")
-            now, progress = time.monotonic(), self._report()
             busy = any(_scheduler(each).unfinished for each in self.controllers if each.name in self._working)
-            previous, state = state, (progress, self._activity.changes, len(self._working))
+            previous, state = state, (self._report(), self._activity.changes, len(self._working), self._listed_at())
             if busy or state != previous:
-                since, calm_polls = now, 0
-            if self._activity.requests:
-                asked_at = now
-            waiting = self._waiting()
-            calm_polls = 0 if waiting else calm_polls + 1
-            if waiting:
-                blocked = all(obstacle for _, obstacle in waiting)
-                if now - since > _OBSTACLE_SECONDS if blocked else now - max(since, asked_at) > _STALL_SECONDS:
-                    problems = (
-                        KeyProblem(name, "", text or "a handler keeps failing, or does not end")
-                        for name, text in waiting
-                    )
-                    self._stuck = dict.fromkeys(problems)
-                    return
-            elif calm_polls > 3 and (now - since > _SILENCE_SECONDS or not self._has_other_sources()):
-                self._stuck = ()
-                return
+                since, calm_polls = time.monotonic(), 0
+            waiting, still = self._waiting(), time.monotonic() - since
+            calm_polls = 0 if waiting or self._activity.requests else calm_polls + 1
+            if calm_polls > _CALM_POLLS and (still > _SILENCE_SECONDS or not self._has_other_sources()):
+                break
+            if still > (_OBSTACLE_SECONDS if waiting and all(error for _, error in waiting) else _STALL_SECONDS):
+                break
+        self._stuck = dict.fromkeys(KeyProblem(name, "", error or _STALLED) for name, error in waiting)
+
+    def _listed_at(self) -> float:
+        """When a first list last made progress."""
+        informers = (each for cluster in self._lifecycle.clusters for each in cluster_internals(cluster).informers)
+        partitions = (partition for informer in informers if not informer.synced for partition in informer.partitions)
+        return max((partition.collection.progress.at for partition in partitions), default=0)
 
     def _waiting(self) -> list[tuple[str, str]]:
         """The controller, and the error if there is one, of each watch that has not yet handled all its events."""

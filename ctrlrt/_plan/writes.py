@@ -1,48 +1,23 @@
-"""One write of a plan: the server makes a dry run of it, and the result goes into the overlay.
-
-The first write to an object is sent as it is. A later one builds on a state that the server never stored, so the
-server is given the combined result to check and to fill in, by the verb of the write itself or by a create.
-"""
+"""What one write of a plan does to the overlay, once the server has checked what it can."""
 
 import secrets
 import uuid
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 
-from ctrlrt._client.sending import APPLY_PATCH, JSON, JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH
+from ctrlrt._client.sending import STRATEGIC_PATCH
 from ctrlrt._objects import Json
 from ctrlrt._objects.edits import fold_string_data
 from ctrlrt._objects.managed_fields import paths_of
 from ctrlrt._objects.patches import apply_merge_patch, same
 from ctrlrt._plan import combining, reads
 from ctrlrt._plan.combining import SERVER_FIELDS, Writer
-from ctrlrt._plan.kinds import Kinds, PlannedKind
-from ctrlrt._plan.overlay import Overlay, Record, with_metadata
-from ctrlrt._plan.upstream import Address, Refused, Upstream, refusal
-
-# A replacement needs the server's latest resourceVersion, and others may keep changing it.
-_ATTEMPTS = 20
-_NOT_STORED = "the object does not exist yet, so the server could not check its "
+from ctrlrt._plan.overlay import Record, with_metadata
+from ctrlrt._plan.trials import NOT_STORED, Trial, version_of
+from ctrlrt._plan.upstream import Refused, refusal
 
 
-@dataclass
-class Write:
-    overlay: Overlay
-    kinds: Kinds
-    kind: PlannedKind
-    upstream: Upstream
-    method: str
-    address: Address
-    query: dict[str, str]
-    content_type: str
-    body: Any
-    now: str
-    #: Why the server could not check it.
-    unverified: str = ""
-
+class Write(Trial):
     async def run(self) -> Json:
         """The answer for the client. Raises `Refused` as the server would have."""
         address = self.address
@@ -68,10 +43,6 @@ class Write:
             return await self._update(record, record.current)
 
     @property
-    def _applies(self) -> bool:
-        return self.content_type == APPLY_PATCH
-
-    @property
     def _writer(self) -> Writer:
         operation = "Apply" if self._applies else "Update"
         return Writer(self.query.get("fieldManager", ""), operation, self.address.subresource)
@@ -80,90 +51,8 @@ class Write:
         """A dry run of the caller's own changes nothing in the overlay either."""
         options = self.body if self.method == "DELETE" else self.query
         if options.get("dryRun") or (self.address.subresource == "eviction" and self._delete_options.get("dryRun")):
-            return new and with_metadata(new, resourceVersion=_version(record.current))
+            return new and with_metadata(new, resourceVersion=version_of(record.current))
         return self.overlay.commit(self.address, record, new, self.unverified)
-
-    async def _try(self, method: str, address: Address, body: Any, content_type: str = JSON) -> Json | None:
-        """The reply to a dry run, or None if the server cannot make one."""
-        query = {name: value for name, value in self.query.items() if name != "force" or content_type == APPLY_PATCH}
-        if not (reason := self.kind.unsendable):
-            try:
-                return await self.upstream.dry_run(method, address, query, body, content_type)
-            except Refused as error:
-                if not (reason := self.kinds.excuse(self.address, error)):
-                    raise
-        self.unverified = self.unverified or reason
-        return None
-
-    async def _try_as_given(self, address: Address | None = None) -> Json | None:
-        """Without its guards, which may name what only the overlay has, and are checked against that."""
-        body, address = self.body, address or self.address
-        if self.method == "DELETE":
-            body = {**body, "preconditions": None}
-        elif address.subresource == "eviction":
-            body = {**body, "deleteOptions": {**self._delete_options, "preconditions": None}}
-        elif isinstance(body, list):
-            body = [step for step in body if step.get("path") != "/metadata/resourceVersion"]
-        elif self.method == "PUT" and address.subresource != "scale":
-            record = self.overlay.find(address)
-            body = with_metadata(body, resourceVersion=_version(record and record.base), uid=None)
-        elif "metadata" in body:
-            guards = ("resourceVersion", "uid")
-            body = {**body, "metadata": {name: value for name, value in body["metadata"].items() if name not in guards}}
-        return await self._try(self.method, address, body, self.content_type)
-
-    async def _check_allowed(self) -> Json | None:
-        """Send the write where the server's object is not the plan's, to learn only whether the role allows it."""
-        unverified = self.unverified
-        try:
-            return await self._try_as_given()
-        except Refused as error:
-            if error.code in (401, 429) or (error.code == 403 and " cannot " in error.message):
-                raise
-            return None
-        finally:
-            self.unverified = unverified
-
-    async def _live(self) -> Json | None:
-        """The server's object, by whichever verb the role allows."""
-        if not self.kind.served:
-            return None
-        address, gvk = self.address._replace(subresource=""), self.kind.resource.gvk
-        head = {"apiVersion": gvk.api_version, "kind": gvk.kind}
-        try:
-            return await reads.fetch(self.upstream, address)
-        except Refused as error:
-            if error.code != 403:
-                raise
-        with suppress(Refused):
-            by_name = {"fieldSelector": f"metadata.name={address.name}"}
-            items = msgspec.json.decode(await self.upstream.read(address._replace(name=""), by_name))["items"]
-            return head | items[0] if items else None
-        if self.method == "PATCH" and self.address.subresource in ("", "status") and not self.kind.unsendable:
-            try:
-                return await self.upstream.dry_run("PATCH", self.address, {}, {}, MERGE_PATCH)
-            except Refused as error:
-                if error.is_missing:
-                    return None
-                raise
-        self.unverified = "the role may not read it, so its present state is not known"
-        given = self._guards
-        return with_metadata(head, name=address.name, namespace=address.namespace or None, **given)
-
-    @property
-    def _delete_options(self) -> Json:
-        options: Json = self.body if self.method == "DELETE" else self.body.get("deleteOptions") or {}
-        return options
-
-    @property
-    def _guards(self) -> dict[str, str]:
-        if isinstance(self.body, list):
-            given = {step["path"].removeprefix("/metadata/"): step.get("value") for step in self.body if "path" in step}
-        elif self.method == "DELETE" or self.address.subresource == "eviction":
-            given = self._delete_options.get("preconditions") or {}
-        else:
-            given = self.body.get("metadata") or {}
-        return {name: given[name] for name in ("uid", "resourceVersion") if given.get(name)}
 
     def _check_guards(self, current: Json) -> None:
         if any(current["metadata"].get(name) != value for name, value in self._guards.items()):
@@ -213,29 +102,6 @@ class Write:
         new = with_metadata(new, namespace=self.address.namespace or None)
         return combining.with_owners({}, new, self._writer, combining.named_fields(new), force=True)
 
-    async def _try_under_other_name(self, method: str, body: Json, content_type: str) -> Json | None:
-        """Try a create whose name is still taken on the server.
-
-        The server validates and admits an object before it finds that out, but shows its defaults only for a free name.
-        """
-        name, body = self.address.name, with_metadata(body, **dict.fromkeys(SERVER_FIELDS))
-        collection = self.address._replace(name="", subresource="")
-        try:
-            return await self._try("POST", collection, body)
-        except Refused as error:
-            # A Service's address and ports are still taken too.
-            if error.reason != "AlreadyExists" and "already allocated" not in error.message:
-                raise
-        other = name[:40] + secrets.token_hex(5)
-        address = collection if method == "POST" else collection._replace(name=other)
-        try:
-            reply = await self._try(method, address, with_metadata(body, name=other), content_type)
-        except Refused:
-            self.unverified = "the object that it replaces still exists"
-            return None
-        renamed: Json | None = msgspec.json.decode(msgspec.json.encode(reply).replace(other.encode(), name.encode()))
-        return renamed
-
     async def _update(self, record: Record, current: Json) -> Json:
         if current["apiVersion"] != self.address.api_version:
             if record.first_change:
@@ -256,20 +122,8 @@ class Write:
             held or (new["kind"] == "Namespace" and new["spec"].get("finalizers"))
         ):
             self._commit(record, None)
-            return with_metadata(new, resourceVersion=_version(current))
+            return with_metadata(new, resourceVersion=version_of(current))
         return self._commit(record, new) or new
-
-    async def _try_first_write(self, record: Record) -> Json | None:
-        """None unless the server's object is just what the plan has, which makes the server's reply exact."""
-        if record.current is not record.base:
-            return None
-        try:
-            reply = await self._try_as_given()
-        except Refused as error:
-            if error.is_missing or (error.reason == "Conflict" and self.method == "PUT"):
-                return None
-            raise
-        return reply if reply and _version(record.base) in (_version(reply), None) else None
 
     async def _combine(self, record: Record, current: Json) -> Json:
         writer = self._writer
@@ -311,51 +165,13 @@ class Write:
             counted["metadata"] = document["metadata"].get("annotations")
         return counted
 
-    async def _try_on_stored(self, record: Record, wanted: Json) -> Json | None:
-        live = record.base
-        try:
-            for _ in range(_ATTEMPTS):
-                if live is None:
-                    break
-                if self.method == "PATCH":
-                    return await self._try("PATCH", self.address, combining.replacement(live, wanted), JSON_PATCH)
-                body = with_metadata(
-                    wanted, **{name: live["metadata"].get(name) for name in (*SERVER_FIELDS, "managedFields")}
-                )
-                try:
-                    return await self._try("PUT", self.address, body)
-                except Refused as error:
-                    if error.reason != "Conflict":
-                        raise
-                live = await self._live()
-        except Refused as error:
-            if not error.is_missing:
-                raise
-        self.unverified = self.unverified or "somebody else changed or deleted it during the plan"
-        return None
-
-    async def _try_as_new(self, current: Json, wanted: Json) -> Json | None:
-        if subresource := self.address.subresource:
-            self.unverified = _NOT_STORED + subresource
-            return None
-        try:
-            return await self._try_under_other_name("POST", with_metadata(wanted, managedFields=None), JSON)
-        except Refused as error:
-            # The server may not take back what it filled in itself, such as a Job's selector.
-            try:
-                await self._try_under_other_name("POST", with_metadata(current, managedFields=None), JSON)
-            except Refused:
-                self.unverified = _NOT_STORED + "second write"
-                return None
-            raise error
-
     async def _set_field(self, record: Record, current: Json) -> Json:
         """A scale or a binding, each of which sets one field of the spec."""
         self._check_guards(current)
         subresource = self.address.subresource
         reply = await (self._try_as_given() if record.is_stored else self._check_allowed())
         if not record.is_stored:
-            self.unverified, reply = _NOT_STORED + subresource, None
+            self.unverified, reply = NOT_STORED + subresource, None
         if subresource == "binding":
             change = {"nodeName": self.body["target"]["name"]}
         else:
@@ -413,10 +229,6 @@ class Write:
                 items.append(record.current)
                 self._remove(record, record.current)
         return {"apiVersion": gvk.api_version, "kind": f"{gvk.kind}List", "metadata": {}, "items": items}
-
-
-def _version(document: Json | None) -> str | None:
-    return document["metadata"].get("resourceVersion") if document else None
 
 
 def _tidied(document: Json) -> Json:

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import itertools
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,6 +20,8 @@ from ctrlrt.api.apps.v1 import Deployment
 from ctrlrt.api.autoscaling.v1 import Scale
 from ctrlrt.api.core.v1 import ConfigMap, Namespace, Pod, Secret, Service, ServiceAccount
 from ctrlrt.api.meta.v1 import ObjectMeta
+from ctrlrt.api.rbac.v1 import Role, RoleBinding
+from ctrlrt.testing import eventually
 from tests.plan.truth import control_plane, truth  # noqa: F401
 
 # ruff: noqa: F811
@@ -164,7 +167,7 @@ async def several_writes(client, namespace):
     await client.patch_status(old)
     old.spec.replicas = 4
     await client.update(old)
-    await client.ensure(deployment(namespace, "old", env=[{"name": "A", "value": "1"}]))
+    await client.apply(deployment(namespace, "old", env=[{"name": "A", "value": "1"}]))
     old = await client.get(Deployment, "old", namespace=namespace)
     await client.patch(
         old, {"spec": {"template": {"spec": {"containers": [{"name": "side", "image": "s"}]}}}}, strategic=True
@@ -172,7 +175,7 @@ async def several_writes(client, namespace):
     await client.ensure(deployment(namespace, "old", env=[{"name": "B", "value": "2"}]))
     await client.patch_subresource(old, "scale", Scale, {"spec": {"replicas": 5}})
 
-    await client.ensure(deployment(namespace, "new", args=["a"]))
+    await client.apply(deployment(namespace, "new", args=["a"]))
     new = await client.ensure(deployment(namespace, "new", ports=[{"containerPort": 80}]))
     await client.patch(new, [{"op": "add", "path": "/spec/paused", "value": True}])
 
@@ -412,3 +415,135 @@ async def test_narrowing(control_plane, client, namespace):
 
     assert await planned(namespaces=[namespace]) == (["a", "b"], [])
     assert await planned(keys=[f"{namespace}/b", "mistyped"]) == (["b"], ["mistyped"])
+
+
+async def test_a_plan_needs_the_verbs_of_the_real_run_and_no_others(control_plane, client, namespace):
+    rules = [
+        {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch", "patch"]},
+        {"apiGroups": [""], "resources": ["secrets"], "verbs": ["create"]},
+        {"apiGroups": ["apps"], "resources": ["deployments/status"], "verbs": ["patch"]},
+    ]
+    await client.create(Role.model_validate({"metadata": meta(namespace, "role"), "rules": rules}))
+    binding = {"roleRef": {"kind": "Role", "name": "role"}, "subjects": [{"kind": "User", "name": "narrow"}]}
+    await client.create(RoleBinding.model_validate({"metadata": meta(namespace, "role"), **binding}))
+    await client.create(config_map(namespace, "a"))
+    await client.create(deployment(namespace, "web"))
+    config = dataclasses.replace(ctrlrt.Config.load(control_plane.kubeconfig), impersonate_user="narrow")
+    manager, refused = planning_manager(config, namespaces=[namespace]), []
+
+    async def reconcile(obj):
+        if obj.data:
+            return
+        for name in "one", "two":
+            await manager.client.patch(obj, {"data": {name: "1"}})
+            await manager.client.patch_status(deployment(namespace, "web"), {"status": {"replicas": len(obj.data)}})
+        secret = await manager.client.create(Secret(metadata=meta(namespace, "made")))
+        for write in (
+            lambda: manager.client.update(obj),
+            lambda: manager.client.delete(obj),
+            lambda: manager.client.patch(secret, {"type": "Opaque"}),
+            lambda: manager.client.delete(secret),
+        ):
+            with pytest.raises(ctrlrt.Forbidden):
+                await write()
+            refused.append(write)
+
+    manager.controller(ConfigMap, plannable=True).complete_with_object(reconcile)
+    result = await plan(manager)
+    assert (result.failed, len(refused)) == ([], 4)
+    assert [(change.name, change.unverified) for change in result.changes] == [("a", ""), ("web", ""), ("made", "")]
+    assert result.changes[1].after["status"] == {"replicas": 2}
+
+
+async def test_a_failing_webhook_leaves_a_change_unverified(once, client, namespace):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        hook = {
+            "name": "down.example.com",
+            "clientConfig": {"url": f"https://127.0.0.1:{unused.getsockname()[1]}"},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["*"], "resources": ["secrets"]}],
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }
+        kind = "admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration"
+        await client.create(unstructured(*kind, metadata={"name": namespace}, webhooks=[hook]))
+        secret = Secret(metadata=meta(namespace, "checked"), string_data={"a": "1"})
+
+        async def is_in_force():
+            try:
+                await client.create(secret, dry_run=True)
+            except ctrlrt.ServerError:
+                return True
+
+        await eventually(is_in_force)
+        (change,) = (await once(lambda ours: ours.ensure(secret))).changes
+    assert (change.unverified, change.after["data"]) == ("the webhook down.example.com failed", {"a": "MQ=="})
+
+
+class WidgetStatus(ctrlrt.Model):
+    size: int = 0
+
+
+class Widget(ctrlrt.Resource, api_version="engine.example.com/v1"):
+    status: WidgetStatus = WidgetStatus()
+
+
+def later_widget():
+    class LaterStatus(WidgetStatus):
+        colour: str = ""
+
+    class Widget(ctrlrt.Resource, api_version="engine.example.com/v1"):
+        status: LaterStatus = LaterStatus()
+
+    return Widget
+
+
+async def test_a_declared_crd_may_be_missing_or_lack_a_field(control_plane, client, namespace, monkeypatch):
+    config = ctrlrt.Config.load(control_plane.kubeconfig)
+
+    async def planned(kind, **status):
+        manager = planning_manager(config, namespaces=[namespace])
+        manager.crds(kind)
+
+        async def reconcile(widget):
+            await manager.client.patch_status(widget, {"status": status})
+
+        manager.controller(kind, plannable=True).complete_with_object(reconcile)
+        result = await plan(manager)
+        assert result.failed == []
+        return [(change.after["status"], change.unverified) for change in result.changes if change.kind == "Widget"]
+
+    assert await planned(Widget) == []
+    installer = ctrlrt.Manager(config, install_crds=True)
+    installer.crds(Widget)
+    async with installer:
+        await installer.client.create(Widget(metadata=meta(namespace, "a")))
+    assert await planned(Widget, size=1) == [({"size": 1}, "")]
+    ((status, reason),) = await planned(later_widget(), colour="red")
+    assert (status["colour"], "CRD" in reason) == ("red", True)
+
+    # Discovery is all that tells a CRD's kind from that of an aggregated API.
+    monkeypatch.setattr("ctrlrt._plan.kinds.came_from_crd", lambda discovery, gvk: False)
+    sent = control_plane.audit_log.read_text().count("/widgets/a/status")
+    ((_, reason),) = await planned(Widget, size=1)
+    assert "aggregated" in reason
+    assert control_plane.audit_log.read_text().count("/widgets/a/status") == sent
+
+
+async def test_a_kind_that_cannot_be_listed_fails_only_its_controller(manager, client, namespace, monkeypatch):
+    monkeypatch.setattr("ctrlrt._plan.engine._OBSTACLE_SECONDS", 0.5)
+    await client.create(config_map(namespace, "a"))
+
+    async def reconcile(request):
+        await manager.client.patch(config_map(namespace, "a"), {"data": {"a": "1"}})
+
+    manager.controller(ctrlrt.GroupVersionKind("absent.example.com", "v1", "Absent"), plannable=True).complete(
+        reconcile
+    )
+    manager.controller(ConfigMap, plannable=True).complete(reconcile)
+    result = await plan(manager)
+    assert actions(result) == [("update", "ConfigMap", "a")]
+    assert [(problem.controller, "no kind Absent" in problem.message) for problem in result.failed] == [
+        ("absent", True)
+    ]
