@@ -133,7 +133,8 @@ class Lifecycle:
             return
         raise error
 
-    async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
+    def begin(self) -> None:
+        """End the wiring, for a run or for a plan."""
         if self.has_run:
             raise WiringError("a manager runs only once: create a new Manager")
         self.check()
@@ -142,6 +143,9 @@ class Lifecycle:
             hide_local_variables()
         else:
             configure_logging()
+
+    async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
+        self.begin()
         started = False
         try:
             with anyio.CancelScope() as self._starting:

@@ -70,8 +70,7 @@ async def plan(
     activity, narrowing = _shared.pop(manager)
     narrowing.keys, narrowing.namespaces = frozenset(keys), frozenset(namespaces)
     lifecycle = manager_internals(manager).lifecycle
-    lifecycle.check()
-    lifecycle.has_run = True
+    lifecycle.begin()
     servers = Servers(manager.config.server, crds_for(lifecycle.crds), manager.clock, activity)
     for cluster in lifecycle.clusters:
         cluster_internals(cluster).rest.diversion = servers

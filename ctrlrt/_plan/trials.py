@@ -83,7 +83,7 @@ class Trial:
             body = [step for step in body if step.get("path") != "/metadata/resourceVersion"]
         elif self.method == "PUT" and address.subresource != "scale":
             record = self.overlay.find(address)
-            body = with_metadata(body, resourceVersion=version_of(record and record.base), uid=None)
+            body = with_metadata(body, resourceVersion=version_of(record.base if record else None), uid=None)
         elif "metadata" in body:
             guards = ("resourceVersion", "uid")
             body = {**body, "metadata": {name: value for name, value in body["metadata"].items() if name not in guards}}

@@ -170,7 +170,7 @@ async def several_writes(client, namespace):
     await client.apply(deployment(namespace, "old", env=[{"name": "A", "value": "1"}]))
     old = await client.get(Deployment, "old", namespace=namespace)
     await client.patch(
-        old, {"spec": {"template": {"spec": {"containers": [{"name": "side", "image": "s"}]}}}}, strategic=True
+        old, {"spec": {"template": {"spec": {"containers": [{"name": "web", "tty": True}]}}}}, strategic=True
     )
     await client.ensure(deployment(namespace, "old", env=[{"name": "B", "value": "2"}]))
     await client.patch_subresource(old, "scale", Scale, {"spec": {"replicas": 5}})
@@ -318,7 +318,7 @@ async def test_each_key_ends_quiet_failed_or_unquiet(manager, client, namespace)
 
     async def reconcile(request):
         if request.name == "broken" or (request.name == "flaky" and next(tries) < 2):
-            raise RuntimeError("no luck")
+            raise ctrlrt.Error("no luck")
         if request.name == "terminal":
             raise ctrlrt.TerminalError("never")
         if request.name == "restless":
@@ -328,7 +328,7 @@ async def test_each_key_ends_quiet_failed_or_unquiet(manager, client, namespace)
     manager.controller(ConfigMap, plannable=True).complete(reconcile)
     result = await plan(manager, progress=reports.append)
     assert [problem[1:] for problem in result.failed] == [
-        (f"{namespace}/broken", "RuntimeError: no luck"),
+        (f"{namespace}/broken", "no luck"),
         (f"{namespace}/terminal", "never"),
     ]
     assert [problem.key for problem in result.unquiet] == [f"{namespace}/restless"]
