@@ -22,8 +22,8 @@ log = structlog.get_logger()
 
 
 class Deleter:
-    def __init__(self, cluster: ctrlrt.Cluster, clock: ctrlrt.Clock, *, keep_garbage_collectable: bool) -> None:
-        self._cluster, self._clock = cluster, clock
+    def __init__(self, manager: ctrlrt.Manager, cluster: ctrlrt.Cluster, *, keep_garbage_collectable: bool) -> None:
+        self._cluster, self._clock, self._planning = cluster, manager.clock, manager.planning
         self._keep_garbage_collectable = keep_garbage_collectable
 
     async def delete(self, refs: Sequence[Ref], *, with_claims: bool, to_keep: str) -> list[str]:
@@ -86,7 +86,9 @@ class Deleter:
                     obj, guarded=True, propagation="Foreground" if foreground else "Background"
                 )
                 log.info("Deleted an object", object=str(ref))
-            elif self._is_overdue(obj):
+                # Nobody removes finalizers in a plan, so waiting would hide all that the pass applies afterwards.
+                return self._planning
+            if self._is_overdue(obj):
                 await self._finalize(ref, obj)
             return False
         return True

@@ -39,7 +39,7 @@ class ResourceLoop:
         settings: Settings,
     ) -> None:
         self._manager, self._observer, self._ours, self._settings = manager, observer, ours, settings
-        deleter = Deleter(cluster, manager.clock, keep_garbage_collectable=settings.keep_garbage_collectable)
+        deleter = Deleter(manager, cluster, keep_garbage_collectable=settings.keep_garbage_collectable)
         decoders = anyio.CapacityLimiter(_DECODERS_AT_ONCE)
         self._context = Context(manager, cluster, settings, Autoscalers(cluster), deleter, decoders)
         self._memories: defaultdict[ctrlrt.Request, Memory] = defaultdict(Memory)
