@@ -134,7 +134,8 @@ class Reconciler:
         if failure:
             raise failure
         await self._report(key, bundle, after_pass(bundle, status, self._clock.now()))
-        if status.newly_created < MAX_NEW:
+        # A plan would not come back after the rest.
+        if status.newly_created < MAX_NEW and not self._manager.planning:
             memory.resting_until = self._clock.monotonic() + len(targets) * _REST_PER_CLUSTER
 
     async def _match(self, bundle: Bundle, memory: _Memory) -> _Generation:

@@ -49,8 +49,8 @@ class VersionGuard:
         self._refusal = ""
         self._refused = anyio.Event()
         self._running: set[anyio.CancelScope] = set()
-        manager.on_start(self._check_at_start)
-        manager.add(self._fail_when_refused, needs_lease=False)
+        manager.on_start(self._check_at_start, plannable=True)
+        manager.add(self._fail_when_refused, needs_lease=False, plannable=True)
 
     async def on_crd_event(self, event: ctrlrt.Event[Any]) -> list[ctrlrt.Request]:
         """A handler for the metadata of CRDs. It enqueues nothing."""

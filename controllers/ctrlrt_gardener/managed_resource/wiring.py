@@ -36,7 +36,7 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
             observer.release(event.request)
         return []
 
-    manager.on_start(resources.start)
+    manager.on_start(resources.start, plannable=True)
     (
         manager.controller(
             ManagedResource,

@@ -43,8 +43,8 @@ class Interpreter:
         self._client, self._clock = manager.client, manager.clock
         self._sandbox = Sandbox()
         self._webhooks = Webhooks(manager.api_reader, manager.clock)
-        self._script_lanes = Lanes(manager.clock, width=_SCRIPT_CALLS_PER_KIND)
-        self._webhook_lanes = Lanes(manager.clock, width=_WEBHOOK_CALLS_PER_KIND)
+        self._script_lanes = Lanes(manager.clock, width=_SCRIPT_CALLS_PER_KIND, patient=manager.planning)
+        self._webhook_lanes = Lanes(manager.clock, width=_WEBHOOK_CALLS_PER_KIND, patient=manager.planning)
         self._logged: set[tuple[GroupVersionKind, str]] = set()
 
         kinds = ResourceInterpreterCustomization, ResourceInterpreterWebhookConfiguration
@@ -55,9 +55,10 @@ class Interpreter:
             manager.cache.configure(kind, optional=True)
         manager.cache.add_index(ResourceInterpreterCustomization, _BY_TARGET, _target)
         # At the start and not here, so that `ctrlrt manifests` works without lupa.
-        manager.on_start(require_lupa)
-        manager.add(self._run_scripts, needs_lease=False)
-        manager.add(self._call_webhooks, needs_lease=False)
+        manager.on_start(require_lupa, plannable=True)
+        manager.add(self._run_scripts, needs_lease=False, plannable=True)
+        # A webhook only answers questions, and a plan without its answers would not be true.
+        manager.add(self._call_webhooks, needs_lease=False, plannable=True)
 
     async def dependencies(self, workload: Json) -> Dependencies | None:
         """The objects that the workload needs, or None if nobody knows about its kind."""

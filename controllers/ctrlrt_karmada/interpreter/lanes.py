@@ -47,10 +47,13 @@ class _Call:
 
 
 class Lanes:
-    """`width` calls run at once in each lane, for as long as `run` does."""
+    """`width` calls run at once in each lane, for as long as `run` does.
 
-    def __init__(self, clock: Clock, *, width: int) -> None:
-        self._clock = clock
+    If they are `patient`, callers wait for every answer. That is for a plan, which would not come back for one.
+    """
+
+    def __init__(self, clock: Clock, *, width: int, patient: bool = False) -> None:
+        self._clock, self._patient = clock, patient
         self._lanes = defaultdict[Hashable, _Lane](lambda: _Lane(anyio.Semaphore(width, fast_acquire=True)))
         self._calls: dict[bytes, _Call] = {}
         self._submit, self._submitted = anyio.create_memory_object_stream[_Call](math.inf)
@@ -63,6 +66,9 @@ class Lanes:
 
     async def ask(self, lane: Hashable, function: Callable[[*Arguments], Awaitable[T]], *arguments: *Arguments) -> T:
         """What `function` returns or raises, or `InterpreterBusy`. Equal arguments are the same question."""
+        if self._patient:
+            async with self._lanes[lane].slots:
+                return await function(*arguments)
         question = _encode(arguments)
         call = self._calls.get(question)
         if call is None:

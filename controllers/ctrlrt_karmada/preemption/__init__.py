@@ -50,7 +50,7 @@ def setup(manager: Manager, settings: Settings) -> None:
     policies = Policies(manager)
     templates = Templates(manager, settings.skipped_propagating_namespaces)
     kinds = TemplateKinds(manager, policies, templates, DynamicWatches(manager.cluster, watch, manager.clock))
-    manager.add(kinds.run, needs_lease=False)
+    manager.add(kinds.run, needs_lease=False, plannable=True)
     claims = (
         manager.controller(None, name="policy-preemption", key=TemplateKey, workers=_WORKERS, plannable=True)
         .watches(PropagationPolicy, affected_by_policy, delay=_GATHER)
@@ -58,7 +58,10 @@ def setup(manager: Manager, settings: Settings) -> None:
     )
     if rules.claiming:
         sweep = Sweep(manager, kinds, templates)
-        claims.watches(Function(sweep.run))
+        if manager.planning:
+            manager.on_start(sweep.run_once, plannable=True)
+        else:
+            claims.watches(Function(sweep.run))
         for override in (OVERRIDE_POLICY, CLUSTER_OVERRIDE_POLICY):
             claims.watches(override, affected_by_override, metadata_only=True, optional=True)
         (
@@ -67,4 +70,7 @@ def setup(manager: Manager, settings: Settings) -> None:
             .watches(ClusterPropagationPolicy, predicates=[is_held_up])
             .complete(PolicyFinalizer(manager, kinds, templates, sweep).reconcile)
         )
+    if manager.planning:
+        # A plan ends when the keys are quiet, so it must know them all first, however slow the server is.
+        manager.on_start(kinds.load, plannable=True)
     controller: Controller[TemplateKey] = claims.complete(Claimer(manager, kinds, policies, rules).reconcile)

@@ -1,6 +1,7 @@
 """Keeps a watch on each kind that policies name, in the version that discovery prefers."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 
 import anyio
@@ -74,6 +75,16 @@ class TemplateKinds:
         async with anyio.create_task_group() as tasks:
             while True:
                 tasks.start_soon(self._keep_watching, await self._new.get())
+
+    async def load(self) -> None:
+        """Watch the followed kinds and those that policies name, and give them time to sync. Call it before `run`."""
+        for kind in await self._policies.kinds_named():
+            self.follow(kind)
+        for kind, followed in list(self._followed.items()):
+            await self._update(kind, followed)
+        for gvk in self._watches.kinds:
+            with suppress(TimeoutError):  # Its watch goes on trying, and says why it fails.
+                await self._watches.wait_synced(gvk, timeout=PATIENCE)
 
     async def _keep_watching(self, kind: GroupKind) -> None:
         followed, backoff = self._followed[kind], ExponentialBackoff(_FIRST_RETRY, _WHILE_SERVED)

@@ -39,6 +39,13 @@ class Policies:
     async def any_names(self, kind: GroupKind) -> bool:
         return bool(await self._having(_kind_term(kind)))
 
+    async def kinds_named(self) -> set[GroupKind]:
+        policies: list[Policy] = [
+            *await self._client.list(PropagationPolicy, on_invalid=_pass_over),
+            *await self._client.list(ClusterPropagationPolicy, on_invalid=_pass_over),
+        ]
+        return {kind for policy in policies for kind in named_kinds(policy)}
+
     async def depending_on(self, namespace: str, override: str) -> list[Policy]:
         return await self._having(_override_term(namespace, override))
 

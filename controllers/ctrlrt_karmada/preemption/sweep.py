@@ -35,8 +35,7 @@ class Sweep:
         while True:
             # Later rounds pick up the kinds that failed, or whose group was down and so left out of discovery.
             try:
-                await self._round()
-                self.done = True
+                await self.run_once()
                 self._swept -= outdated
                 outdated.clear()
             except Error as error:
@@ -44,7 +43,8 @@ class Sweep:
             await self._manager.clock.sleep(pause)
             pause = min(pause * 2, _LONGEST_PAUSE)
 
-    async def _round(self) -> None:
+    async def run_once(self) -> None:
+        """Try each kind that has not been swept."""
         resources = await self._manager.client.discovery.resources(on_failure=_note_failure)
         waiting = iter([each for each in resources if is_template_kind(each) and each.gvk not in self._swept])
 
@@ -63,6 +63,7 @@ class Sweep:
         async with anyio.create_task_group() as tasks:
             for _ in range(_KINDS_AT_ONCE):
                 tasks.start_soon(work)
+        self.done = True
 
     async def _follow_if_claimed(self, resource: APIResource) -> None:
         kind = GroupKind(resource.gvk.group, resource.gvk.kind)
