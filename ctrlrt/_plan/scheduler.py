@@ -50,6 +50,8 @@ class _Tally:
     #: The plan's count of changes when the key last began to run.
     seen: int = -1
     error: str = ""
+    #: Whether its last run changed nothing and asked for another soon, as when it waits for another key's work.
+    polling: bool = False
     #: What woke it after it had used up its steps.
     postponed: Cause | None = None
 
@@ -74,6 +76,7 @@ class PlanScheduler(Scheduler[K]):
         if retry := self._retries.pop(key, None):
             retry.cancel()
         tally = self.tallies[key]
+        tally.polling = False
         if tally.seen != self._activity.changes:
             tally.seen, tally.idle_wakes = self._activity.changes, 0
         return super().start(key)
@@ -99,11 +102,11 @@ class PlanScheduler(Scheduler[K]):
         super().finish(key, reconciliation)
 
     def next_round(self) -> bool:
-        """Run the keys that used up their steps, and those that failed before the last change. False if none."""
+        """Run the keys that used up their steps, or failed or polled before the last change. False if none."""
         for key, tally in self.tallies.items():
             cause, tally.postponed, tally.steps = tally.postponed, None, 0
-            if cause is not None or (tally.failures and tally.seen != self._activity.changes):
-                self._enqueue(key, cause or "retry", 0, 0, 0)
+            if cause is not None or ((tally.failures or tally.polling) and tally.seen != self._activity.changes):
+                self._enqueue(key, cause or ("timer" if tally.polling else "retry"), 0, 0, 0)
         return bool(self.unfinished)
 
     def failed_keys(self, controller: str) -> Iterator[KeyProblem]:
@@ -127,6 +130,8 @@ class PlanScheduler(Scheduler[K]):
         if delay == 0 or (changed and delay <= SOON_SECONDS):
             reconciliation.repeats = True
             self._enqueue(key, "timer", 0, 0, 0)
+        elif delay <= SOON_SECONDS:
+            self.tallies[key].polling = True
 
     def _enqueue(self, key: K, cause: Cause, priority: int, delay: float, hot_wait: float) -> None:
         """Keys run in the order that they were woken, so that one which many others wake runs seldom."""
