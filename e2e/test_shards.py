@@ -52,8 +52,9 @@ def test_mirrors_share_the_shards_and_serve_the_keys_of_those_that_go(replicas):
         widget = {"apiVersion": "bench.ctrlrt.dev/v1", "kind": "Widget", "spec": {"message": ""}}
         replicas.cluster.request("POST", widgets, {**widget, "metadata": {"name": name}})
     all_mirrored("by three")
-    assert odd_one.wait(60) == 1
-    assert "replicas disagree on the number of shards: this one has 8" in replicas.output(odd_one)
+    until(lambda: "replicas disagree on the number of shards: this one has 8" in replicas.output(odd_one))
+    odd_one.terminate()
+    assert odd_one.wait(60) == 0
 
     killed.kill()
     all_mirrored("by two")

@@ -38,7 +38,7 @@ class Scheduler(Generic[K]):
         self.causes: dict[K, list[Cause]] = {}
         #: Whether an event is an echo that must not wake the key at all.
         self.is_quiet: Callable[[K, Cause], bool] | None = None
-        self._shard_key = shard_key
+        self.shard_key = shard_key
         # What wakes a running key is judged when the run ends: only then is it known which events were its echoes.
         self._running: dict[K, list[_Wake]] = {}
         self._echoes: dict[K, deque[Change]] = {}
@@ -51,9 +51,9 @@ class Scheduler(Generic[K]):
 
     def shard(self, key: K) -> int:
         """Without a shard key, all work belongs to shard 0."""
-        if self.shards is None or self.shards.count == 1 or self._shard_key is None:
+        if self.shards is None or self.shards.count == 1 or self.shard_key is None:
             return 0
-        return shard_of(self._shard_key(key), self.shards.count)
+        return shard_of(self.shard_key(key), self.shards.count)
 
     def wake(self, key: K, cause: Cause, priority: int = 0, delay: float = 0) -> None:
         if self.shards is not None and self._park(key, cause, delay):

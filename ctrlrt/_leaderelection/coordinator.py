@@ -1,16 +1,17 @@
 """What the manager sees of leader election and sharding. A leader is the holder of the only shard, number 0."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property
 from typing import Any, Protocol
 
 import anyio
 import structlog
+from anyio.abc import TaskGroup
 
 from ctrlrt._controller.controller import ControllerInternals
 from ctrlrt._controller.shards import Shards
-from ctrlrt._leaderelection.agreement import wait_for_agreement
+from ctrlrt._leaderelection.agreement import Agreement
 from ctrlrt._leaderelection.forwarding import Forwarder
 from ctrlrt._leaderelection.lock import Lock
 from ctrlrt._leaderelection.observer import Observer
@@ -19,7 +20,6 @@ from ctrlrt._leaderelection.store import Store
 from ctrlrt._leaderelection.tasks import background
 from ctrlrt._leaderelection.term import Term
 from ctrlrt._telemetry.metrics import Metrics
-from ctrlrt.errors import ConfigError
 
 log = structlog.get_logger()
 
@@ -59,6 +59,8 @@ class Twins:
 class Coordinator(ABC):
     #: With shards, what passes keys between the replicas.
     forwarder: Forwarder | None = None
+    #: With shards, the digest of the controllers' shard keys. Set before `run`.
+    shard_keys = ""
 
     def __init__(self, store: Store, metrics: Metrics, callbacks: LeaderCallbacks, names: Sequence[str]) -> None:
         self._store, self._callbacks, self._names = store, callbacks, names
@@ -74,21 +76,17 @@ class Coordinator(ABC):
     async def run(self) -> None:
         """Campaign and renew until cancelled, which also fails every guard.
 
-        Raises `LeaseLost` if a leader loses its Lease, and `ConfigError` if replicas disagree on the shards.
+        Raises `LeaseLost` if a leader loses its Lease.
         """
         first, second, left_out = await place(self._store, self._names[0])
         self._store.namespace = first.namespace
-        try:
-            async with background() as tasks:
-                if second:
-                    self._twins = Twins(second, [self._lock_on(second, n) for n in self._names], self._observe(second))
-                    tasks.start_soon(self._twins.observer.run)
-                if left_out:
-                    tasks.start_soon(stop_when_usable, left_out, self._names[0])
-                await self._run()
-        except ConfigError:
-            await self.release()
-            raise
+        async with background() as tasks:
+            if second:
+                self._twins = Twins(second, [self._lock_on(second, n) for n in self._names], self._observe(second))
+                tasks.start_soon(self._twins.observer.run)
+            if left_out:
+                tasks.start_soon(stop_when_usable, left_out, self._names[0])
+            await self._run()
 
     async def release(self) -> None:
         """Hand back the Leases, after `run` has ended and only if no work is left running. Never raises."""
@@ -135,10 +133,33 @@ class Coordinator(ABC):
     def _observer(self) -> Observer:
         return self._observe(self._store)
 
-    async def _agree(self) -> None:
-        await wait_for_agreement(self._store)
-        if self._twins:
-            await wait_for_agreement(self._twins.store)
+    async def _hold_own_lease(self, lock: Lock, term: Term, work: Callable[[TaskGroup], Awaitable[None]]) -> bool:
+        """Renew the Lease that shows this replica to its rivals, and `work` until the term is over.
+
+        If there is a rival, give the Lease back instead, and return False once the rival has gone.
+        """
+        stores = [self._store, *([self._twins.store] if self._twins else [])]
+        broken: Agreement | None = None
+
+        async def work_if_agreed(tasks: TaskGroup) -> None:
+            nonlocal broken
+            for agreement in (Agreement(store, self.shard_keys) for store in stores):
+                if not await agreement.holds():
+                    broken = agreement
+                    tasks.cancel_scope.cancel()
+                    return
+            await work(tasks)
+
+        async with background() as tasks:
+            tasks.start_soon(work_if_agreed, tasks)
+            await lock.keep(term)
+            for shard, held in list(self._terms.items()):
+                held.end(term.ending)
+                self._cancel_work(shard)
+        if broken:
+            await lock.release(delete=bool(self._store.options.shards))
+            await broken.wait()
+        return broken is None
 
     async def _work_under(self, shard: int, term: Term) -> None:
         """Start the shard's work. If its Lease has a twin, take that first and keep it: losing it ends the `term`."""

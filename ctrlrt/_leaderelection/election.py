@@ -26,17 +26,12 @@ class Election(Coordinator):
     async def _run(self) -> None:
         lock = self._locks[0]
         log.info("Waiting for the Lease", lease=f"{self._store.namespace}/{lock.name}")
-        async with background() as tasks:
-            tasks.start_soon(self._observer.run)
-            term = await self._campaign(lock)
-        try:
+        while True:
             async with background() as tasks:
-                tasks.start_soon(self._lead, term)
-                await lock.keep(term)
-                self._cancel_work(0)
-        finally:
-            self._forget(0)
-        raise term.loss()
+                tasks.start_soon(self._observer.run)
+                term = await self._campaign(lock)
+            if await self._lead(lock, term):
+                raise term.loss()
 
     async def _campaign(self, lock: Lock) -> Term:
         while True:
@@ -45,6 +40,8 @@ class Election(Coordinator):
                 return term
             await self._observer.wait()
 
-    async def _lead(self, term: Term) -> None:
-        await self._agree()
-        await self._work_under(0, term)
+    async def _lead(self, lock: Lock, term: Term) -> bool:
+        try:
+            return await self._hold_own_lease(lock, term, lambda _: self._work_under(0, term))
+        finally:
+            self._forget(0)

@@ -8,6 +8,8 @@ import msgspec
 GROUP_LABEL = "ctrlrt.dev/election"
 #: The number of shards that the last holder divided the keys into.
 SHARDS_ANNOTATION = "ctrlrt.dev/shards"
+#: On a replica's own Lease: a digest of its controllers' shard keys, unless all are the default.
+SHARD_KEYS_ANNOTATION = "ctrlrt.dev/shard-keys"
 #: On a replica's own Lease: "true" while it takes its share of the shards.
 ACCEPTING_ANNOTATION = "ctrlrt.dev/accepting"
 #: On a shard's mailbox. Its value is the election's id.

@@ -5,6 +5,7 @@ so replicas that briefly see different things may balance badly, but never overl
 """
 
 from contextlib import suppress
+from functools import partial
 
 import anyio
 import structlog
@@ -15,6 +16,7 @@ from ctrlrt._leaderelection.coordinator import Coordinator, LeaderCallbacks
 from ctrlrt._leaderelection.lease import (
     ACCEPTING_ANNOTATION,
     GROUP_LABEL,
+    SHARD_KEYS_ANNOTATION,
     SHARDS_ANNOTATION,
     is_replica,
     is_shard,
@@ -64,13 +66,17 @@ class Sharding(Coordinator):
         return Observer(store, store.group, store.list_group)
 
     async def _run(self) -> None:
+        if self.shard_keys:
+            self._membership.annotate(SHARD_KEYS_ANNOTATION, self.shard_keys)
         async with background() as tasks:
             tasks.start_soon(self._observer.run)
             tasks.start_soon(self._sweep)
             if self.forwarder:
                 tasks.start_soon(self.forwarder.run, self._held_elsewhere)
             while True:
-                await self._serve(await self._join())
+                # Shards end with the membership: a rival may start once that has expired.
+                membership = await self._join()
+                await self._hold_own_lease(self._membership, membership, partial(self._balance, membership))
 
     async def _join(self) -> Term:
         self._announce(accepting=False)
@@ -82,17 +88,7 @@ class Sharding(Coordinator):
                 self._store.warn("Could not join the other replicas", error)
             await self._store.clock.sleep(self._store.options.retry_period)
 
-    async def _serve(self, membership: Term) -> None:
-        """Shards end with the membership: a replica with another number of shards may start once that has expired."""
-        async with background() as tasks:
-            tasks.start_soon(self._balance, membership, tasks)
-            await self._membership.keep(membership)
-            for shard, term in list(self._terms.items()):
-                term.end(membership.ending)
-                self._cancel_work(shard)
-
     async def _balance(self, membership: Term, tasks: TaskGroup) -> None:
-        await self._agree()
         log.info("Joined the replicas", lease=membership.lease, shards=len(self._locks))
         while True:
             # A replica that cannot see which shards are free must not be left any.

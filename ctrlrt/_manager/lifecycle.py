@@ -23,6 +23,7 @@ from ctrlrt._controller.watch import WatchInternals
 from ctrlrt._controller.wiring import Runtime
 from ctrlrt._leaderelection import coordinator_for
 from ctrlrt._leaderelection.options import LeaderElection
+from ctrlrt._leaderelection.shard_keys import shard_keys_digest
 from ctrlrt._manager.leader_callbacks import LeaderCallbacks, Runnable
 from ctrlrt._objects.resource import Resource
 from ctrlrt._telemetry.clock import Clock, Timer
@@ -146,6 +147,9 @@ class Lifecycle:
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         self.begin()
+        if self.coordinator is not None and self.coordinator.forwarder is not None:
+            # Not later: controllers that are added while it runs may differ between replicas of one release.
+            self.coordinator.shard_keys = shard_keys_digest(self.controllers)
         started = False
         try:
             with anyio.CancelScope() as self._starting:

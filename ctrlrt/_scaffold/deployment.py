@@ -62,8 +62,10 @@ def deployment(
 
 
 def _strategy(settings: StandardSettings) -> Json:
-    """Only a leader's Lease keeps any two versions apart: sharded ones may divide the keys differently."""
-    if settings.shards is not None or not settings.leader_elect:
+    """Leases keep any two versions apart. A replica that waits for the old ones is ready, so the roll-out goes on."""
+    if settings.shards is not None:
+        return {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
+    if not settings.leader_elect:
         return {"type": "Recreate"}
     # The defaults. Unless we own them, a server-side apply cannot remove them, and so cannot change to Recreate.
     return {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": "25%"}}

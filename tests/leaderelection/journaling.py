@@ -19,6 +19,7 @@ from ctrlrt.api.core.v1 import ConfigMap
 class Settings(BaseModel):
     folder: Path
     reconcile_time: float = 0
+    by_namespace: bool = False
 
 
 def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
@@ -50,7 +51,8 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
         finally:
             note("end", item.metadata.name)
 
-    manager.controller(ConfigMap, workers=8).complete_with_object(reconcile)
+    shard_key = (lambda request: request.namespace) if settings.by_namespace else str
+    manager.controller(ConfigMap, workers=8, shard_key=shard_key).complete_with_object(reconcile)
 
 
 if __name__ == "__main__":

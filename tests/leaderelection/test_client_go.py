@@ -1,6 +1,5 @@
 """A ctrlrt replica shares its Lease with an imitation of client-go's elector."""
 
-from ctrlrt import ConfigError
 from ctrlrt._objects.times import format_micro_time
 
 
@@ -74,11 +73,11 @@ async def test_each_waits_for_the_other_to_expire(group):
     assert group.lease()["spec"]["leaseTransitions"] == 2
 
 
-async def test_a_sharded_replica_refuses_to_work_beside_a_go_leader(group):
+async def test_a_sharded_replica_waits_beside_a_go_leader(group):
     go = GoReplica(group)
     go.attempt()
     sharded = await group.start(shards=4)
     await go.run_for(4)
 
-    assert isinstance(sharded.error(), ConfigError)
-    assert "go has no shards" in str(sharded.error())
+    assert not sharded.task.done()
+    assert (sharded.history, group.holders()) == ([], {"demo": "go"})

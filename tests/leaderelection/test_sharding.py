@@ -6,8 +6,6 @@ In all of them, a replica that gains a shard asserts that no other can still wri
 import anyio
 import pytest
 
-from ctrlrt import ConfigError
-
 
 def shares(*replicas):
     return [len(replica.shards) for replica in replicas]
@@ -194,29 +192,34 @@ async def test_a_lease_without_the_label_is_respected_and_then_taken(group):
 
 
 @pytest.mark.parametrize(("running", "starting"), [(4, 3), (4, None), (None, 4), (1, None)])
-async def test_a_replica_that_disagrees_on_the_shards_refuses_to_work_and_leaves_no_trace(group, running, starting):
+async def test_a_replica_that_disagrees_on_the_shards_waits_without_a_lease_and_then_works(group, running, starting):
     incumbent = await group.start(shards=running)
     before = group.holders()
     incumbent.history.clear()
     newcomer = await group.start(shards=starting)
+    await group.run_for(18)
 
-    assert await group.time_until(newcomer.task.done) <= 3
-    assert isinstance(newcomer.error(), ConfigError)
-    assert f"this one has {starting or 'no'} shards" in str(newcomer.error())
-    assert f"{next(iter(before.values()))} has {running or 'no'} shards" in str(newcomer.error())
     assert newcomer.history == incumbent.history == []
     assert {name: holder for name, holder in group.holders().items() if holder} == before
+    await incumbent.terminate()
+    assert await group.time_until(lambda: newcomer.shards == set(range(starting or 1))) <= 4
 
 
-async def test_of_two_that_disagree_and_start_together_at_most_one_works(group):
-    replicas = [await group.prepare(shards=count) for count in (2, None)]
+async def test_a_waiting_replica_does_not_keep_the_old_ones_from_restarting(group):
+    old, waiting = await group.start(shards=2), await group.start(shards=3)
+    restarted = await group.start(shards=2)
+
+    assert await group.time_until(lambda: shares(old, restarted, waiting) == [1, 1, 0]) <= 4
+
+
+async def test_of_those_that_disagree_and_start_together_exactly_one_works(group):
+    replicas = [await group.prepare(shards=count) for count in (2, 3, None)]
     for replica in replicas:
         replica.start()
-    await group.run_for(6)
 
-    refused = [replica for replica in replicas if replica.task.done()]
-    assert refused
-    assert all(isinstance(replica.error(), ConfigError) and not replica.history for replica in refused)
+    assert await group.time_until(lambda: any(shares(*replicas))) is not None
+    await group.run_for(4)
+    assert sum(bool(replica.history) for replica in replicas) == 1
 
 
 @pytest.mark.parametrize(("earlier", "later"), [(4, 2), (2, None), (None, 2)])
@@ -224,7 +227,7 @@ async def test_the_number_of_shards_can_change_once_the_old_replicas_are_dead(gr
     await (await group.start(shards=earlier)).kill()
     replica = await group.start(shards=later)
 
-    assert 15 <= await group.time_until(lambda: replica.shards) <= 17
+    assert 15 <= await group.time_until(lambda: replica.shards) <= 18
     await group.run_for(2)
     await replica.terminate()
     if later:

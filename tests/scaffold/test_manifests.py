@@ -98,13 +98,14 @@ def test_without_an_election_two_managers_never_overlap(manifests):
     assert "leases" not in json.dumps(others)
 
 
-def test_a_running_deployment_can_take_up_shards_and_then_never_mixes_two_versions(manifests, control_plane, namespace):
+def test_a_running_deployment_can_change_its_strategy(manifests, control_plane, namespace):
     def apply(*flags):
         text = json.dumps(*manifests(WEBAPP, "--only=deployment", f"--namespace={namespace}", *flags))
         return json.loads(kubectl(control_plane, text, "apply", "--server-side", "--output=json"))["spec"]["strategy"]
 
     assert apply()["type"] == "RollingUpdate"
-    assert apply("--shards=4") == {"type": "Recreate"}
+    assert apply("--leader-elect=false") == {"type": "Recreate"}
+    assert apply("--shards=4") == {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
 
 
 def test_other_peoples_namespaces_and_crds_are_spared(manifests, capsys):
