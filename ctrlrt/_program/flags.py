@@ -33,7 +33,9 @@ class Parser(argparse.ArgumentParser):
 
 
 @dataclass(frozen=True)
-class _Flag:
+class Flag:
+    """One field of a settings model, as a flag and as a variable."""
+
     field: str
     info: FieldInfo
     #: The class that declared the field, which another model must inherit to share the flag.
@@ -52,6 +54,14 @@ class _Flag:
         annotation = _bare(self.info.annotation)
         return get_origin(annotation) or annotation
 
+    @property
+    def takes_many(self) -> bool:
+        return self.shape in (*_COLLECTIONS, dict, Mapping)
+
+    @property
+    def choices(self) -> list[str]:
+        return list(map(str, get_args(_bare(self.info.annotation)))) if self.shape is Literal else []
+
     def value(self, texts: list[str], source: str) -> Any:
         """A collection's flag may be repeated and take commas, as in Go. For any other type, the last value counts."""
         if self.shape is timedelta:
@@ -59,7 +69,7 @@ class _Flag:
                 return timedelta(seconds=TypeAdapter(Duration).validate_python(texts[-1]))
             except ValidationError:
                 raise UsageError(f"{source}: a duration is a number of seconds, or text such as 1m30s") from None
-        if self.shape not in (*_COLLECTIONS, dict, Mapping):
+        if not self.takes_many:
             return texts[-1]
         items = [item.strip() for text in texts if text for item in text.split(",")]
         if self.shape in _COLLECTIONS:
@@ -69,8 +79,7 @@ class _Flag:
         return {key.strip(): value.strip() for key, _, value in (item.partition("=") for item in items)}
 
     def add_to(self, group: Any) -> None:
-        choices = get_args(_bare(self.info.annotation)) if self.shape is Literal else ()
-        metavar = "|".join(map(str, choices)) or ("DURATION" if self._is_duration() else "VALUE")
+        metavar = "|".join(self.choices) or ("DURATION" if self._is_duration() else "VALUE")
         optional = (
             {"nargs": "?", "const": "true", "metavar": "true|false"} if self.shape is bool else {"metavar": metavar}
         )
@@ -98,7 +107,7 @@ class Flags:
 
     def __init__(self, parser: Parser) -> None:
         self._parser = parser
-        self._flags: dict[str, _Flag] = {}
+        self._flags: dict[str, Flag] = {}
         self._models: list[type[BaseModel]] = []
 
     def add(self, title: str, model: type[BaseModel]) -> None:
@@ -108,7 +117,7 @@ class Flags:
         group = self._parser.add_argument_group(title)
         for field, info in model.model_fields.items():
             origin = next(base for base in model.__mro__ if field in inspect.get_annotations(base))
-            flag = _Flag(field, info, origin)
+            flag = Flag(field, info, origin)
             if field in _RESERVED or (field in StandardSettings.model_fields and origin is not StandardSettings):
                 raise WiringError(f"{flag.name} is a standard flag: rename {model.__name__}.{field}")
             if (known := self._flags.setdefault(field, flag)) is flag:
@@ -119,15 +128,20 @@ class Flags:
                     f"both define {flag.name}: rename one, or have both inherit the field"
                 )
 
-    def parse(self, argv: Sequence[str], environment: Mapping[str, str]) -> dict[type[BaseModel], BaseModel]:
-        """A flag wins over its variable. Errors name the flag and never its value, which may be a credential."""
+    def texts(self, argv: Sequence[str]) -> list[tuple[Flag, list[str]]]:
+        """Every flag, with the values that `argv` gives it."""
         options, unknown = self._parser.parse_known_args(argv)
         if unknown:
             flag = next((word.partition("=")[0] for word in unknown if word.startswith("-")), None)
             self._parser.error(f"unknown flag {flag}" if flag else "a value was given without a flag")
+        return [(each, getattr(options, field) or []) for field, each in self._flags.items()]
+
+    def parse(self, argv: Sequence[str], environment: Mapping[str, str]) -> dict[type[BaseModel], BaseModel]:
+        """A flag wins over its variable. Errors name the flag and never its value, which may be a credential."""
         values, sources = {}, {}
-        for field, each in self._flags.items():
-            if (texts := getattr(options, field)) is not None:
+        for each, texts in self.texts(argv):
+            field = each.field
+            if texts:
                 values[field], sources[field] = each.value(texts, each.name), each.name
             elif each.variable in environment:
                 values[field], sources[field] = each.value([environment[each.variable]], each.variable), each.variable

@@ -8,6 +8,7 @@ from ctrlrt._crds.definition import check_needs_no_conversion, crds_for
 from ctrlrt._crds.markers import options_of
 from ctrlrt._manager.manager import manager_internals
 from ctrlrt._objects import Json
+from ctrlrt._objects.resource import Resource
 from ctrlrt._program.plugins import load_plugins
 from ctrlrt._program.program import Program
 from ctrlrt._scaffold.deployment import deployment
@@ -64,11 +65,18 @@ class Installation:
             self._manager.permissions("customresourcedefinitions.apiextensions.k8s.io", verbs=["create"])
 
     @property
+    def elects(self) -> bool:
+        """Whether Leases keep several replicas apart."""
+        return self._settings.manager_arguments()["leader_election"] is not None
+
+    @property
+    def crd_models(self) -> list[type[Resource]]:
+        return list(manager_internals(self._manager).lifecycle.crds)
+
+    @property
     def borrowed_kinds(self) -> list[str]:
         """The kinds whose models are partial, so whose real CRDs are somebody else's."""
-        return sorted(
-            {model.gvk.kind for model in manager_internals(self._manager).lifecycle.crds if options_of(model).partial}
-        )
+        return sorted({model.gvk.kind for model in self.crd_models if options_of(model).partial})
 
     @property
     def guessed_resources(self) -> list[str]:

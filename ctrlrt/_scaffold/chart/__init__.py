@@ -1,0 +1,1 @@
+"""A Helm chart, made from the same documents as the plain manifests."""
