@@ -338,7 +338,7 @@ class Manager:
         return instance
 
     def crds(self, *kinds: type[Resource]) -> None:
-        """Declare the kinds whose CRDs `--install-crds` creates if they are missing, and `ctrlrt manifests` prints.
+        """Declare the kinds whose CRDs `--install-crds` creates or updates, and `ctrlrt manifests` prints.
 
         Raises `WiringError` for anything but a subclass of `Resource`.
         """

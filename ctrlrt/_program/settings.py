@@ -18,7 +18,7 @@ class StandardSettings(BaseModel):
     )
     context: str | None = Field(default=None, description="The kubeconfig's context, if not its current one.")
     namespace: list[str] = Field(default=[], description="Cache only these namespaces of the first cluster.")
-    install_crds: bool = Field(default=False, description="Create declared CRDs that are missing. Changes none.")
+    install_crds: bool = Field(default=False, description="Create declared CRDs, or safely update our own.")
     leader_elect: bool = Field(default=False, description="Work only while holding a Lease.")
     shards: int | None = Field(default=None, description="Split the keys into this many shards among the replicas.")
     leader_election_id: str = Field(default="", description="The name of the Lease.")
