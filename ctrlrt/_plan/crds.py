@@ -22,7 +22,7 @@ async def plan_crds(manager: Manager, keys: Collection[str], namespaces: Collect
     """Sends only reads and dry runs. `keys` and `namespaces` narrow the objects that are read, if given."""
     lifecycle = manager_internals(manager).lifecycle
     async with Client(manager.config) as client:
-        review = _Review(client, keys, namespaces)
+        review = _Review(client, keys, namespaces or manager.namespaces)
         for declared in declared_crds(lifecycle.crds, lifecycle.converted()):
             await review.add_change(declared)
             if not declared.stand_in:

@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from ctrlrt._crds.definition import check_needs_no_conversion, crds_for
 from ctrlrt._crds.markers import options_of
+from ctrlrt._manager.installing import declared_crds
 from ctrlrt._manager.manager import manager_internals
 from ctrlrt._objects import Json
 from ctrlrt._objects.resource import Resource
@@ -62,7 +63,11 @@ class Installation:
         if manager_internals(self._manager).webhook_server.registry.wanted:
             self._flags += certificate
         if self._settings.install_crds:
-            self._manager.permissions("customresourcedefinitions.apiextensions.k8s.io", verbs=["create"])
+            crds = "customresourcedefinitions.apiextensions.k8s.io"
+            self._manager.permissions(crds, verbs=["create"])
+            declared = declared_crds(manager_internals(self._manager).lifecycle.crds, ())
+            if own := [each.name for each in declared if not each.stand_in]:
+                self._manager.permissions(crds, verbs=["get", "update"], names=own)
 
     @property
     def elects(self) -> bool:
