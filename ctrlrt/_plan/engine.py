@@ -23,6 +23,7 @@ from ctrlrt._controller.user_errors import run_task
 from ctrlrt._crds.definition import crds_for
 from ctrlrt._http.diversion import diversion
 from ctrlrt._manager.manager import Manager, manager_internals
+from ctrlrt._plan.crds import plan_crds
 from ctrlrt._plan.overlay import Activity
 from ctrlrt._plan.result import KeyProblem, Plan, Progress
 from ctrlrt._plan.scheduler import ROUNDS, Narrowing, PlanScheduler
@@ -71,6 +72,7 @@ async def plan(
     narrowing.keys, narrowing.namespaces = frozenset(keys), frozenset(namespaces)
     lifecycle = manager_internals(manager).lifecycle
     lifecycle.begin()
+    crds = await plan_crds(manager, keys, namespaces)
     servers = Servers(manager.config.server, crds_for(lifecycle.crds), manager.clock, activity)
     for cluster in lifecycle.clusters:
         cluster_internals(cluster).rest.diversion = servers
@@ -85,7 +87,11 @@ async def plan(
     finally:
         diversion.reset(token)
     result = run.result()
-    result.changes = servers.changes()
+    result.changes = [*crds.changes, *servers.changes()]
+    # A controller has already named the objects of its own kind that it cannot read.
+    named = {(problem.key, problem.message.removeprefix("DecodeError: ")) for problem in result.failed}
+    result.failed[:0] = (problem for problem in crds.failed if (problem.key, problem.message) not in named)
+    result.notes[:0] = crds.notes
     if result.controllers:
         missed = sorted(set(keys) - narrowing.matched)
         result.failed += (KeyProblem(", ".join(result.controllers), key, "there is no such key") for key in missed)

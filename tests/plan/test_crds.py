@@ -62,3 +62,16 @@ async def test_a_plan_shows_a_crds_change_its_losses_and_the_objects_that_do_not
     assert (result.changes, result.failed) == ([], [])
     assert "this role cannot read it" in result.notes[0]
     assert control_plane.request("GET", path) == before
+
+
+async def test_an_object_that_its_controller_cannot_read_is_named_once(tank, control_plane, client, config, namespace):
+    async def reconcile(tank):
+        pass
+
+    old, new = tank(size=(int, 0)), tank(size=(int, Field(0, le=9)))
+    control_plane.install_crds([ctrlrt.crd_for(old)])
+    await client.create(old(metadata=ObjectMeta(name="large", namespace=namespace), spec={"size": 50}))
+    manager = planning_manager(config, namespaces=[namespace])
+    manager.crds(new)
+    manager.controller(new, plannable=True).complete_with_object(reconcile)
+    assert [problem.key for problem in (await plan(manager)).failed] == [f"{namespace}/large"]
