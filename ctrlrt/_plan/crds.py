@@ -39,7 +39,9 @@ class _Review:
         self.plan = Plan()
 
     async def add_change(self, declared: Declared) -> None:
-        if declared.stand_in and await self._served_as(declared):
+        if declared.stand_in:
+            if not await self._served_as(declared):
+                self.plan.notes.append(f"The CRD {declared.name} is missing. --install-crds would create a stand-in.")
             return
         try:
             live = await find_live(self._rest, self._client.discovery, declared)
@@ -48,7 +50,7 @@ class _Review:
             return
         if live is None:
             await self._add_creation(declared)
-        elif not declared.stand_in and not updating.is_current(live, declared.crd):
+        elif not updating.is_current(live, declared.crd):
             await self._add_update(live, declared)
 
     async def _add_creation(self, declared: Declared) -> None:
