@@ -2,7 +2,7 @@
 
 import asyncio
 from bisect import bisect_right
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +10,7 @@ import msgspec
 
 from ctrlrt._objects import Json
 from ctrlrt._objects.selectors import FieldSelector, Selector
-from ctrlrt._plan.overlay import Listed, Overlay, with_metadata
+from ctrlrt._plan.overlay import Listed, Overlay, Record, Shelf, with_metadata
 from ctrlrt._plan.upstream import Address, Refused, Upstream, refusal
 
 
@@ -110,7 +110,7 @@ async def list_objects(
             _note_other_version(overlay, address, record.current)
             items.append(msgspec.json.decode(raw) | {"metadata": record.current["metadata"]})
     if not token:
-        selects, planned = selection(address, query), (record.current for record in shelf.records.values())
+        selects, planned = selection(address, query), (record.current for record in _candidates(shelf, address, query))
         items += (each for each in planned if each and selects(each) and _is_readable(each, address, accept))
     return {"metadata": {"resourceVersion": str(shelf.version), "continue": token}, "items": items}
 
@@ -137,6 +137,14 @@ async def watch(overlay: Overlay, address: Address, query: Mapping[str, str], ac
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(ends_at):
                     await shelf.grown.wait()
+
+
+def _candidates(shelf: Shelf, address: Address, query: Mapping[str, str]) -> Iterable[Record]:
+    """The cache reads single objects by a list, which must not cost a pass over all records."""
+    for path, equal, name in FieldSelector(query.get("fieldSelector", "")).terms:
+        if path == "metadata.name" and equal and address.namespace:
+            return filter(None, [shelf.records.get((address.namespace, name))])
+    return shelf.records.values()
 
 
 def _is_readable(document: Json, address: Address, accept: str) -> bool:

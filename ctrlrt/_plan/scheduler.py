@@ -67,7 +67,7 @@ class PlanScheduler(Scheduler[K]):
 
     @property
     def unfinished(self) -> int:
-        return len(self.causes.keys() | self._running.keys() | self._retries.keys())
+        return len(self.causes) + sum(key not in self.causes for key in self._running.keys() | self._retries.keys())
 
     def note_error(self, key: K, text: str) -> None:
         self.tallies[key].error = text

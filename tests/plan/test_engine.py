@@ -547,3 +547,38 @@ async def test_a_kind_that_cannot_be_listed_fails_only_its_controller(manager, c
     assert [(problem.controller, "no kind Absent" in problem.message) for problem in result.failed] == [
         ("absent", True)
     ]
+
+
+async def test_a_chain_of_new_keys_ends(manager, client, namespace, monkeypatch):
+    monkeypatch.setattr("ctrlrt._plan.scheduler._FOLLOWERS", 0)
+    await client.create(config_map(namespace, "a"))
+
+    async def reconcile(request):
+        await manager.client.create(ConfigMap(metadata=ObjectMeta(namespace=namespace, generate_name="next-")))
+
+    manager.controller(ConfigMap, plannable=True).complete(reconcile)
+    result = await plan(manager)
+    assert [problem.message for problem in result.unquiet] == ["planned objects keep becoming new keys"]
+    assert [change.generated_name for change in result.changes] == [True] * 21
+
+
+async def test_kinds_whose_create_fills_in_what_a_second_create_refuses(once, client, namespace):
+    def service(**spec):
+        return Service.model_validate({"metadata": meta(namespace, "web"), "spec": {"ports": [{"port": 80}], **spec}})
+
+    old = await client.create(service(type="NodePort"))
+    template = {"spec": POD | {"restartPolicy": "Never"}}
+
+    async def script(ours):
+        await ours.delete(old)
+        await ours.ensure(service(type="NodePort", clusterIP=old.spec.cluster_ip))
+        await ours.patch(service(), {"metadata": {"labels": {"a": "1"}}})
+        job = await ours.create(
+            unstructured("batch/v1", "Job", metadata=meta(namespace, "job"), spec={"template": template})
+        )
+        await ours.patch(job, {"spec": {"suspend": True}})
+
+    deleted, again, job = (await once(script)).changes
+    assert (deleted.action, again.action, again.after["metadata"]["labels"]) == ("delete", "create", {"a": "1"})
+    assert again.after["spec"]["clusterIP"] == old.spec.cluster_ip
+    assert (job.after["spec"]["suspend"], job.after["spec"]["backoffLimit"]) == (True, 6)
