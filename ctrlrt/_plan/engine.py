@@ -24,6 +24,7 @@ from ctrlrt._crds.definition import crds_for
 from ctrlrt._http.diversion import diversion
 from ctrlrt._manager.manager import Manager, manager_internals
 from ctrlrt._plan.crds import plan_crds
+from ctrlrt._plan.kinds import OwnCRDs
 from ctrlrt._plan.overlay import Activity
 from ctrlrt._plan.result import KeyProblem, Plan, Progress
 from ctrlrt._plan.scheduler import ROUNDS, Narrowing, PlanScheduler
@@ -73,7 +74,8 @@ async def plan(
     lifecycle = manager_internals(manager).lifecycle
     lifecycle.begin()
     crds = await plan_crds(manager, keys, namespaces)
-    servers = Servers(manager.config.server, crds_for(lifecycle.crds), manager.clock, activity)
+    own = OwnCRDs(crds_for(lifecycle.crds), {change.name for change in crds.changes})
+    servers = Servers(manager.config.server, own, manager.clock, activity)
     for cluster in lifecycle.clusters:
         cluster_internals(cluster).rest.diversion = servers
     run = _Run(manager, activity, progress)

@@ -1,7 +1,7 @@
 """Which kinds a server can make dry runs of, and which refusals are only due to the plan not being stored."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from ctrlrt._client.discovery import APIResource, Discovery, came_from_crd, served_in
@@ -30,10 +30,19 @@ class PlannedKind:
         return "status" in self.resource.subresources
 
 
-class Kinds:
-    """`declared` are the CRDs that come with the operator, and so would be installed or updated before it runs."""
+@dataclass(frozen=True)
+class OwnCRDs:
+    """Those that come with the operator, and so would be installed or updated before it runs."""
 
-    def __init__(self, overlay: Overlay, declared: Sequence[Json]) -> None:
+    crds: Sequence[Json] = ()
+    #: The names of those that differ from the installed ones.
+    changing: Collection[str] = ()
+
+
+class Kinds:
+    """The kinds of one server, and those that planned CRDs would add."""
+
+    def __init__(self, overlay: Overlay, declared: OwnCRDs) -> None:
         self._overlay, self._declared = overlay, declared
         self._served: dict[tuple[str, str], dict[str, PlannedKind]] = {}
 
@@ -71,13 +80,16 @@ class Kinds:
                 kind, name = found[1] or found[3], found[2] or found[4]
                 if planned := self._created(kind.partition(".")[0].lower(), name, address):
                     return f"it needs the {planned['kind']} {name}, which is only planned"
-        if error.code in (400, 422, 500):
-            record = self._overlay.shelves[_CRDS].records.get(("", f"{address.plural}.{address.group}"))
-            if record and record.first_change:
-                return "its CRD has a change that is only planned"
-            ours = any(spec["names"]["plural"] == address.plural for spec in self._crds(address.group))
-            if ours and _UNKNOWN_FIELD.search(error.message):
-                return "it has a field that the installed CRD lacks"
+        unknown_field = error.code in (400, 422, 500) and _UNKNOWN_FIELD.search(error.message)
+        name = f"{address.plural}.{address.group}"
+        record = self._overlay.shelves[_CRDS].records.get(("", name))
+        if (unknown_field or error.code == 422) and (
+            name in self._declared.changing or (record and record.first_change)
+        ):
+            return "its CRD has a change that is only planned"
+        # The role may not be allowed to read the CRD, and so to find that it would change.
+        if unknown_field and any(crd["metadata"]["name"] == name for crd in self._declared.crds):
+            return "it has a field that the installed CRD lacks"
         return ""
 
     def _created(self, kind: str, name: str, needed_by: Address) -> Json | None:
@@ -96,7 +108,7 @@ class Kinds:
 
     def _crds(self, group: str) -> Iterator[Json]:
         written = (record.current for record in self._overlay.shelves[_CRDS].records.values() if record.first_change)
-        for crd in (*self._declared, *written):
+        for crd in (*self._declared.crds, *written):
             if crd and crd["spec"]["group"] == group:
                 yield crd["spec"]
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 
@@ -15,9 +15,8 @@ from ctrlrt._config.config import Config
 from ctrlrt._http.diversion import ReadOnly, check_only_reads, only_reads
 from ctrlrt._http.rest import Rest
 from ctrlrt._http.transport import Request, Response, Stream, Transport
-from ctrlrt._objects import Json
 from ctrlrt._plan import reads
-from ctrlrt._plan.kinds import Kinds
+from ctrlrt._plan.kinds import Kinds, OwnCRDs
 from ctrlrt._plan.overlay import Activity, Overlay
 from ctrlrt._plan.result import Change
 from ctrlrt._plan.upstream import DRY_SUBRESOURCES, Address, Refused, Upstream, answer, query_of, refusal
@@ -30,7 +29,7 @@ _GROUP_VERSION = re.compile(r"/apis/([^/?]+)/([^/?]+)")
 class Servers:
     """The `Diversion` of one plan. Clients of one server share its overlay, whatever their credentials."""
 
-    def __init__(self, home: str, declared: Sequence[Json], clock: Clock, activity: Activity) -> None:
+    def __init__(self, home: str, declared: OwnCRDs, clock: Clock, activity: Activity) -> None:
         self._home, self._declared, self._clock, self._activity = home, declared, clock, activity
         self._loop = asyncio.get_running_loop()
         self._servers: dict[str, tuple[Overlay, Kinds]] = {}
@@ -43,7 +42,7 @@ class Servers:
             overlay = Overlay(self._activity)
             self._servers[config.server] = (
                 overlay,
-                Kinds(overlay, self._declared if config.server == self._home else ()),
+                Kinds(overlay, self._declared if config.server == self._home else OwnCRDs()),
             )
         if inner not in self._transports:
             rest = Rest(config, clock=self._clock, transport=inner)

@@ -8,6 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import anyio
+import pydantic
 import pytest
 from kubernetes_asyncio import client as generated
 
@@ -482,7 +483,7 @@ async def test_a_failing_webhook_leaves_a_change_unverified(once, client, namesp
 
 
 class WidgetStatus(ctrlrt.Model):
-    size: int = 0
+    size: int = pydantic.Field(default=0, le=5)
 
 
 class Widget(ctrlrt.Resource, api_version="engine.example.com/v1"):
@@ -491,6 +492,7 @@ class Widget(ctrlrt.Resource, api_version="engine.example.com/v1"):
 
 def later_widget():
     class LaterStatus(WidgetStatus):
+        size: int = 0
         colour: str = ""
 
     class Widget(ctrlrt.Resource, api_version="engine.example.com/v1"):
@@ -522,6 +524,7 @@ async def test_a_declared_crd_may_be_missing_or_lack_a_field(control_plane, clie
     assert await planned(Widget, size=1) == [({"size": 1}, "")]
     ((status, reason),) = await planned(later_widget(), colour="red")
     assert (status["colour"], "CRD" in reason) == ("red", True)
+    assert await planned(later_widget(), size=9) == [({"size": 9}, "its CRD has a change that is only planned")]
 
     # Discovery is all that tells a CRD's kind from that of an aggregated API.
     monkeypatch.setattr("ctrlrt._plan.kinds.came_from_crd", lambda discovery, gvk: False)
