@@ -1,19 +1,29 @@
-"""Regenerates ctrlrt/api from a local API server: `python -m tools.generate_api`."""
+"""Regenerates ctrlrt/api: `python -m tools.generate_api SWAGGER...`.
 
+It starts from a local API server, since only a server's OpenAPI v3 tells the defaults. Each SWAGGER is the file
+api/openapi-spec/swagger.json of a later release of Kubernetes, oldest first, and adds what is new in it.
+docs/objects.md names the releases. Nothing is written if a class or a field would be lost or changed.
+"""
+
+import argparse
+import functools
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
 import anyio
 
 from ctrlrt.testing import ControlPlane, eventually
+from tools.api_declarations import declarations
+from tools.api_releases import Description, with_release
 from tools.api_source import api_source
 
 API_FOLDER = Path(__file__).parent.parent / "ctrlrt" / "api"
 EVERY_API = ["--runtime-config=api/all=true", "--feature-gates=AllAlpha=true,AllBeta=true"]
 
 
-def served_api() -> tuple[dict[str, Any], list[Any]]:
+def served_api() -> Description:
     """The OpenAPI schemas and the resource lists of a server with every API switched on."""
     with ControlPlane(garbage_collector=False, api_server_flags=EVERY_API) as plane:
         groups = plane.request("GET", "/apis")["groups"]
@@ -32,7 +42,12 @@ def present_files() -> dict[str, str]:
 
 
 def main() -> None:
-    files = api_source(*served_api())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("swagger", nargs="+", type=Path)
+    releases = [json.loads(file.read_bytes()) for file in parser.parse_args().swagger]
+    files = api_source(*functools.reduce(with_release, releases, served_api()))
+    if lost := declarations(present_files()) - declarations(files):
+        sys.exit("\n".join([*sorted(lost), "These would be lost or changed: name the releases that they came from."]))
     for stale in present_files().keys() - files.keys():
         (API_FOLDER / stale).unlink()
     for path, source in files.items():

@@ -15,6 +15,7 @@ from ctrlrt._crds.structural import Structural
 from ctrlrt._objects.resource import names_of
 from ctrlrt.api.core.v1 import Service
 from tests.api.samples import Sampler, untyped_fields
+from tools.api_declarations import declarations
 from tools.api_source import api_source
 from tools.generate_api import present_files, served_api
 
@@ -49,12 +50,11 @@ def kinds(api):
 
 
 @pytest.mark.control_plane
-def test_the_generated_models_are_current(api):
-    wanted, present = api_source(*api), present_files()
+def test_the_models_declare_all_that_the_server_describes(api):
+    wanted = declarations(api_source(*api))
 
-    stale = sorted(path for path in wanted | present if wanted.get(path) != present.get(path))
-
-    assert not stale, "run `python -m tools.generate_api`"
+    assert "core.v1: ServicePort.protocol: str = 'TCP'" in wanted
+    assert not wanted - declarations(present_files()), "run `python -m tools.generate_api`"
 
 
 @pytest.mark.control_plane

@@ -21,6 +21,11 @@ STRUCTURE: dict[str, dict[str, str]] = {
         "excludeResourceRules": "list-type=atomic",
         "resourceRules": "list-type=atomic",
     },
+    "v1.MutatingAdmissionPolicySpec": {
+        "matchConditions": "list-type=map list-map-keys=name",
+        "mutations": "list-type=atomic",
+        "variables": "list-type=atomic",
+    },
     "v1.MutatingWebhook": {
         "admissionReviewVersions": "required list-type=atomic",
         "clientConfig": "required",
@@ -31,6 +36,9 @@ STRUCTURE: dict[str, dict[str, str]] = {
     },
     "v1.MutatingWebhookConfiguration": {
         "webhooks": "list-type=map list-map-keys=name",
+    },
+    "v1.Mutation": {
+        "patchType": "required",
     },
     "v1.NamedRuleWithOperations": {
         "": "map-type=atomic",

@@ -8,12 +8,19 @@ from ctrlrt._objects.model import Model
 from ctrlrt._objects.resource import Resource
 
 __all__ = [
+    "ApplyConfiguration",
     "AuditAnnotation",
     "ExpressionWarning",
+    "JSONPatch",
     "MatchCondition",
     "MatchResources",
+    "MutatingAdmissionPolicy",
+    "MutatingAdmissionPolicyBinding",
+    "MutatingAdmissionPolicyBindingSpec",
+    "MutatingAdmissionPolicySpec",
     "MutatingWebhook",
     "MutatingWebhookConfiguration",
+    "Mutation",
     "NamedRuleWithOperations",
     "ParamKind",
     "ParamRef",
@@ -33,6 +40,10 @@ __all__ = [
 ]
 
 
+class ApplyConfiguration(Model):
+    expression: str | None = None
+
+
 class AuditAnnotation(Model):
     key: str = ""
     value_expression: str = ""
@@ -41,6 +52,10 @@ class AuditAnnotation(Model):
 class ExpressionWarning(Model):
     field_ref: str = ""
     warning: str = ""
+
+
+class JSONPatch(Model):
+    expression: str | None = None
 
 
 class MatchCondition(Model):
@@ -57,12 +72,11 @@ class NamedRuleWithOperations(Model):
     scope: str | None = None
 
 
-class RuleWithOperations(Model):
-    api_groups: list[str] = []
-    api_versions: list[str] = []
-    operations: list[str] = []
-    resources: list[str] = []
-    scope: str | None = None
+class ParamRef(Model):
+    name: str | None = None
+    namespace: str | None = None
+    parameter_not_found_action: str | None = None
+    selector: LabelSelector | None = None
 
 
 class ParamKind(Model):
@@ -70,11 +84,17 @@ class ParamKind(Model):
     kind: str | None = None
 
 
-class ParamRef(Model):
-    name: str | None = None
-    namespace: str | None = None
-    parameter_not_found_action: str | None = None
-    selector: LabelSelector | None = None
+class Variable(Model):
+    expression: str = ""
+    name: str = ""
+
+
+class RuleWithOperations(Model):
+    api_groups: list[str] = []
+    api_versions: list[str] = []
+    operations: list[str] = []
+    resources: list[str] = []
+    scope: str | None = None
 
 
 class ServiceReference(Model):
@@ -91,13 +111,14 @@ class Validation(Model):
     reason: str | None = None
 
 
-class Variable(Model):
-    expression: str = ""
-    name: str = ""
-
-
 class TypeChecking(Model):
     expression_warnings: list[ExpressionWarning] = []
+
+
+class Mutation(Model):
+    apply_configuration: ApplyConfiguration | None = None
+    json_patch: JSONPatch | None = None
+    patch_type: str = ""
 
 
 class MatchResources(Model):
@@ -118,6 +139,22 @@ class ValidatingAdmissionPolicyStatus(Model):
     conditions: list[Condition] = []
     observed_generation: int | None = None
     type_checking: TypeChecking | None = None
+
+
+class MutatingAdmissionPolicyBindingSpec(Model):
+    match_resources: MatchResources | None = None
+    param_ref: ParamRef | None = None
+    policy_name: str | None = None
+
+
+class MutatingAdmissionPolicySpec(Model):
+    failure_policy: str | None = None
+    match_conditions: list[MatchCondition] = []
+    match_constraints: MatchResources | None = None
+    mutations: list[Mutation] = []
+    param_kind: ParamKind | None = None
+    reinvocation_policy: str | None = None
+    variables: list[Variable] = []
 
 
 class ValidatingAdmissionPolicyBindingSpec(Model):
@@ -164,6 +201,24 @@ class ValidatingWebhook(Model):
     rules: list[RuleWithOperations] = []
     side_effects: str = ""
     timeout_seconds: int | None = None
+
+
+class MutatingAdmissionPolicyBinding(
+    Resource,
+    api_version="admissionregistration.k8s.io/v1",
+    plural="mutatingadmissionpolicybindings",
+    namespaced=False,
+):
+    spec: MutatingAdmissionPolicyBindingSpec = MutatingAdmissionPolicyBindingSpec()
+
+
+class MutatingAdmissionPolicy(
+    Resource,
+    api_version="admissionregistration.k8s.io/v1",
+    plural="mutatingadmissionpolicies",
+    namespaced=False,
+):
+    spec: MutatingAdmissionPolicySpec = MutatingAdmissionPolicySpec()
 
 
 class ValidatingAdmissionPolicyBinding(

@@ -44,6 +44,7 @@ class CustomResourceColumnDefinition(Model):
 class CustomResourceDefinitionCondition(Model):
     last_transition_time: Time | None = None
     message: str | None = None
+    observed_generation: int | None = None
     reason: str | None = None
     status: str = ""
     type: str = ""
@@ -96,6 +97,7 @@ class ServiceReference(Model):
 class CustomResourceDefinitionStatus(Model):
     accepted_names: CustomResourceDefinitionNames = CustomResourceDefinitionNames()
     conditions: list[CustomResourceDefinitionCondition] = []
+    observed_generation: int | None = None
     stored_versions: list[str] = []
 
 

@@ -49,4 +49,20 @@ STRUCTURE: dict[str, dict[str, str]] = {
     "v1beta1.ClusterTrustBundleSpec": {
         "trustBundle": "required",
     },
+    "v1beta1.PodCertificateRequest": {
+        "spec": "required",
+    },
+    "v1beta1.PodCertificateRequestSpec": {
+        "nodeName": "required",
+        "nodeUID": "required",
+        "podName": "required",
+        "podUID": "required",
+        "serviceAccountName": "required",
+        "serviceAccountUID": "required",
+        "signerName": "required",
+        "stubPKCS10Request": "required",
+    },
+    "v1beta1.PodCertificateRequestStatus": {
+        "conditions": "list-type=map list-map-keys=type",
+    },
 }

@@ -236,6 +236,9 @@ STRUCTURE: dict[str, dict[str, str]] = {
         "portals": "list-type=atomic",
         "targetPortal": "required",
     },
+    "v1.ImageVolumeStatus": {
+        "imageRef": "required",
+    },
     "v1.KeyToPath": {
         "key": "required",
         "path": "required",
@@ -287,6 +290,11 @@ STRUCTURE: dict[str, dict[str, str]] = {
     "v1.NodeAffinity": {
         "preferredDuringSchedulingIgnoredDuringExecution": "list-type=atomic",
     },
+    "v1.NodeAllocatableResourceClaimStatus": {
+        "containers": "list-type=set",
+        "resourceClaimName": "required",
+        "resources": "required",
+    },
     "v1.NodeCondition": {
         "status": "required",
         "type": "required",
@@ -312,6 +320,7 @@ STRUCTURE: dict[str, dict[str, str]] = {
     "v1.NodeStatus": {
         "addresses": "list-type=map list-map-keys=type",
         "conditions": "list-type=map list-map-keys=type",
+        "declaredFeatures": "list-type=atomic",
         "images": "list-type=atomic",
         "runtimeHandlers": "list-type=atomic",
         "volumesAttached": "list-type=atomic",
@@ -435,6 +444,7 @@ STRUCTURE: dict[str, dict[str, str]] = {
         "ephemeralContainerStatuses": "list-type=atomic",
         "hostIPs": "list-type=atomic",
         "initContainerStatuses": "list-type=atomic",
+        "nodeAllocatableResourceClaimStatuses": "list-type=atomic",
         "podIPs": "list-type=map list-map-keys=ip",
         "resourceClaimStatuses": "list-type=map list-map-keys=name",
     },

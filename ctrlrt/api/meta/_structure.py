@@ -19,6 +19,10 @@ STRUCTURE: dict[str, dict[str, str]] = {
         "operator": "required",
         "values": "list-type=atomic",
     },
+    "v1.GroupResource": {
+        "group": "required",
+        "resource": "required",
+    },
     "v1.LabelSelector": {
         "": "map-type=atomic",
         "matchExpressions": "list-type=atomic",

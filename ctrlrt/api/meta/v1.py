@@ -18,6 +18,7 @@ __all__ = [
     "Condition",
     "DeleteOptions",
     "FieldSelectorRequirement",
+    "GroupResource",
     "LabelSelector",
     "LabelSelectorRequirement",
     "ManagedFieldsEntry",
@@ -38,6 +39,11 @@ class FieldSelectorRequirement(Model):
     key: str = ""
     operator: str = ""
     values: list[str] = []
+
+
+class GroupResource(Model):
+    group: str = ""
+    resource: str = ""
 
 
 class DeleteOptions(Model):

@@ -41,6 +41,12 @@ STRUCTURE: dict[str, dict[str, str]] = {
         "config": "list-type=atomic",
         "results": "list-type=atomic",
     },
+    "v1.DeviceAttribute": {
+        "bools": "list-type=atomic",
+        "ints": "list-type=atomic",
+        "strings": "list-type=atomic",
+        "versions": "list-type=atomic",
+    },
     "v1.DeviceCapacity": {
         "value": "required",
     },
@@ -146,8 +152,28 @@ STRUCTURE: dict[str, dict[str, str]] = {
     "v1alpha3.DeviceTaintRuleSpec": {
         "taint": "required",
     },
+    "v1alpha3.DeviceTaintRuleStatus": {
+        "conditions": "list-type=map list-map-keys=type",
+    },
     "v1alpha3.DeviceTaintSelector": {
         "selectors": "list-type=atomic",
+    },
+    "v1alpha3.PoolStatus": {
+        "driver": "required",
+        "generation": "required",
+        "poolName": "required",
+    },
+    "v1alpha3.ResourcePoolStatusRequest": {
+        "metadata": "required",
+        "spec": "required",
+    },
+    "v1alpha3.ResourcePoolStatusRequestSpec": {
+        "driver": "required",
+    },
+    "v1alpha3.ResourcePoolStatusRequestStatus": {
+        "conditions": "list-type=map list-map-keys=type",
+        "poolCount": "required",
+        "pools": "list-type=atomic",
     },
     "v1beta1.AllocatedDeviceStatus": {
         "conditions": "list-type=map list-map-keys=type",
@@ -187,6 +213,12 @@ STRUCTURE: dict[str, dict[str, str]] = {
     "v1beta1.DeviceAllocationResult": {
         "config": "list-type=atomic",
         "results": "list-type=atomic",
+    },
+    "v1beta1.DeviceAttribute": {
+        "bools": "list-type=atomic",
+        "ints": "list-type=atomic",
+        "strings": "list-type=atomic",
+        "versions": "list-type=atomic",
     },
     "v1beta1.DeviceCapacity": {
         "value": "required",
@@ -314,6 +346,12 @@ STRUCTURE: dict[str, dict[str, str]] = {
         "config": "list-type=atomic",
         "results": "list-type=atomic",
     },
+    "v1beta2.DeviceAttribute": {
+        "bools": "list-type=atomic",
+        "ints": "list-type=atomic",
+        "strings": "list-type=atomic",
+        "versions": "list-type=atomic",
+    },
     "v1beta2.DeviceCapacity": {
         "value": "required",
     },
@@ -361,6 +399,15 @@ STRUCTURE: dict[str, dict[str, str]] = {
     "v1beta2.DeviceTaint": {
         "effect": "required",
         "key": "required",
+    },
+    "v1beta2.DeviceTaintRule": {
+        "spec": "required",
+    },
+    "v1beta2.DeviceTaintRuleSpec": {
+        "taint": "required",
+    },
+    "v1beta2.DeviceTaintRuleStatus": {
+        "conditions": "list-type=map list-map-keys=type",
     },
     "v1beta2.ExactDeviceRequest": {
         "deviceClassName": "required",

@@ -41,6 +41,7 @@ __all__ = [
     "DeviceToleration",
     "ExactDeviceRequest",
     "NetworkDeviceData",
+    "NodeAllocatableResourceMapping",
     "OpaqueDeviceConfiguration",
     "ResourceClaim",
     "ResourceClaimConsumerReference",
@@ -80,9 +81,13 @@ class Counter(Model):
 
 class DeviceAttribute(Model):
     bool_: bool | None = None
+    bools: list[bool] = []
     int_: int | None = None
+    ints: list[int] = []
     string: str | None = None
+    strings: list[str] = []
     version: str | None = None
+    versions: list[str] = []
 
 
 class DeviceTaint(Model):
@@ -90,6 +95,11 @@ class DeviceTaint(Model):
     key: str = ""
     time_added: Time | None = None
     value: str | None = None
+
+
+class NodeAllocatableResourceMapping(Model):
+    allocation_multiplier: Quantity | None = None
+    capacity_key: str | None = None
 
 
 class OpaqueDeviceConfiguration(Model):
@@ -234,6 +244,7 @@ class Device(Model):
     capacity: dict[str, DeviceCapacity] = {}
     consumes_counters: list[DeviceCounterConsumption] = []
     name: str = ""
+    node_allocatable_resource_mappings: dict[str, NodeAllocatableResourceMapping] = {}
     node_name: str | None = None
     node_selector: NodeSelector | None = None
     taints: list[DeviceTaint] = []

@@ -41,6 +41,7 @@ __all__ = [
     "DeviceTaint",
     "DeviceToleration",
     "NetworkDeviceData",
+    "NodeAllocatableResourceMapping",
     "OpaqueDeviceConfiguration",
     "ResourceClaim",
     "ResourceClaimConsumerReference",
@@ -62,9 +63,13 @@ class NetworkDeviceData(Model):
 
 class DeviceAttribute(Model):
     bool_: bool | None = None
+    bools: list[bool] = []
     int_: int | None = None
+    ints: list[int] = []
     string: str | None = None
+    strings: list[str] = []
     version: str | None = None
+    versions: list[str] = []
 
 
 class DeviceTaint(Model):
@@ -72,6 +77,11 @@ class DeviceTaint(Model):
     key: str = ""
     time_added: Time | None = None
     value: str | None = None
+
+
+class NodeAllocatableResourceMapping(Model):
+    allocation_multiplier: Quantity | None = None
+    capacity_key: str | None = None
 
 
 class CELDeviceSelector(Model):
@@ -229,6 +239,7 @@ class BasicDevice(Model):
     binds_to_node: bool | None = None
     capacity: dict[str, DeviceCapacity] = {}
     consumes_counters: list[DeviceCounterConsumption] = []
+    node_allocatable_resource_mappings: dict[str, NodeAllocatableResourceMapping] = {}
     node_name: str | None = None
     node_selector: NodeSelector | None = None
     taints: list[DeviceTaint] = []

@@ -38,9 +38,14 @@ __all__ = [
     "DeviceSelector",
     "DeviceSubRequest",
     "DeviceTaint",
+    "DeviceTaintRule",
+    "DeviceTaintRuleSpec",
+    "DeviceTaintRuleStatus",
+    "DeviceTaintSelector",
     "DeviceToleration",
     "ExactDeviceRequest",
     "NetworkDeviceData",
+    "NodeAllocatableResourceMapping",
     "OpaqueDeviceConfiguration",
     "ResourceClaim",
     "ResourceClaimConsumerReference",
@@ -80,9 +85,13 @@ class Counter(Model):
 
 class DeviceAttribute(Model):
     bool_: bool | None = None
+    bools: list[bool] = []
     int_: int | None = None
+    ints: list[int] = []
     string: str | None = None
+    strings: list[str] = []
     version: str | None = None
+    versions: list[str] = []
 
 
 class DeviceTaint(Model):
@@ -90,6 +99,11 @@ class DeviceTaint(Model):
     key: str = ""
     time_added: Time | None = None
     value: str | None = None
+
+
+class NodeAllocatableResourceMapping(Model):
+    allocation_multiplier: Quantity | None = None
+    capacity_key: str | None = None
 
 
 class OpaqueDeviceConfiguration(Model):
@@ -109,6 +123,16 @@ class DeviceToleration(Model):
     operator: str = "Equal"
     toleration_seconds: int | None = None
     value: str | None = None
+
+
+class DeviceTaintRuleStatus(Model):
+    conditions: list[Condition] = []
+
+
+class DeviceTaintSelector(Model):
+    device: str | None = None
+    driver: str | None = None
+    pool: str | None = None
 
 
 class ResourceClaimConsumerReference(Model):
@@ -182,6 +206,11 @@ class DeviceRequestAllocationResult(Model):
     tolerations: list[DeviceToleration] = []
 
 
+class DeviceTaintRuleSpec(Model):
+    device_selector: DeviceTaintSelector | None = None
+    taint: DeviceTaint = DeviceTaint()
+
+
 class DeviceSubRequest(Model):
     allocation_mode: str | None = None
     capacity: CapacityRequirements | None = None
@@ -218,6 +247,11 @@ class DeviceAllocationResult(Model):
     results: list[DeviceRequestAllocationResult] = []
 
 
+class DeviceTaintRule(Resource, api_version="resource.k8s.io/v1beta2", plural="devicetaintrules", namespaced=False):
+    spec: DeviceTaintRuleSpec = DeviceTaintRuleSpec()
+    status: DeviceTaintRuleStatus = DeviceTaintRuleStatus()
+
+
 class DeviceRequest(Model):
     exactly: ExactDeviceRequest | None = None
     first_available: list[DeviceSubRequest] = []
@@ -234,6 +268,7 @@ class Device(Model):
     capacity: dict[str, DeviceCapacity] = {}
     consumes_counters: list[DeviceCounterConsumption] = []
     name: str = ""
+    node_allocatable_resource_mappings: dict[str, NodeAllocatableResourceMapping] = {}
     node_name: str | None = None
     node_selector: NodeSelector | None = None
     taints: list[DeviceTaint] = []

@@ -7,4 +7,49 @@ STRUCTURE: dict[str, dict[str, str]] = {
     "v1.PriorityClass": {
         "value": "required",
     },
+    "v1alpha2.GangSchedulingPolicy": {
+        "minCount": "required",
+    },
+    "v1alpha2.PodGroup": {
+        "spec": "required",
+    },
+    "v1alpha2.PodGroupResourceClaim": {
+        "name": "required",
+    },
+    "v1alpha2.PodGroupResourceClaimStatus": {
+        "name": "required",
+    },
+    "v1alpha2.PodGroupSchedulingConstraints": {
+        "topology": "list-type=atomic",
+    },
+    "v1alpha2.PodGroupSpec": {
+        "resourceClaims": "list-type=map list-map-keys=name",
+        "schedulingPolicy": "required",
+    },
+    "v1alpha2.PodGroupStatus": {
+        "conditions": "list-type=map list-map-keys=type",
+        "resourceClaimStatuses": "list-type=map list-map-keys=name",
+    },
+    "v1alpha2.PodGroupTemplate": {
+        "name": "required",
+        "resourceClaims": "list-type=map list-map-keys=name",
+        "schedulingPolicy": "required",
+    },
+    "v1alpha2.TopologyConstraint": {
+        "key": "required",
+    },
+    "v1alpha2.TypedLocalObjectReference": {
+        "kind": "required",
+        "name": "required",
+    },
+    "v1alpha2.Workload": {
+        "spec": "required",
+    },
+    "v1alpha2.WorkloadPodGroupTemplateReference": {
+        "podGroupTemplateName": "required",
+        "workloadName": "required",
+    },
+    "v1alpha2.WorkloadSpec": {
+        "podGroupTemplates": "required list-type=map list-map-keys=name",
+    },
 }

@@ -14,4 +14,10 @@ STRUCTURE: dict[str, dict[str, str]] = {
     "v1alpha1.StorageVersionMigrationStatus": {
         "conditions": "list-type=map list-map-keys=type",
     },
+    "v1beta1.StorageVersionMigrationSpec": {
+        "resource": "required",
+    },
+    "v1beta1.StorageVersionMigrationStatus": {
+        "conditions": "list-type=map list-map-keys=type",
+    },
 }

@@ -115,6 +115,7 @@ class NodeStatus(Model):
     conditions: list[NodeCondition] = []
     config: NodeConfigStatus | None = None
     daemon_endpoints: NodeDaemonEndpoints = NodeDaemonEndpoints()
+    declared_features: list[str] = []
     features: NodeFeatures | None = None
     images: list[ContainerImage] = []
     node_info: NodeSystemInfo = NodeSystemInfo()

@@ -34,13 +34,6 @@ class ContainerStateWaiting(Model):
     reason: str | None = None
 
 
-class VolumeMountStatus(Model):
-    mount_path: str = ""
-    name: str = ""
-    read_only: bool | None = None
-    recursive_read_only: str | None = None
-
-
 class LinuxContainerUser(Model):
     gid: int = 0
     supplemental_groups: list[int] = []
@@ -49,6 +42,16 @@ class LinuxContainerUser(Model):
 
 class HostIP(Model):
     ip: str = ""
+
+
+class ImageVolumeStatus(Model):
+    image_ref: str = ""
+
+
+class NodeAllocatableResourceClaimStatus(Model):
+    containers: list[str] = []
+    resource_claim_name: str = ""
+    resources: dict[str, Quantity] = {}
 
 
 class PodCondition(Model):
@@ -72,6 +75,7 @@ class PodResourceClaimStatus(Model):
 
 class ResourceHealth(Model):
     health: str | None = None
+    message: str | None = None
     resource_id: Annotated[str, Wire("resourceID")] = ""
 
 
@@ -90,9 +94,21 @@ class ContainerUser(Model):
     linux: LinuxContainerUser | None = None
 
 
+class VolumeStatus(Model):
+    image: ImageVolumeStatus | None = None
+
+
 class ResourceStatus(Model):
     name: str = ""
     resources: list[ResourceHealth] = []
+
+
+class VolumeMountStatus(Model):
+    mount_path: str = ""
+    name: str = ""
+    read_only: bool | None = None
+    recursive_read_only: str | None = None
+    volume_status: VolumeStatus | None = None
 
 
 class ContainerStatus(Model):
@@ -114,6 +130,7 @@ class ContainerStatus(Model):
 
 
 class PodStatus(Model):
+    allocated_resources: dict[str, Quantity] = {}
     conditions: list[PodCondition] = []
     container_statuses: list[ContainerStatus] = []
     ephemeral_container_statuses: list[ContainerStatus] = []
@@ -122,6 +139,7 @@ class PodStatus(Model):
     host_ips: Annotated[list[HostIP], Wire("hostIPs")] = []
     init_container_statuses: list[ContainerStatus] = []
     message: str | None = None
+    node_allocatable_resource_claim_statuses: list[NodeAllocatableResourceClaimStatus] = []
     nominated_node_name: str | None = None
     observed_generation: int | None = None
     phase: str | None = None
@@ -131,6 +149,7 @@ class PodStatus(Model):
     reason: str | None = None
     resize: str | None = None
     resource_claim_statuses: list[PodResourceClaimStatus] = []
+    resources: ResourceRequirements | None = None
     start_time: Time | None = None
 
 

@@ -198,6 +198,7 @@ class PodCertificateProjection(Model):
     key_type: str = ""
     max_expiration_seconds: int | None = None
     signer_name: str = ""
+    user_annotations: dict[str, str] = {}
 
 
 class PodDNSConfigOption(Model):
@@ -221,6 +222,10 @@ class PodResourceClaim(Model):
 
 class PodSchedulingGate(Model):
     name: str = ""
+
+
+class PodSchedulingGroup(Model):
+    pod_group_name: str | None = None
 
 
 class SELinuxOptions(Model):
@@ -668,6 +673,7 @@ class PodSpec(Model):
     runtime_class_name: str | None = None
     scheduler_name: str | None = None
     scheduling_gates: list[PodSchedulingGate] = []
+    scheduling_group: PodSchedulingGroup | None = None
     security_context: PodSecurityContext | None = None
     service_account: str | None = None
     service_account_name: str | None = None
