@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 BENCH_VENV := $(VENV)/bench
 OLDEST_VENV := $(VENV)/oldest
 
-.PHONY: demo test test-unit coverage test-oldest bench soak lint e2e-sharded e2e-kind venv
+.PHONY: demo test test-unit coverage test-oldest test-versions bench soak lint e2e-sharded e2e-kind venv
 
 demo: $(VENV)/.demo
 	@$(BIN)/python -m examples.demo $(if $(filter-out 0,$(KEEP)),--keep) $(ARGS)
@@ -31,6 +31,24 @@ test-oldest:
 	@grep -oE '[A-Za-z0-9_-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > $(OLDEST_VENV)/constraints.txt
 	@PIP_CONSTRAINT=$(OLDEST_VENV)/constraints.txt $(MAKE) --no-print-directory venv VENV=$(OLDEST_VENV)
 	$(OLDEST_VENV)/bin/$(PYTEST) $(ARGS)
+
+# The oldest and the newest Python and API server, as PYTHON-KUBERNETES. They come from conda-forge, into the user's cache.
+# ARGS replaces the choice of tests, which leaves out those that need a feature of a recent server.
+VERSIONS ?= 3.11-1.29 3.15-1.34
+VERSIONS_CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ctrlrt/versions
+VERSIONS_TESTS := tests/api/test_any_server.py tests/examples/test_database.py
+test-versions: $(VERSIONS:%=test-version-%)
+
+test-version-%: $(VERSIONS_CACHE)/%/complete
+	@$(MAKE) --no-print-directory venv VENV=$(VENV)/$* PYTHON=$(<D)/bin/python
+	@$(VENV)/$*/bin/python --version && $(<D)/bin/kube-apiserver --version
+	KUBEBUILDER_ASSETS=$(<D)/bin $(VENV)/$*/bin/$(PYTEST) $(or $(ARGS),$(VERSIONS_TESTS))
+
+.PRECIOUS: $(VERSIONS_CACHE)/%/complete
+$(VERSIONS_CACHE)/%/complete: | $(VENV)/.demo
+	$(BIN)/python -m ctrlrt.testing._installer $(@D) $(VERSIONS_CACHE)/downloads \
+		'python $(firstword $(subst -, ,$*)).*' 'kubernetes-server $(lastword $(subst -, ,$*)).*'
+	@touch $@
 
 # About 55 minutes, on a machine that does nothing else. Each part fails if it misses a limit, but all of them run.
 BENCHMARKS := 'mirror --chart=docs/performance.svg' children scaling managed_resource karmada lua bundle shards faults
