@@ -7,6 +7,7 @@ from ctrlrt.webhook import Admission, Denied
 class ScheduleSpec(ctrlrt.Model):
     hour: int
     minute: int = 0
+    time_zone: str | None = None  # v1 has no place for this. It survives a v1 client's write all the same.
     owner: str = ""
 
 

@@ -347,6 +347,7 @@ class Manager:
                 raise WiringError(f"a CRD must be made from a subclass of ctrlrt.Resource, not from {kind!r}")
             names_of(kind)
         self._lifecycle.crds += kinds
+        self._webhook_server.registry.conversions.declare(kinds)
 
     def permissions(
         self,

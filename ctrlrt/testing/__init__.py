@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ctrlrt.testing._faults import Selection as Selection
     from ctrlrt.testing._programs import program_path as program_path
     from ctrlrt.testing._proxy import FaultProxy as FaultProxy
+    from ctrlrt.testing._round_trips import check_round_trips as check_round_trips
     from ctrlrt.testing._settling import settled as settled
     from ctrlrt.testing._starting import Starter as Starter
     from ctrlrt.testing._traffic import ProxiedRequest as ProxiedRequest
@@ -29,6 +30,7 @@ _MODULES = {
     "ProxiedRequest": "_traffic",
     "Selection": "_faults",
     "Starter": "_starting",
+    "check_round_trips": "_round_trips",
     "crash_after_each_write": "_crashes",
     "eventually": "_waiting",
     "program_path": "_programs",

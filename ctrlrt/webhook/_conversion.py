@@ -1,20 +1,17 @@
 """Converting objects between the versions of their kind, by way of one of them, the hub."""
 
-import inspect
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 import anyio.lowlevel
 import msgspec
 
 from ctrlrt._objects import Json
 from ctrlrt._objects.gvk import GroupVersionKind
-from ctrlrt._objects.meta import ObjectMeta
-from ctrlrt._objects.resource import Resource, decode, names_of
+from ctrlrt._objects.resource import Resource, names_of
 from ctrlrt.errors import Error, WiringError
-
-Converter = Callable[[Any], Any]
+from ctrlrt.webhook._keeping import convert_keeping
+from ctrlrt.webhook._step import Converter, Step
 
 
 class ConversionRequest(msgspec.Struct, rename={"desired": "desiredAPIVersion"}):
@@ -26,18 +23,25 @@ class ConversionRequest(msgspec.Struct, rename={"desired": "desiredAPIVersion"})
 class _Head(msgspec.Struct, rename="camel"):
     api_version: str
     kind: str
-    metadata: Json = {}
 
 
 @dataclass
 class _Kind:
     hub: type[Resource]
-    spokes: dict[str, tuple[type[Resource], Converter, Converter]] = field(default_factory=dict)
+    #: The step to the hub from each other version.
+    spokes: dict[str, Step] = field(default_factory=dict)
 
 
 class Conversions:
     def __init__(self) -> None:
         self.kinds: dict[tuple[str, str], _Kind] = {}
+        self._stored: dict[tuple[str, str], str] = {}
+
+    def declare(self, models: Iterable[type[Resource]]) -> None:
+        """Note the storage versions: the first that is declared of each kind."""
+        for model in models:
+            group, version, kind = names_of(model).gvk
+            self._stored.setdefault((group, kind), version)
 
     def add(self, spoke: type[Resource], hub: type[Resource], to_hub: Converter, from_hub: Converter) -> None:
         gvk, hub_gvk = names_of(spoke).gvk, names_of(hub).gvk
@@ -48,17 +52,17 @@ class Conversions:
             raise WiringError(f"the hub of {gvk.kind} is {kind.hub.__name__}: convert every version to that one")
         if gvk.version in kind.spokes:
             raise WiringError(f"{gvk} has a conversion already")
-        kind.spokes[gvk.version] = spoke, to_hub, from_hub
+        kind.spokes[gvk.version] = Step(spoke, hub, to_hub, from_hub)
 
     async def convert_all(self, request: ConversionRequest) -> list[Json]:
         converted = []
         for number, raw in enumerate(request.objects, 1):
-            converted.append(await self._convert(bytes(raw), request.desired))
+            converted.append(await self.convert(bytes(raw), request.desired))
             if number % 50 == 0:
                 await anyio.lowlevel.checkpoint()
         return converted
 
-    async def _convert(self, raw: bytes, desired: str) -> Json:
+    async def convert(self, raw: bytes, desired: str) -> Json:
         try:
             head = msgspec.json.decode(raw, type=_Head)
             source, target = (GroupVersionKind.parse(each, head.kind) for each in (head.api_version, desired))
@@ -71,35 +75,15 @@ class Conversions:
         versions = {kind.hub.gvk.version, *kind.spokes} if kind and source.group == target.group else set()
         if kind is None or not versions >= {source.version, target.version}:
             raise Error(f"there is no conversion from {source} to {desired}")
+        # Of an object whose members an apply removes, the server leaves a null.
+        document: Json = {key: value for key, value in msgspec.json.decode(raw).items() if value is not None}
         if source.version in kind.spokes:
-            spoke, to_hub, _ = kind.spokes[source.version]
-            obj = await _apply(to_hub, decode(spoke, raw), kind.hub)
-        else:
-            obj = decode(kind.hub, raw)
+            document = await self._step(kind.spokes[source.version], document)
         if target.version in kind.spokes:
-            spoke, _, from_hub = kind.spokes[target.version]
-            obj = await _apply(from_hub, obj, spoke)
-        # The server lets a conversion change only these two, and refuses one whose other metadata differs.
-        edits = {"labels": obj.metadata.labels, "annotations": obj.metadata.annotations}
-        metadata = {key: value for key, value in head.metadata.items() if key not in edits}
-        metadata |= {key: value for key, value in edits.items() if value}
-        return {**obj.to_dict(), "apiVersion": desired, "metadata": metadata}
+            document = await self._step(kind.spokes[target.version].reversed(), document)
+        return document
 
-
-async def _apply(converter: Converter, obj: Resource, model: type[Resource]) -> Resource:
-    """Unless the converter passed all the metadata on, its labels and annotations add to the source's."""
-    metadata = obj.metadata.model_copy(deep=True)
-    result = converter(obj)
-    if inspect.isawaitable(result):
-        result = await result
-    if not isinstance(result, model) or result.gvk != model.gvk:
-        raise TypeError(f"a converter must return a {model.__name__}, not a {type(result).__name__}")
-    if not (result.metadata is obj.metadata or (metadata.name and _fixed(result.metadata) == _fixed(metadata))):
-        metadata.labels |= result.metadata.labels
-        metadata.annotations |= result.metadata.annotations
-        result.metadata = metadata
-    return result
-
-
-def _fixed(metadata: ObjectMeta) -> Json:
-    return {key: value for key, value in metadata.to_dict().items() if key not in ("labels", "annotations")}
+    async def _step(self, step: Step, document: Json) -> Json:
+        version = step.target.gvk.version
+        stored = self._stored.get((step.target.gvk.group, step.target.gvk.kind), version) == version
+        return await convert_keeping(step, document, stored=stored)

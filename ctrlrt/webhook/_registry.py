@@ -110,8 +110,9 @@ class Webhooks:
         to_hub: Callable[[R], Hub | Awaitable[Hub]],
         from_hub: Callable[[Hub], R | Awaitable[R]],
     ) -> None:
-        """Convert between two versions of a kind. Metadata is carried over; all else that a converter omits is lost.
+        """Convert between two versions of a kind. Metadata is carried over.
 
+        What the other version has no place for travels in an annotation, and is put back on the way home.
         Raises `WiringError` if the manager has started.
         """
         self._registry.check_open("a webhook")
