@@ -1,6 +1,8 @@
 """Webhooks: a Schedule in two versions, with defaulting, validation and conversion."""
 
 import ctrlrt
+from ctrlrt.api.core.v1 import ConfigMap
+from ctrlrt.api.meta.v1 import ObjectMeta
 from ctrlrt.webhook import Admission, Denied
 
 
@@ -48,12 +50,24 @@ async def validate(admission: Admission[Schedule]) -> None:
         admission.warn("many jobs start on the hour; another minute would spread the load")
 
 
-def setup(manager: ctrlrt.Manager) -> None:
+async def reconcile(schedule: Schedule, children: ctrlrt.Children) -> None:
+    spec = schedule.spec
+    data = {"cron": f"{spec.minute} {spec.hour} * * *", "timeZone": spec.time_zone or "UTC"}
+    await children.ensure(ConfigMap(metadata=ObjectMeta(name=schedule.metadata.name), data=data))
+    await children.prune()
+
+
+def declare_api(manager: ctrlrt.Manager) -> None:
     manager.crds(Schedule, OldSchedule)  # The first is the one that is stored.
     manager.webhooks.conversion(OldSchedule, Schedule, to_hub=upgrade, from_hub=downgrade)
     # The API server converts a request in v1 before it asks these.
     manager.webhooks.defaulting(Schedule, default)
     manager.webhooks.validating(Schedule, validate)
+
+
+def setup(manager: ctrlrt.Manager) -> None:
+    declare_api(manager)
+    manager.controller(Schedule, plannable=True).owns(ConfigMap).complete_with_children(reconcile)
 
 
 if __name__ == "__main__":

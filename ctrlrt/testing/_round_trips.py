@@ -76,7 +76,7 @@ async def _round_trip(
     body, schema = pruned(body_of(document), version_schema(source)), version_schema(source)
     for path, _ in _lost(body, body_of(await convert(there, source)), schema):
         raise AssertionError(f"{_name(path)} came back changed")
-    lost = list(_lost(body, body_of(await convert(take_marks(there)[0], source)), schema))
+    lost = list(_lost(body, body_of(await convert(take_marks(there, stored=True)[0], source)), schema))
     for path, member in lost:
         other, value = version_schema(target), body_of(there)
         for step in path:

@@ -77,13 +77,9 @@ class Conversions:
             raise Error(f"there is no conversion from {source} to {desired}")
         # Of an object whose members an apply removes, the server leaves a null.
         document: Json = {key: value for key, value in msgspec.json.decode(raw).items() if value is not None}
+        storage = self._stored.get((source.group, source.kind))
         if source.version in kind.spokes:
-            document = await self._step(kind.spokes[source.version], document)
+            document = await convert_keeping(kind.spokes[source.version], document, storage)
         if target.version in kind.spokes:
-            document = await self._step(kind.spokes[target.version].reversed(), document)
+            document = await convert_keeping(kind.spokes[target.version].reversed(), document, storage)
         return document
-
-    async def _step(self, step: Step, document: Json) -> Json:
-        version = step.target.gvk.version
-        stored = self._stored.get((step.target.gvk.group, step.target.gvk.kind), version) == version
-        return await convert_keeping(step, document, stored=stored)

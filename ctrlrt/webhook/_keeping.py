@@ -8,7 +8,7 @@ import structlog
 
 from ctrlrt._crds.keywords import Schema
 from ctrlrt._objects import Json
-from ctrlrt.webhook._marks import Mark, add_marks, annotation_for, take_marks
+from ctrlrt.webhook._marks import Mark, add_marks, encode_mark, take_marks
 from ctrlrt.webhook._merging import ABSENT, Path, differing, merge
 from ctrlrt.webhook._schemas import body_of, completed, member_schema, version_schema
 from ctrlrt.webhook._step import Step
@@ -16,13 +16,13 @@ from ctrlrt.webhook._step import Step
 log = structlog.get_logger()
 
 
-async def convert_keeping(step: Step, document: Json, *, stored: bool) -> Json:
+async def convert_keeping(step: Step, document: Json, storage: str | None) -> Json:
     """Convert, put back what was kept of the target version, and keep what the source version would lose.
 
-    `stored` says that the target may be the storage version.
+    `storage` is the storage version, if it is known.
     """
-    source, marks = take_marks(document)
     ends = step.source.gvk.version, step.target.gvk.version
+    source, marks = take_marks(document, stored=storage in (None, ends[0]))
     mark = marks[ends[1]][1] if ends[1] in marks else None
     if completed(source, version_schema(step.source), 0) != source:
         converted = await _convert_part(step, source, mark)
@@ -30,11 +30,11 @@ async def convert_keeping(step: Step, document: Json, *, stored: bool) -> Json:
         converted = await step.run(source)
         if mark:
             converted = await _restore(step, source, converted, mark)
-    passing = {key: document["metadata"]["annotations"][key] for key, m in marks.values() if m.version not in ends}
+    passing = [text for version, (text, _) in marks.items() if version not in ends]
     base, kept = differing(await _way_back(step, converted) or {}, body_of(source))
     if not _adds_only_defaults(base, kept, version_schema(step.source)):
-        passing |= annotation_for(ends[0], converted["metadata"], base, kept, stored=stored)
-    return add_marks(converted, passing)
+        passing.append(encode_mark(ends[0], converted["metadata"], base, kept))
+    return add_marks(converted, passing, stored=storage in (None, ends[1]))
 
 
 async def _convert_part(step: Step, source: Json, mark: Mark | None) -> Json:

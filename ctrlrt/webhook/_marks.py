@@ -37,16 +37,19 @@ class Mark(msgspec.Struct):
     kept: Json
 
 
-def annotation_for(version: str, metadata: Json, base: Json, kept: Json, *, stored: bool) -> dict[str, str]:
+def encode_mark(version: str, metadata: Json, base: Json, kept: Json) -> str:
     namespace, name, uid = (metadata.get(key) or "" for key in ("namespace", "name", "uid"))
     mark = Mark(version, namespace, name, uid, metadata.get("generation") or 0, base, kept)
     text = msgspec.json.encode(mark, order="sorted")
-    value = (base64.b64encode(zlib.compress(text)) if len(text) > _COMPRESS_ABOVE else text).decode()
-    return {f"conversion.ctrlrt.dev/{'stored' if stored else 'served'}-{_digest(value)}": value}
+    return (base64.b64encode(zlib.compress(text)) if len(text) > _COMPRESS_ABOVE else text).decode()
 
 
-def take_marks(document: Json) -> tuple[Json, dict[str, tuple[str, Mark]]]:
-    """The document without any mark, and for each version the key and content of the newest mark that is its own.
+def _key_for(value: str, *, stored: bool) -> str:
+    return f"conversion.ctrlrt.dev/{'stored' if stored else 'served'}-{_digest(value)}"
+
+
+def take_marks(document: Json, *, stored: bool) -> tuple[Json, dict[str, tuple[str, Mark]]]:
+    """The document without any mark, and for each version the text and content of the newest mark that is its own.
 
     Raises `Error` if the only mark is a damaged one that a client sent back, since refusing that write saves the
     fields. A damaged one from storage is ignored: failing would make every list of the kind fail.
@@ -59,7 +62,7 @@ def take_marks(document: Json) -> tuple[Json, dict[str, tuple[str, Mark]]]:
     marks = {key: _read(annotations[key], match[2]) for key, match in keys.items()}
     own = [(key, mark) for key, mark in marks.items() if mark and _is_for(mark, metadata)]
     for key in (key for key, mark in marks.items() if mark is None):
-        if keys[key][1] == "served" and not any(keys[other][1] == "served" for other, _ in own):
+        if not stored and keys[key][1] == "served" and not any(keys[other][1] == "served" for other, _ in own):
             raise Error(
                 f"the annotation {key} of {_describe(document)} was changed. It holds the fields that "
                 f"{document['apiVersion']} lacks: read the object again, and leave that annotation as it is"
@@ -69,14 +72,15 @@ def take_marks(document: Json) -> tuple[Json, dict[str, tuple[str, Mark]]]:
     managed = msgspec.json.encode(metadata.get("managedFields")).decode() if len(own) > 1 else ""
     own.sort(key=lambda each: (each[1].uid == metadata.get("uid"), each[1].generation, each[0] not in managed, each[0]))
     others = {key: value for key, value in annotations.items() if key not in keys}
-    return {**document, "metadata": {**metadata, "annotations": others}}, {m.version: (key, m) for key, m in own}
+    newest = {mark.version: (annotations[key], mark) for key, mark in own}
+    return {**document, "metadata": {**metadata, "annotations": others}}, newest
 
 
-def add_marks(document: Json, marks: dict[str, str]) -> Json:
+def add_marks(document: Json, marks: list[str], *, stored: bool) -> Json:
     """Raises `Error` if they do not fit."""
     if not marks:
         return document
-    annotations = (document["metadata"].get("annotations") or {}) | marks
+    annotations = (document["metadata"].get("annotations") or {}) | {_key_for(m, stored=stored): m for m in marks}
     size = sum(len(key.encode()) + len(value.encode()) for key, value in annotations.items())
     if size > MAX_ANNOTATION_BYTES:
         raise Error(

@@ -103,7 +103,7 @@ async def test_the_server_outlives_bad_requests_and_takes_up_a_new_certificate(c
             yield b" " * 2**20
 
     manager = ctrlrt.Manager(config, webhook_bind_address="127.0.0.1:0", webhook_cert_dir=tmp_path)
-    versions.setup(manager)
+    versions.declare_api(manager)
     first, path = issue(), "/validate-example-com-v2-schedule"
     async with manager:
         assert await post(first, path, b"{") == await post(first, path, b"{}", "text/plain") == 400
@@ -118,6 +118,6 @@ async def test_the_server_outlives_bad_requests_and_takes_up_a_new_certificate(c
 
 async def test_a_missing_certificate_is_named(config, tmp_path):
     manager = ctrlrt.Manager(config, webhook_bind_address="127.0.0.1:0", webhook_cert_dir=tmp_path)
-    versions.setup(manager)
+    versions.declare_api(manager)
     with pytest.raises(ctrlrt.ConfigError, match=r"tls\.crt.*--webhook-cert-dir"):
         await manager.run()
