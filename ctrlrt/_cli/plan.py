@@ -8,6 +8,7 @@ import argparse
 import asyncio
 import os
 import sys
+import traceback
 
 import structlog
 
@@ -48,11 +49,23 @@ def run(options: argparse.Namespace) -> int:
         except Error as error:
             print(f"ctrlrt plan: {error}", file=console)
             return 2 if isinstance(error, UsageError) else 1
+        except Exception:
+            # Python would print it past the console, with any Secret that it quotes.
+            traceback.print_exc(file=console)
+            return 1
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     text = as_json(result, secrets) if options.output == "json" else as_text(result, secrets, colour=colour)
-    encoding = sys.stdout.encoding or "utf-8"
-    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+    _print(text)
     return exit_code(result)
+
+
+def _print(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
+    except BrokenPipeError:
+        # A pager has quit. Python flushes stdout once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _plan(options: argparse.Namespace, console: Console, secrets: SecretValues) -> Plan:

@@ -43,6 +43,15 @@ def copier(manager: ctrlrt.Manager, settings: Settings):
     outsider(manager)
 
 
+def crasher(manager):
+    async def log_in():
+        secret = await manager.client.get(Secret, "login", namespace=os.environ["NAMESPACE"])
+        raise ValueError(secret.data["password"].decode())
+
+    manager.on_start(log_in, plannable=True)
+    copier(manager, Settings())
+
+
 def outsider(manager):
     async def reconcile(request):
         raise AssertionError("it must not run")
@@ -84,6 +93,13 @@ async def test_narrowing_to_what_does_not_exist_is_an_error(truth, scene, namesp
     plan = await truth.plan(TARGET, flag.format(namespace))
     assert plan.code == 1
     assert any("typo" in problem["key"] for problem in plan.json["failed"])
+
+
+async def test_an_error_that_ends_the_plan_hides_the_secret_too(truth, scene, namespace):
+    plan = await truth.plan(f"{__file__}:crasher", env={"NAMESPACE": namespace})
+    assert (plan.code, plan.stdout) == (1, "")
+    assert "(hidden 1)" in plan.stderr
+    assert PASSWORD not in plan.stderr
 
 
 async def test_without_a_plannable_controller_it_fails(truth):
