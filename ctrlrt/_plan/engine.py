@@ -95,10 +95,7 @@ async def plan(
     result.failed[:0] = (problem for problem in crds.failed if (problem.key, problem.message) not in named)
     result.notes[:0] = crds.notes
     if result.controllers:
-        missed = sorted(set(keys) - narrowing.matched)
-        result.failed += (KeyProblem(", ".join(result.controllers), key, "there is no such key") for key in missed)
-    if namespaces and not result.keys:
-        result.notes.append(f"There is no key in {', '.join(namespaces)}.")
+        result.failed += (KeyProblem(", ".join(result.controllers), *miss) for miss in narrowing.misses())
     return result
 
 

@@ -32,10 +32,19 @@ class Narrowing:
     keys: Collection[str] = ()
     namespaces: Collection[str] = ()
     matched: set[str] = field(default_factory=set)
+    matched_namespaces: set[str] = field(default_factory=set)
+
+    def misses(self) -> Iterator[tuple[str, str]]:
+        """Each key and namespace that selected nothing, and a message. A typo must not pass for an empty plan."""
+        yield from ((key, "there is no such key") for key in sorted(set(self.keys) - self.matched))
+        for namespace in sorted(set(self.namespaces) - self.matched_namespaces):
+            yield namespace, "there is no key in this namespace"
 
     def selects(self, key: object) -> bool:
-        if self.namespaces and getattr(key, "namespace", None) not in self.namespaces:
+        namespace = getattr(key, "namespace", "")
+        if self.namespaces and namespace not in self.namespaces:
             return False
+        self.matched_namespaces.add(namespace)
         if self.keys and str(key) in self.keys:
             self.matched.add(str(key))
             return True
