@@ -87,7 +87,7 @@ class SecretValues:
         }
 
     def _hide_secret(self, secret: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
-        shown = {
+        shown: dict[str, Any] = {
             field: _masked(_values_in(secret, field), _values_in(earlier, field))
             if field in _VALUE_FIELDS
             else self.hide(value)
