@@ -116,8 +116,10 @@ class ChildWriter:
         metadata, uid = live["metadata"], self.mark.uid
         references = metadata.get("ownerReferences", [])
         ours = [each for each in self._body["metadata"].get("ownerReferences", ()) if each["uid"] == uid]
-        present = [each.get("controller", False) for each in references if each["uid"] == uid]
-        if metadata.get("annotations", {}).get(ANNOTATION) == str(self.mark) and present == [True] * len(ours):
+        # The garbage collector cannot follow a reference to a version that has been retired.
+        present = [(each.get("controller", False), each["apiVersion"]) for each in references if each["uid"] == uid]
+        wanted = [(True, each["apiVersion"]) for each in ours]
+        if metadata.get("annotations", {}).get(ANNOTATION) == str(self.mark) and present == wanted:
             return None
         others = [each for each in references if each["uid"] != uid and not each.get("controller")]
         change = {"metadata": {"annotations": {ANNOTATION: str(self.mark)}, "ownerReferences": others + ours or None}}
