@@ -1,6 +1,6 @@
 """Rewrite all objects of a kind in its stored version, and trim the CRD's status.storedVersions.
 
-No object's content changes. It is safe to interrupt, and to run again.
+No object's content changes, except that it gains that version's defaults. It is safe to interrupt, and to run again.
 """
 
 import argparse

@@ -1,17 +1,21 @@
 """Rewrites a kind's objects in its stored version, so that older versions can leave its CRD."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import anyio
 
 from ctrlrt._client.paths import path_to
 from ctrlrt._crds import compatibility
+from ctrlrt._crds.keywords import Schema
 from ctrlrt._http.rest import Rest
 from ctrlrt._manager import crd_api
 from ctrlrt._objects import Json
 from ctrlrt._objects.patches import same
 from ctrlrt.errors import ApiError, Conflict, Error, NotFound
+from ctrlrt.webhook._schemas import member_schema
 
 #: Seconds for a cluster's other API servers to learn of a CRD's change. Kubernetes allows a new CRD as long.
 SETTLE = 5.0
@@ -40,6 +44,7 @@ class Migration:
         self._name, self._resource = crd["metadata"]["name"], crd_api.resource_of(crd)
         self._storage, self._served = compatibility.storage_version(crd), set(compatibility.served_versions(crd))
         self._old = [version for version in compatibility.stored_versions(crd) if version != self._storage]
+        self._schema = compatibility.schemas_of(crd)[self._storage]
         self._outcome = Outcome()
 
     async def run(self) -> Outcome:
@@ -116,13 +121,19 @@ class Migration:
         before = await crd_api.read(self._rest, path)
         metadata = before["metadata"]
         patch = {"metadata": {"resourceVersion": metadata["resourceVersion"]}}
+        owners = self._relabelled(metadata.get("managedFields", []))
         if relabel := crd_api.managed_versions(metadata) - self._served:
-            patch["metadata"]["managedFields"] = self._relabelled(metadata["managedFields"])
+            patch["metadata"]["managedFields"] = owners
         try:
             tried = await crd_api.write(self._rest, "PATCH", path, patch, dry_run=True)
-            if changed := _changed_fields(before, tried):
+            if changed := _changed_fields(_defaulted(before, self._schema), _defaulted(tried, self._schema)):
                 return f"a mutating webhook or policy would change its {' and '.join(changed)}"
-            await crd_api.write(self._rest, "PATCH", path, patch)
+            saved = await crd_api.write(self._rest, "PATCH", path, patch)
+            if _changed_fields(before, tried):
+                # The server has made us the owner of the defaults that it filled in, and an apply would conflict.
+                disowning = {"resourceVersion": saved["metadata"]["resourceVersion"], "managedFields": owners}
+                with suppress(Conflict):
+                    await crd_api.write(self._rest, "PATCH", path, {"metadata": disowning})
         except Conflict:
             # Whoever has written it since has stored it in the new version.
             now = await crd_api.read(self._rest, path)
@@ -165,9 +176,19 @@ class Migration:
         raise Error(f"the CRD {self._name} keeps changing, so status.storedVersions stays: run this again")
 
 
+def _defaulted(value: Any, schema: Schema) -> Any:
+    """A read fills in only the defaults of the version that the object is stored in. A write adds those of its own."""
+    if isinstance(value, list):
+        return [_defaulted(item, schema.get("items", {})) for item in value]
+    if not isinstance(value, dict):
+        return value
+    defaults = {key: member["default"] for key, member in schema.get("properties", {}).items() if "default" in member}
+    return {key: _defaulted(item, member_schema(schema, key)) for key, item in (defaults | value).items()}
+
+
 def _changed_fields(before: Json, after: Json) -> list[str]:
     def content(obj: Json) -> Json:
-        return obj | {"metadata": obj["metadata"] | {"managedFields": None}}
+        return obj | {"metadata": obj["metadata"] | {"managedFields": None, "generation": None}}
 
     old, new = content(before), content(after)
     return sorted(key for key in old.keys() | new.keys() if not same(old.get(key), new.get(key)))

@@ -12,6 +12,7 @@ from ctrlrt._http.rest import Rest
 from ctrlrt._manager import migrating
 from ctrlrt._telemetry.clock import Clock
 from ctrlrt.api.meta.v1 import ObjectMeta
+from ctrlrt.testing import eventually
 
 
 class Spec(ctrlrt.Model):
@@ -95,6 +96,17 @@ async def test_a_version_is_retired_with_no_change_of_content_or_owners(world, c
     with pytest.raises(ctrlrt.Conflict):
         await client.apply(world.part(world.new, "x", a=5), field_manager="rival")
     assert (await client.apply(world.part(world.new, "x", a=3), field_manager="user")).spec == Spec(a=3)
+
+
+async def test_a_default_that_only_the_new_version_has_is_filled_in_and_gets_no_owner(world, client):
+    versions = world.plane.request("GET", world.path)["spec"]["versions"]
+    versions[0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]["c"]["default"] = 5
+    world.plane.request("PATCH", world.path, {"spec": {"versions": versions}})
+    await eventually(lambda: world.plane.request("PATCH", f"{world.objects}/z", {})["spec"].get("c"))
+    assert await world.command() == 0
+    assert (world.in_etcd("x"), world.stored_versions()) == ("v2", ["v2"])
+    assert world.plane.request("GET", f"{world.objects}/x")["spec"] == {"a": 1, "b": 2, "c": 5}
+    assert (await client.apply(world.part(world.new, "x", c=6), field_manager="user")).spec == Spec(c=6)
 
 
 async def test_a_version_cannot_go_while_managed_fields_name_it(world, client):
