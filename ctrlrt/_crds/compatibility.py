@@ -36,7 +36,7 @@ def has_conversion_webhook(crd: Json) -> bool:
     return bool(crd["spec"].get("conversion", {}).get("strategy") == "Webhook")
 
 
-def losses(live: Json, wanted: Json, *, converted: bool) -> Iterator[str]:
+def losses(live: Json, wanted: Json, *, converted: bool, merging: bool) -> Iterator[str]:
     """Each way in which `wanted` could lose data that is stored under `live`, naming the field or version."""
     before, after = live["spec"], wanted["spec"]
     kind = before["names"]["kind"]
@@ -55,7 +55,8 @@ def losses(live: Json, wanted: Json, *, converted: bool) -> Iterator[str]:
                 )
         # A write through a served version drops the fields which that version lacks.
         elif version in stored or version in served_versions(wanted):
-            yield from (f"in {version}, {loss}" for loss in field_losses(old[version], new[version], kind))
+            for loss in field_losses(old[version], new[version], kind, merging=merging):
+                yield f"in {version}, {loss}"
     if not converted:
         yield from conversion_losses(wanted, [*stored, *served_versions(wanted)])
 

@@ -40,6 +40,10 @@ def other_installer(live: Json) -> str:
     return next((tool for key, tool in _OTHER_INSTALLERS.items() if key in annotations), "" if owners else "unknown")
 
 
+def is_from_first_release(live: Json) -> bool:
+    return not _history(live) and not other_installer(live)
+
+
 def is_current(live: Json, wanted: Json) -> bool:
     return _digest(live) == _digest(wanted)
 

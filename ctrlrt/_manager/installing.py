@@ -86,7 +86,9 @@ async def find_live(rest: Rest, discovery: Discovery, declared: Declared) -> Jso
 
 async def find_losses(rest: Rest, live: Json, declared: Declared) -> list[str]:
     """Why the declared CRD cannot safely replace `live`."""
-    if found := list(compatibility.losses(live, declared.crd, converted=declared.converted)):
+    # The first release left out the list and map types of built-in models, so they change though no model has.
+    merging = not updating.is_from_first_release(live)
+    if found := list(compatibility.losses(live, declared.crd, converted=declared.converted, merging=merging)):
         return found
     served = compatibility.served_versions(live)
     removed = compatibility.schemas_of(live).keys() - compatibility.schemas_of(declared.crd).keys()

@@ -1,12 +1,13 @@
 import asyncio
 import dataclasses
+import re
 from typing import Annotated, Any, Literal
 
 import pytest
 from pydantic import Field, create_model
 
 import ctrlrt
-from ctrlrt._crds.updating import HISTORY
+from ctrlrt._crds.updating import HISTORY, is_current
 from ctrlrt.api.core.v1 import PodTemplateSpec
 from ctrlrt.api.meta.v1 import ObjectMeta
 
@@ -65,6 +66,20 @@ async def test_a_released_crd_gains_a_field_that_is_in_force_at_once(
     assert created.spec.b == "kept"
     assert live()["metadata"]["labels"] == {"team": "x"}
     assert live()["spec"]["conversion"] == edit["spec"]["conversion"]
+
+
+async def test_a_released_crd_gains_the_list_and_map_types_of_built_in_models(thing, install, client, live):
+    def without_types(value):
+        if not isinstance(value, dict):
+            return value
+        return {key: without_types(each) for key, each in value.items() if not re.search("-(list|map)-", key)}
+
+    kind = thing(pod=(PodTemplateSpec | None, None))
+    released = ctrlrt.crd_for(kind)
+    released["spec"]["versions"] = [without_types(version) for version in released["spec"]["versions"]]
+    await client.create(ctrlrt.Unstructured.from_dict(released), field_manager="ctrlrt")
+    await install(kind)
+    assert is_current(live(), ctrlrt.crd_for(kind))
 
 
 async def test_an_intricate_crd_is_confirmed_and_then_never_written_again(thing, install, live):
