@@ -13,7 +13,9 @@ import anyio
 
 from ctrlrt._client.client import Client
 from ctrlrt._config.config import Config
+from ctrlrt._crds.compatibility import schemas_of
 from ctrlrt._crds.definition import crds_for
+from ctrlrt._manager.crd_api import CRDS
 from ctrlrt._manager.manager import Manager, manager_internals
 from ctrlrt._manager.webhook_server import WebhookServer
 from ctrlrt._objects import Json
@@ -52,6 +54,7 @@ def register_lastingly(manager: Manager) -> None:
     async def register(client: Client, reach: ClientConfig, undo: AsyncExitStack) -> None:
         for crd in crds_for(internals.lifecycle.crds):
             crd["spec"]["conversion"] = conversion_of(registry, crd, reach) or {"strategy": "None"}
+            crd["spec"]["versions"] += await _dropped_versions(client, crd)
             await _install(client, crd)
         documents = {document["kind"]: document for document in configurations(registry, _DEV, reach)}
         for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"):
@@ -64,6 +67,13 @@ def register_lastingly(manager: Manager) -> None:
                 await client.delete(GroupVersionKind("admissionregistration.k8s.io", "v1", kind), _DEV, missing_ok=True)
 
     _when_serving(manager, manager.config, register)
+
+
+async def _dropped_versions(client: Client, crd: Json) -> list[Json]:
+    """Those of an earlier run, unserved. The server refuses to remove a version that was ever the stored one."""
+    live = await client.find(CRDS.gvk, crd["metadata"]["name"])
+    versions = live.to_dict()["spec"]["versions"] if live else []
+    return [each | {"served": False, "storage": False} for each in versions if each["name"] not in schemas_of(crd)]
 
 
 def _when_serving(manager: Manager, config: Config, register: _Register) -> None:

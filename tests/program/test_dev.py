@@ -14,6 +14,14 @@ from ctrlrt.testing import eventually
 
 VERSIONS = Path(__file__).parents[2] / "examples" / "versions.py"
 OLD, NEW = (ctrlrt.GroupVersionKind("example.com", version, "Schedule") for version in ("v1", "v2"))
+RENAMED = """
+import ctrlrt
+
+class Schedule(ctrlrt.Resource, api_version="example.com/v3"): ...
+
+def setup(manager):
+    manager.crds(Schedule)
+"""
 
 
 def schedule(name, minute_of_day):
@@ -51,6 +59,10 @@ async def test_it_serves_converters_and_follows_each_save(tmp_path):
                 await eventually(lambda: client.create(schedule("late", 2000)))
                 assert (await client.get(NEW, "first", namespace="default")).to_dict()["spec"]["hour"] == 1
                 assert len(await client.list(OLD)) == 2
+
+                file.write_text(RENAMED)
+                says("manager started")
+                assert len(await client.list(NEW._replace(version="v3"))) == 2
             started = psutil.Process(dev.pid).children(recursive=True)
         finally:
             dev.kill()
