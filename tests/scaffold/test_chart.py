@@ -40,6 +40,7 @@ class Settings(BaseModel):
     labels: dict[str, str] = {{}}
     evict: bool = False
     backup_key: SecretStr | None = None
+    passwords: dict[str, SecretStr] = {{}}
 
 async def allow(admission): ...
 
@@ -166,7 +167,7 @@ def test_a_value_that_would_not_work_is_refused(helm, chart, values, complaint):
 
 
 def test_a_secret_that_was_given_shapes_the_role_and_is_not_kept(helm, target, tmp_path):
-    assert write(tmp_path / "chart", target, "--backup-key=hunter2") == 0
+    assert write(tmp_path / "chart", target, "--backup-key=hunter2", "--passwords=a=hunter2") == 0
 
     assert not [path for path in (tmp_path / "chart").rglob("*.*") if "hunter2" in path.read_text()]
     assert "- delete" in (tmp_path / "chart/templates/rbac.yaml").read_text()

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
@@ -39,7 +40,7 @@ class Setting:
 
     @property
     def secret(self) -> bool:
-        return self.flag.shape in (SecretStr, SecretBytes, Secret)
+        return _holds_secret(self.flag.info.annotation)
 
     @property
     def kind(self) -> str:
@@ -58,8 +59,17 @@ class Setting:
     @property
     def arguments(self) -> list[str]:
         """What the operator is wired with. A secret that it requires need not be known yet."""
-        texts = self.given or ([_STAND_IN] if self.secret and self.required else [])
+        stand_in = f"key={_STAND_IN}" if self.flag.takes_many else _STAND_IN
+        texts = self.given or ([stand_in] if self.secret and self.required else [])
         return [f"{self.flag.name}={text}" for text in texts]
+
+
+def _holds_secret(annotation: Any) -> bool:
+    """At any depth, as in `list[SecretStr]`."""
+    base = get_origin(annotation) or annotation
+    if isinstance(base, type) and issubclass(base, SecretStr | SecretBytes | Secret):
+        return True
+    return any(map(_holds_secret, get_args(annotation)))
 
 
 def read_settings(plugins: Sequence[Plugin], argv: Sequence[str]) -> list[Setting]:
