@@ -33,7 +33,7 @@ async def convert_keeping(step: Step, document: Json, storage: str | None) -> Js
     passing = [text for version, (text, _) in marks.items() if version not in ends]
     base, kept = differing(await _way_back(step, converted) or {}, body_of(source))
     if not _adds_only_defaults(base, kept, version_schema(step.source)):
-        passing.append(encode_mark(ends[0], converted["metadata"], base, kept))
+        passing.append(encode_mark(ends[0], converted, base, kept))
     return add_marks(converted, passing, stored=storage in (None, ends[1]))
 
 

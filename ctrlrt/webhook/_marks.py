@@ -29,6 +29,7 @@ class Mark(msgspec.Struct):
     """The parts in which an object in `version` differed (`kept`) from what its converters brought back (`base`)."""
 
     version: str
+    kind: str
     namespace: str
     name: str
     uid: str
@@ -37,9 +38,10 @@ class Mark(msgspec.Struct):
     kept: Json
 
 
-def encode_mark(version: str, metadata: Json, base: Json, kept: Json) -> str:
+def encode_mark(version: str, document: Json, base: Json, kept: Json) -> str:
+    metadata = document["metadata"]
     namespace, name, uid = (metadata.get(key) or "" for key in ("namespace", "name", "uid"))
-    mark = Mark(version, namespace, name, uid, metadata.get("generation") or 0, base, kept)
+    mark = Mark(version, _kind_of(document), namespace, name, uid, metadata.get("generation") or 0, base, kept)
     text = msgspec.json.encode(mark, order="sorted")
     return (base64.b64encode(zlib.compress(text)) if len(text) > _COMPRESS_ABOVE else text).decode()
 
@@ -60,7 +62,7 @@ def take_marks(document: Json, *, stored: bool) -> tuple[Json, dict[str, tuple[s
     if not keys:
         return document, {}
     marks = {key: _read(annotations[key], match[2]) for key, match in keys.items()}
-    own = [(key, mark) for key, mark in marks.items() if mark and _is_for(mark, metadata)]
+    own = [(key, mark) for key, mark in marks.items() if mark and _is_for(mark, document)]
     for key in (key for key, mark in marks.items() if mark is None):
         if not stored and keys[key][1] == "served" and not any(keys[other][1] == "served" for other, _ in own):
             raise Error(
@@ -102,10 +104,17 @@ def _read(value: str, digest: str) -> Mark | None:
         return None
 
 
-def _is_for(mark: Mark, metadata: Json) -> bool:
+def _is_for(mark: Mark, document: Json) -> bool:
     """The UID may differ, as after a restore from a backup. During admission an object may have no name yet."""
+    metadata = document.get("metadata", {})
     pairs = (mark.namespace, metadata.get("namespace")), (mark.name, metadata.get("name"))
-    return all(marked == actual or not (marked and actual) for marked, actual in pairs)
+    named = all(marked == actual or not (marked and actual) for marked, actual in pairs)
+    # A child often has its parent's name, and a copy of its annotations.
+    return named and mark.kind == _kind_of(document)
+
+
+def _kind_of(document: Json) -> str:
+    return f"{document['kind']}.{document['apiVersion'].partition('/')[0]}"
 
 
 def _digest(value: str) -> str:

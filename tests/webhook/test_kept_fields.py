@@ -3,6 +3,7 @@
 import pytest
 
 import ctrlrt
+from ctrlrt.webhook._marks import add_marks, encode_mark, take_marks
 from tests.webhook import fleets
 
 SHIPS = [{"host": "a", "port": 80, "weight": 1}, {"host": "b", "port": 80, "weight": 2}]
@@ -82,3 +83,11 @@ async def test_no_write_loses_the_fields_of_another_version(manager, client, nam
             with pytest.raises(ctrlrt.ApiError, match="leave that annotation as it is"):
                 await client.patch(old, broken)
             assert await spec() == edited
+
+
+def test_the_annotation_of_another_kind_with_the_same_name_is_ignored():
+    parent = {"apiVersion": "example.com/v1", "kind": "Fleet", "metadata": {"name": "f"}}
+    marked = add_marks(parent, [encode_mark("v2", parent, {}, {"spec": {"note": "n"}})], stored=True)
+    assert list(take_marks(marked, stored=True)[1]) == ["v2"]
+    for other in ({"kind": "Ship"}, {"apiVersion": "example.org/v1"}):
+        assert take_marks(marked | other, stored=True)[1] == {}
