@@ -141,13 +141,20 @@ class FunctionSubscription(Subscription):
         super().__init__()
         self._source, self._enqueue = source, enqueue
         self._attempt: anyio.CancelScope | None = None
+        #: Whether the function has neither given a key nor returned.
+        self.silent = True
 
     async def run(self) -> None:
         self.synced.set()
         while True:
             with anyio.CancelScope() as self._attempt:
-                await run_task(partial(self._source.produce, self._enqueue), "a function source")
+                await run_task(partial(self._source.produce, self._give), "a function source")
+                self.silent = False
                 await anyio.sleep_forever()
+
+    def _give(self, key: Any) -> None:
+        self.silent = False
+        self._enqueue(key)
 
     def replay(self, shards: frozenset[int]) -> None:
         if self._attempt:

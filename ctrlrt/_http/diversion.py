@@ -21,6 +21,7 @@ diversion: ContextVar[Diversion | None] = ContextVar("diversion", default=None)
 _sealed = False
 # Threads that began while it was sealed, and have outlived that.
 _strays: WeakSet[threading.Thread] = WeakSet()
+_refusal_listeners: list[Callable[[str], object]] = []
 
 # These reach a pod, a node or a service, which knows of no dry run. Even a GET may change something there.
 _CONNECTS = re.compile(
@@ -48,6 +49,16 @@ def sealed() -> Iterator[None]:
         _sealed = before
 
 
+@contextmanager
+def noting_refusals(listener: Callable[[str], object]) -> Iterator[None]:
+    """Tell `listener` of each write that is refused, in any thread. The caller may swallow the error."""
+    _refusal_listeners.append(listener)
+    try:
+        yield
+    finally:
+        _refusal_listeners.remove(listener)
+
+
 def only_reads(method: str, path: str) -> bool:
     """A review is sent as a write, but only asks a question."""
     path = unquote(path.partition("?")[0])
@@ -60,10 +71,13 @@ def only_reads(method: str, path: str) -> bool:
 
 def check_only_reads(method: str, path: str) -> None:
     if not only_reads(method, path):
-        raise WiringError(
+        message = (
             f"a plan cannot make a dry run of {method} {path.partition('?')[0]}, so it was not sent: "
             "write through manager.client, or leave the call out while manager.planning"
         )
+        for listener in _refusal_listeners:
+            listener(message)
+        raise WiringError(message)
 
 
 @dataclass

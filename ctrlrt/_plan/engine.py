@@ -18,10 +18,11 @@ from anyio.abc import TaskGroup
 from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt._config.config import Config
 from ctrlrt._controller.controller import ControllerInternals
-from ctrlrt._controller.subscriptions import KindSubscription
+from ctrlrt._controller.overdue import SLOW
+from ctrlrt._controller.subscriptions import FunctionSubscription, KindSubscription
 from ctrlrt._controller.user_errors import run_task
 from ctrlrt._crds.definition import crds_for
-from ctrlrt._http.diversion import diversion
+from ctrlrt._http.diversion import diversion, noting_refusals
 from ctrlrt._manager.manager import Manager, manager_internals
 from ctrlrt._plan.crds import plan_crds
 from ctrlrt._plan.kinds import OwnCRDs
@@ -36,9 +37,14 @@ from ctrlrt.errors import Error, WiringError
 _POLL_SECONDS, _CALM_POLLS = 0.02, 3
 # Nothing tells when a function source, a channel or a runnable has said all, so silence for this long must do.
 _SILENCE_SECONDS = 1.0
+# A function source may have to ask a slow service before it has its first key.
+_FIRST_KEY_SECONDS = 10.0
 # How long the plan waits for a kind that cannot be listed, and for anything else: longer than one request may take.
 _OBSTACLE_SECONDS, _STALL_SECONDS = 6.0, 40.0
 _STALLED = "a handler keeps failing or does not end, or a list makes no progress"
+# A reconcile that waits for a rollout or a Job waits in vain. This leaves time for its stack to be logged.
+_HANG_SECONDS = 2 * SLOW
+_HUNG = "the plan gave up on this reconcile: if it waits for others to act, skip the wait while manager.planning"
 
 _shared: "WeakKeyDictionary[Manager, tuple[Activity, Narrowing]]" = WeakKeyDictionary()
 
@@ -81,14 +87,19 @@ async def plan(
     run = _Run(manager, activity, progress)
     # Any other client, such as one that a reconciler makes, is diverted by its context.
     token = diversion.set(servers)
+    refusals: dict[str, None] = {}
     try:
         if run.controllers:
-            await run.until_quiet()
+            with noting_refusals(refusals.setdefault):
+                await run.until_quiet()
     except BaseExceptionGroup as group:
         raise sole(group) from None
     finally:
         diversion.reset(token)
     result = run.result()
+    # A real run would make a refused write, so it fails the plan even if the operator caught the error.
+    reported = "\n".join(problem.message for problem in result.failed)
+    result.failed += (KeyProblem(", ".join(result.controllers), "", each) for each in refusals if each not in reported)
     result.changes = [*crds.changes, *servers.changes()]
     # A controller has already named the objects of its own kind that it cannot read.
     named = {(problem.key, problem.message.removeprefix("DecodeError: ")) for problem in result.failed}
@@ -107,6 +118,7 @@ class _Run:
         self._working: set[str] = set()
         self._reported: Progress | None = None
         self._stuck: Collection[KeyProblem] = ()
+        self._hung: list[KeyProblem] = []
 
     @property
     def controllers(self) -> list[ControllerInternals[Any]]:
@@ -124,7 +136,9 @@ class _Run:
                     await run_task(hook, "a start function")
             for round_ in range(1, ROUNDS + 1):
                 await self._settle(tasks)
-                if round_ == ROUNDS or not sum(_scheduler(each).next_round() for each in self.controllers):
+                if self._hung or round_ == ROUNDS:
+                    break
+                if not sum(_scheduler(each).next_round(first=round_ == 1) for each in self.controllers):
                     break
             tasks.cancel_scope.cancel()
 
@@ -139,7 +153,14 @@ class _Run:
             result.keys += len(scheduler.tallies) - scheduler.unfinished
             result.failed += scheduler.failed_keys(name)
             result.unquiet += scheduler.unquiet_keys(name)
-        result.failed += self._stuck
+            if timers := scheduler.timers():
+                result.notes.append(
+                    f"{name} would run {len(timers)} of its keys again on a timer, the first after {min(timers):g} s. "
+                    "What it would do then is not shown."
+                )
+            if _has_silent_source(controller):
+                result.notes.append(f"A function source of {name} gave no key within {_FIRST_KEY_SECONDS:g} s.")
+        result.failed += [*self._stuck, *self._hung]
         for role, functions in ("start function", self._lifecycle.hooks), ("runnable", self._lifecycle.runnables):
             left_out = (each for each in functions if each not in self._internals.plannable)
             result.notes += (f"The {role} {_name_of(each)} did not run, as it is not plannable." for each in left_out)
@@ -179,16 +200,28 @@ class _Run:
             if self._lifecycle.stopping.is_set():
                 raise Error("the manager was stopped before the plan was complete")
             busy = any(_scheduler(each).unfinished for each in self.controllers if each.name in self._working)
-            previous, state = state, (self._report(), self._activity.changes, len(self._working), self._listed_at())
-            if busy or state != previous:
+            previous, state = state, self._state()
+            if state != previous:
                 since, calm_polls = time.monotonic(), 0
             waiting, still = self._waiting(), time.monotonic() - since
-            calm_polls = 0 if waiting or self._activity.requests else calm_polls + 1
-            if calm_polls > _CALM_POLLS and (still > _SILENCE_SECONDS or not self._has_other_sources()):
+            calm_polls = 0 if busy or waiting or self._activity.requests else calm_polls + 1
+            if calm_polls > _CALM_POLLS and still > self._silence_needed():
                 break
-            if still > (_OBSTACLE_SECONDS if waiting and all(error for _, error in waiting) else _STALL_SECONDS):
+            if busy and still > _HANG_SECONDS:
+                self._hung = [
+                    KeyProblem(each.name, str(key), _HUNG) for each in self.controllers for key in each.workers.running
+                ]
+                if self._hung:
+                    break
+            limit = _OBSTACLE_SECONDS if waiting and all(error for _, error in waiting) else _STALL_SECONDS
+            if not busy and still > limit:
                 break
         self._stuck = dict.fromkeys(KeyProblem(name, "", error or _STALLED) for name, error in waiting)
+
+    def _state(self) -> object:
+        """Changes whenever the plan gets further."""
+        runs = sum(controller.workers.finished for controller in self.controllers)
+        return self._report(), runs, self._activity.changes, len(self._working), self._listed_at()
 
     def _listed_at(self) -> float:
         """When a first list last made progress."""
@@ -205,11 +238,13 @@ class _Run:
             if not (watch.synced and watch.subscription.idle)
         ]
 
-    def _has_other_sources(self) -> bool:
+    def _silence_needed(self) -> float:
+        if any(map(_has_silent_source, self.controllers)):
+            return _FIRST_KEY_SECONDS
         watches = (watch for controller in self.controllers for watch in controller.watches)
-        return any(not isinstance(watch.subscription, KindSubscription) for watch in watches) or any(
-            runnable in self._started for runnable in self._lifecycle.runnables
-        )
+        has_other_sources = any(not isinstance(watch.subscription, KindSubscription) for watch in watches)
+        has_runnables = any(runnable in self._started for runnable in self._lifecycle.runnables)
+        return _SILENCE_SECONDS if has_other_sources or has_runnables else 0
 
     def _report(self) -> Progress:
         schedulers = list(map(_scheduler, self.controllers))
@@ -224,6 +259,11 @@ class _Run:
 def _scheduler(controller: ControllerInternals[Any]) -> PlanScheduler[Any]:
     assert isinstance(controller.scheduler, PlanScheduler)
     return controller.scheduler
+
+
+def _has_silent_source(controller: ControllerInternals[Any]) -> bool:
+    subscriptions = (watch.subscription for watch in controller.watches)
+    return any(isinstance(each, FunctionSubscription) and each.silent for each in subscriptions)
 
 
 def _name_of(function: Callable[[], Awaitable[object]]) -> str:

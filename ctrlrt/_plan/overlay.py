@@ -83,6 +83,8 @@ class Activity:
     changes: int = 0
     #: How many requests are under way.
     requests: int = 0
+    #: How many keys, of all controllers, did not come from a planned object.
+    first_keys: int = 0
     #: The controller and key of each reconcile that has changed something. The scheduler takes them out.
     writers: set[tuple[str, object]] = field(default_factory=set)
     notes: dict[str, None] = field(default_factory=dict)

@@ -1,6 +1,7 @@
 """Which keys a plan runs, and how often. It waits for no timer."""
 
 import asyncio
+import math
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -59,8 +60,8 @@ class _Tally:
     #: The plan's count of changes when the key last began to run.
     seen: int = -1
     error: str = ""
-    #: Whether its last run changed nothing and asked for another soon, as when it waits for another key's work.
-    polling: bool = False
+    #: After how many seconds its last run asked for another, if the plan did not follow that at once.
+    timer: float = math.inf
     #: What woke it after it had used up its steps.
     postponed: Cause | None = None
 
@@ -85,7 +86,7 @@ class PlanScheduler(Scheduler[K]):
         if retry := self._retries.pop(key, None):
             retry.cancel()
         tally = self.tallies[key]
-        tally.polling = False
+        tally.timer = math.inf
         if tally.seen != self._activity.changes:
             tally.seen, tally.idle_wakes = self._activity.changes, 0
         return super().start(key)
@@ -110,12 +111,16 @@ class PlanScheduler(Scheduler[K]):
             self._activity.writers.discard(writer)
         super().finish(key, reconciliation)
 
-    def next_round(self) -> bool:
-        """Run the keys that used up their steps, or failed or polled before the last change. False if none."""
+    def next_round(self, *, first: bool) -> bool:
+        """Run the keys that used up their steps, or failed or polled before the last change. False if none.
+
+        After the `first` round all that poll run, as they may have waited for a watch to sync or for a helper.
+        """
         for key, tally in self.tallies.items():
             cause, tally.postponed, tally.steps = tally.postponed, None, 0
-            if cause is not None or ((tally.failures or tally.polling) and tally.seen != self._activity.changes):
-                self._enqueue(key, cause or ("timer" if tally.polling else "retry"), 0, 0, 0)
+            polls, outdated = tally.timer <= SOON_SECONDS, tally.seen != self._activity.changes
+            if cause is not None or (polls and (first or outdated)) or (tally.failures and outdated):
+                self._enqueue(key, cause or ("timer" if polls else "retry"), 0, 0, 0)
         return bool(self.unfinished)
 
     def failed_keys(self, controller: str) -> Iterator[KeyProblem]:
@@ -130,6 +135,10 @@ class PlanScheduler(Scheduler[K]):
         if self._turned_away is not None:
             yield KeyProblem(controller, str(self._turned_away), "planned objects keep becoming new keys")
 
+    def timers(self) -> list[float]:
+        """The delay of each key that still waits for a timer."""
+        return [tally.timer for tally in self.tallies.values() if tally.timer < math.inf]
+
     def _retry(self, key: K) -> None:
         del self._retries[key]
         self._enqueue(key, "retry", 0, 0, 0)
@@ -139,12 +148,13 @@ class PlanScheduler(Scheduler[K]):
         if delay == 0 or (changed and delay <= SOON_SECONDS):
             reconciliation.repeats = True
             self._enqueue(key, "timer", 0, 0, 0)
-        elif delay <= SOON_SECONDS:
-            self.tallies[key].polling = True
+        else:
+            self.tallies[key].timer = min(self.tallies[key].timer, delay)
 
     def _enqueue(self, key: K, cause: Cause, priority: int, delay: float, hot_wait: float) -> None:
         """Keys run in the order that they were woken, so that one which many others wake runs seldom."""
         if cause == "enqueue" and delay > SOON_SECONDS and key in self.tallies:
+            self.tallies[key].timer = min(self.tallies[key].timer, delay)
             return
         if (tally := self.tallies.get(key)) is None:
             if not self._admits(key, cause):
@@ -168,11 +178,13 @@ class PlanScheduler(Scheduler[K]):
             follows = current_reconciliation.get() is not None
         else:
             follows = (as_number(cause.version) or 0) > FIRST_VERSION
-        if not follows:
-            return selected
-        if not isinstance(cause, str):
-            if self._followers >= _FOLLOWERS + _FOLLOWERS_PER_KEY * (len(self.tallies) - self._followers):
-                self._turned_away = key
-                return False
+        if not (follows or selected):
+            return False
+        if isinstance(cause, str) or not follows:
+            self._activity.first_keys += 1
+        elif self._followers < _FOLLOWERS + _FOLLOWERS_PER_KEY * self._activity.first_keys:
             self._followers += 1
+        else:
+            self._turned_away = key
+            return False
         return True

@@ -133,7 +133,8 @@ class PlanningTransport:
             body = msgspec.json.decode(request.body or b"{}", type=dict | list)
         except ValueError:
             raise refusal(400, "BadRequest", "a plan can only follow a write whose body is JSON") from None
-        if address.plural == "events" and address.group in ("", "events.k8s.io"):
+        # Recording an Event is no change to show, but deleting one is.
+        if address.plural == "events" and address.group in ("", "events.k8s.io") and request.method != "DELETE":
             return answer(body)
         if (kind := await self.kinds.find(self.discovery, address)) is None:
             raise refusal(404, "NotFound", "the server could not find the requested resource")

@@ -147,7 +147,11 @@ async def test_no_way_of_writing_stores_anything(control_plane, truth, client, n
     async with early:
         with sealed():
             result = await plan(manager)
-    assert (result.failed, len(finished)) == ([], 1)
+    assert len(finished) == 1
+    # The reconciler caught these errors, but a real run would have made the writes.
+    assert all("so it was not sent" in problem.message for problem in result.failed)
+    for write in f"DELETE {maps}/patch,", f"POST {maps},":
+        assert sum(write in problem.message for problem in result.failed) == 1
     assert {
         action: [name for each, _, name in actions(result) if each == action] for action, *_ in actions(result)
     } == {
