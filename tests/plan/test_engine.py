@@ -589,3 +589,23 @@ async def test_kinds_whose_create_fills_in_what_a_second_create_refuses(once, cl
     assert (deleted.action, again.action, again.after["metadata"]["labels"]) == ("delete", "create", {"a": "1"})
     assert again.after["spec"]["clusterIP"] == old.spec.cluster_ip
     assert (job.after["spec"]["suspend"], job.after["spec"]["backoffLimit"]) == (True, 6)
+
+
+async def test_a_key_that_polls_for_the_work_of_another_runs_again_after_it(manager, client, namespace):
+    await client.create(ServiceAccount(metadata=meta(namespace, "trigger")))
+    polled = asyncio.Event()
+
+    async def wait(request):
+        if await manager.api_reader.find(ConfigMap, "first", namespace=namespace) is None:
+            polled.set()
+            return ctrlrt.Result(requeue_after=1)
+        await manager.client.create(config_map(namespace, "second"))
+        return None
+
+    async def work(request):
+        await polled.wait()
+        await manager.client.create(config_map(namespace, "first"))
+
+    manager.controller(ServiceAccount, name="waiter", plannable=True).complete(wait)
+    manager.controller(ServiceAccount, name="worker", plannable=True).complete(work)
+    assert actions(await plan(manager)) == [("create", "ConfigMap", "first"), ("create", "ConfigMap", "second")]
