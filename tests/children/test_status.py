@@ -429,6 +429,10 @@ async def test_a_slip_in_the_reconciler_is_named(manager, client, namespace, rea
     async def reconcile(parent, children):
         wanted = ConfigMap(metadata=ObjectMeta(name="fixed"), immutable=True, data={"a": "b"})
         await children.ensure(wanted, **({"owner": parent} if parent.spec.region == "owner" else {}))
+        if parent.spec.region == "misspelt":
+            print(parent.spec.regoin)
+        if parent.spec.region == "computed":
+            getattr(parent.spec, wanted.data["a"])
         if parent.spec.region == "twice":
             await children.ensure(ConfigMap(metadata=ObjectMeta(name="fixed")))
         if parent.spec.region == "immutable":
@@ -441,6 +445,8 @@ async def test_a_slip_in_the_reconciler_is_named(manager, client, namespace, rea
     slips = {
         "true": "must return a Result",
         "owner": "unexpected keyword argument 'owner'",
+        "misspelt": "has no attribute 'regoin'",
+        "computed": "has no attribute {item}",
         "twice": "fixed with another body",
         "immutable": "recreate=True",
     }

@@ -63,9 +63,17 @@ def _describe(error: BaseException, parent: Json, writes: Sequence[Write]) -> st
         return _refusal(error, writes)
     if isinstance(error, TypeError) and (call := _BAD_CALL.match(str(error))):
         return f"TypeError: {call[0]}"
+    if isinstance(error, AttributeError) and _is_misspelling(error):
+        return f"AttributeError: {error}"
     if text := _filled_in(error, parent):
         return f"{type(error).__name__}: {text}"
     return describe_error(error)
+
+
+def _is_misspelling(error: AttributeError) -> bool:
+    """Whether it names only a class and an attribute from the source. A name given to `getattr` could be any value."""
+    in_source = any(error.name in frame.f_code.co_names for frame, _ in traceback.walk_tb(error.__traceback__))
+    return in_source and str(error) == f"{type(error.obj).__name__!r} object has no attribute {error.name!r}"
 
 
 def _raising_module(error: BaseException) -> str:
