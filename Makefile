@@ -33,7 +33,7 @@ test-oldest:
 	$(OLDEST_VENV)/bin/$(PYTEST) $(ARGS)
 
 # The oldest and the newest Python and API server, as PYTHON-KUBERNETES. They come from conda-forge, into the user's cache.
-# ARGS replaces the choice of tests, which leaves out those that need a feature of a recent server.
+# ARGS replaces the choice of tests.
 VERSIONS ?= 3.11-1.29 3.15-1.34
 VERSIONS_CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ctrlrt/versions
 VERSIONS_TESTS := tests/api/test_any_server.py tests/examples/test_database.py
