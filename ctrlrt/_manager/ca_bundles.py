@@ -1,12 +1,14 @@
 """The `caBundle`s that a webhook configuration or a CRD has for one Service."""
 
 import base64
+import copy
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from ctrlrt._manager.certificate_places import WebhookService
 from ctrlrt._objects import Json
+from ctrlrt._objects.resource import Unstructured
 
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 
@@ -31,6 +33,18 @@ def bundles_of(document: Json, service: WebhookService) -> list[Bundle]:
             found = _CERTIFICATE.findall(base64.b64decode(config.get("caBundle", "")))
             bundles.append(Bundle(f"{pointer}/clientConfig/caBundle", [each + b"\n" for each in found]))
     return bundles
+
+
+def conversion_with(crd: Json, bundle: str) -> Unstructured:
+    """A guarded apply of the CRD's whole conversion, with this encoded bundle.
+
+    If we owned the bundle alone, applying a CRD that needs no more conversion would leave just that, which is invalid.
+    """
+    conversion = copy.deepcopy(crd["spec"]["conversion"])
+    conversion["webhook"]["clientConfig"]["caBundle"] = bundle
+    metadata = {key: crd["metadata"][key] for key in ("name", "uid", "resourceVersion")}
+    head = {"apiVersion": crd["apiVersion"], "kind": crd["kind"], "metadata": metadata}
+    return Unstructured.from_dict(head | {"spec": {"conversion": conversion}})
 
 
 def cert_manager_mark(document: Json) -> str | None:

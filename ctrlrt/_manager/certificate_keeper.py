@@ -24,7 +24,7 @@ import anyio
 import structlog
 
 from ctrlrt._client.client import Client
-from ctrlrt._manager.ca_bundles import bundles_of, cert_manager_mark
+from ctrlrt._manager.ca_bundles import bundles_of, cert_manager_mark, conversion_with
 from ctrlrt._manager.certificate_places import Place, WebhookService
 from ctrlrt._objects.resource import Unstructured
 from ctrlrt._server.key_pairs import KeyPair, issue
@@ -181,7 +181,10 @@ class CertificateKeeper:
             if (certificates := kept + [each for each in wanted if each not in kept]) != bundle.certificates:
                 patch.append(bundle.patch_to(certificates))
         if patch:
-            await self._client.patch(holder, patch)
+            if "webhooks" in document:
+                await self._client.patch(holder, patch)
+            else:
+                await self._client.apply(conversion_with(document, patch[0]["value"]), force=True)
             log.info("Updated the caBundle", object=str(place))
             self._settled_at |= dict.fromkeys(set(wanted) - held, math.inf)
         return set(wanted)

@@ -119,6 +119,9 @@ class Installation:
         for crd in crds:
             if "conversion" not in crd["spec"]:
                 check_needs_no_conversion(crd)
+                if len(crd["spec"]["versions"]) > 1:
+                    # So that the apply fails, rather than leave an earlier release's webhook in use.
+                    crd["spec"]["conversion"] = {"strategy": "None"}
         return crds
 
     def _rbac(self) -> list[Json]:

@@ -400,3 +400,15 @@ async def test_a_secret_from_cert_manager_is_not_written(installed, client, name
 def test_flags_that_cannot_work_are_refused(options, complaint):
     with pytest.raises(ConfigError, match=complaint):
         Manager(**options)
+
+
+async def test_the_last_converter_can_be_removed_by_an_apply(installed, client):
+    async with installed() as site:
+        site.start()
+        await site.all_serve_another_than()
+        crd = site.holders[0]
+        (final,) = Installation(site.target, name="it", namespace=site.namespace).documents(["crds"])
+        del final["spec"]["conversion"], final["spec"]["versions"][1:]
+        applied = await client.apply(Unstructured.from_dict(final))
+        assert applied.metadata.uid == crd.metadata.uid
+        assert [version["name"] for version in applied.to_dict()["spec"]["versions"]] == ["v2"]

@@ -90,7 +90,9 @@ class Chart:
         """The operator's own CRDs, and the stand-ins for other people's."""
         crds, borrowed = installation.documents(["crds"]), installation.borrowed_kinds
         stand_ins = [crd for crd in crds if crd["spec"]["names"]["kind"] in borrowed]
-        if converted := [crd["spec"]["names"]["kind"] for crd in stand_ins if "conversion" in crd["spec"]]:
+        if converted := [
+            crd["spec"]["names"]["kind"] for crd in stand_ins if "webhook" in crd["spec"].get("conversion", ())
+        ]:
             raise ConfigError(f"a chart cannot convert {converted[0]}: its model is partial, so its CRD is not ours")
         return [crd for crd in crds if crd not in stand_ins], stand_ins
 
