@@ -279,6 +279,7 @@ async def test_dependencies_distributor(scene, client, check, truth, run_until, 
     plan = await check(
         "dependencies-distributor",
         run=lambda: run_until(dependencies, lambda: scene.find(ResourceBinding, "token-secret")),
+        unordered=["requiredBy"],  # As in Karmada, parents are appended in the order in which their syncs end.
     )
     assert {(action, name) for action, _, name in plan.actions} == {
         ("delete", "goes"),

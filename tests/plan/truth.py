@@ -16,6 +16,7 @@ import re
 import secrets
 import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -102,11 +103,12 @@ class Truth:
         assert not stored, f"the plan sent writes that were no dry runs: {stored}"
         return Printed(done.returncode, done.stdout.decode(), done.stderr.decode())
 
-    async def check(self, target, *flags, run=None, ignore=(), as_user=None):
+    async def check(self, target, *flags, run=None, ignore=(), unordered=(), as_user=None):
         """Plan, run for real, compare, and plan again. Returns the first plan, which must have changes.
 
         `await run()` replaces the real run, which is otherwise a manager with the same flags, until it has settled.
         `ignore` names fields whose values differ from run to run. UIDs, times and allocated addresses always may.
+        `unordered` names lists whose order does.
         """
         before = await anyio.to_thread.run_sync(self._snapshot)
         plan = await self.plan(target, *flags, as_user=as_user)
@@ -132,7 +134,8 @@ class Truth:
                 if stored["apiVersion"] != change["apiVersion"]:
                     path = stored["path"].replace(stored["apiVersion"], change["apiVersion"], 1)
                     stored = await anyio.to_thread.run_sync(self._plane.request, "GET", path)
-                wrong = list(_differences(change["after"], _content(stored), ALLOCATED | set(ignore)))
+                sides = (_sorted(side, unordered) for side in (change["after"], _content(stored)))
+                wrong = list(_differences(*sides, ALLOCATED | set(ignore)))
                 assert not wrong, f"{change['kind']} {change['name']} is not as planned: {wrong}"
 
         again = await self.plan(target, *flags, as_user=as_user)
@@ -194,6 +197,15 @@ def _actions(before, after):
 def _content(obj):
     metadata = {name: value for name, value in obj["metadata"].items() if name not in BOOKKEEPING}
     return {name: value for name, value in obj.items() if name != "path"} | {"metadata": metadata}
+
+
+def _sorted(value, fields):
+    if not isinstance(value, dict):
+        return value
+    return {
+        name: sorted(each, key=partial(json.dumps, sort_keys=True)) if name in fields else _sorted(each, fields)
+        for name, each in value.items()
+    }
 
 
 def _differences(planned, real, ignore, path=""):
