@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ctrlrt.testing._fake.refusals import NotImitated as NotImitated
     from ctrlrt.testing._faults import Fault as Fault
     from ctrlrt.testing._faults import Selection as Selection
+    from ctrlrt.testing._node.images import simulate_image as simulate_image
     from ctrlrt.testing._programs import program_path as program_path
     from ctrlrt.testing._proxy import FaultProxy as FaultProxy
     from ctrlrt.testing._round_trips import check_round_trips as check_round_trips
@@ -35,6 +36,7 @@ _MODULES = {
     "eventually": "_waiting",
     "program_path": "_programs",
     "settled": "_settling",
+    "simulate_image": "_node.images",
 }
 
 __all__ = list(_MODULES)

@@ -39,8 +39,10 @@ class ControlPlane:
     ca_file: Path
     """The authority behind the server's certificate and the client certificates that it accepts."""
 
-    def __init__(self, *, garbage_collector: bool = False, api_server_flags: Iterable[str] = ()) -> None:
-        self._garbage_collector = garbage_collector
+    def __init__(
+        self, *, garbage_collector: bool = False, workloads: bool = False, api_server_flags: Iterable[str] = ()
+    ) -> None:
+        self._garbage_collector, self._workloads = garbage_collector or workloads, workloads
         self._api_server_flags = tuple(api_server_flags)
         self._running: dict[str, subprocess.Popen[bytes]] = {}
 
