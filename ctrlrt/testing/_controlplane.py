@@ -16,7 +16,7 @@ from ctrlrt.errors import ApiError, Error
 from ctrlrt.testing._blocking import request_json
 from ctrlrt.testing._kubeconfig import embedded, write_kubeconfig
 from ctrlrt.testing._processes import ProcessGroup, tail
-from ctrlrt.testing._programs import program_path, require_extra
+from ctrlrt.testing._programs import etcd_progress_flag, program_path, require_extra
 
 _HOST = "127.0.0.1"
 _PATIENCE = 180.0
@@ -217,7 +217,7 @@ class ControlPlane:
             f"--data-dir={data}",
             "--unsafe-no-fsync",
             # As kubeadm does. Without it, this etcd leaves the bookmarks of a quiet kind at its last change.
-            "--experimental-watch-progress-notify-interval=500ms",
+            f"{etcd_progress_flag()}=500ms",
             f"--listen-client-urls=http://{_HOST}:{self._etcd_port}",
             f"--advertise-client-urls=http://{_HOST}:{self._etcd_port}",
             f"--listen-peer-urls=http://{_HOST}:{self._peer_port}",

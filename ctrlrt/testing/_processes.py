@@ -12,6 +12,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
+from ctrlrt.errors import Error
+
 _JANITOR = """
 import os, shutil, signal, sys, time
 for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
@@ -35,6 +37,11 @@ class ProcessGroup:
     """Leaving the block kills everything started in it, descendants included, and removes `folder`."""
 
     def __enter__(self) -> Self:
+        if sys.platform == "win32":
+            raise Error(
+                "a local control plane does not run on Windows: use WSL, FakeClient, "
+                "or a cluster such as kind with pytest's --throwaway-cluster"
+            )
         self.folder = Path(tempfile.mkdtemp(prefix="ctrlrt-"))
         self._children: list[subprocess.Popen[bytes]] = []
         self._janitor = subprocess.Popen(

@@ -80,7 +80,7 @@ def why_missing(name: str) -> str:
 
 
 def etcd_progress_flag() -> str:
-    """The name of etcd's flag for the interval of progress reports. The new one came in 3.6, the old one went in 3.7."""
+    """etcd's flag for the interval of progress reports. Its new name came in 3.6, and the old one went in 3.7."""
     usage = subprocess.run([program_path("etcd"), "--help"], capture_output=True, env={}, check=False)
     flag = "--watch-progress-notify-interval"
     return flag if flag.encode() in usage.stdout + usage.stderr else "--experimental-watch-progress-notify-interval"

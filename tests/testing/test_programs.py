@@ -16,6 +16,12 @@ def bare_machine(tmp_path, monkeypatch):
     for name in ("PATH", "XDG_CACHE_HOME", "HOME"):
         (tmp_path / name).mkdir()
         monkeypatch.setenv(name, str(tmp_path / name))
+    pretend(monkeypatch, "Linux", "x86_64")
+
+
+def pretend(monkeypatch, system, machine):
+    monkeypatch.setattr("platform.system", lambda: system)
+    monkeypatch.setattr("platform.machine", lambda: machine)
 
 
 def put_program(folder, name):
@@ -35,18 +41,61 @@ def test_kubebuilder_assets_come_before_the_path(tmp_path, monkeypatch):
 
 
 def test_an_interrupted_install_is_begun_afresh_and_a_whole_one_is_kept(monkeypatch, capsys):
-    def interrupted(prefix):
+    def interrupted(_, prefix):
         put_program(prefix / "bin", "half")
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(programs, "_install", interrupted)
+    monkeypatch.setattr(programs._Packages, "install", interrupted)
     with pytest.raises(KeyboardInterrupt):
         program_path("etcd")
-    monkeypatch.setattr(programs, "_install", lambda prefix: put_program(prefix / "bin", "etcd"))
+    monkeypatch.setattr(programs._Packages, "install", lambda _, prefix: put_program(prefix / "bin", "etcd"))
     etcd = program_path("etcd")
     assert list(etcd.parent.iterdir()) == [etcd]
-    assert capsys.readouterr().err.count("Installing Kubernetes") == 2
+    assert capsys.readouterr().err.count("Installing etcd") == 2
     assert (program_path("etcd"), capsys.readouterr().err) == (etcd, "")
+
+
+def test_nothing_is_installed_beside_the_programs_of_envtest(tmp_path, monkeypatch):
+    for name in ("etcd", "kube-apiserver", "kubectl"):
+        put_program(tmp_path / "assets", name)
+    monkeypatch.setenv("KUBEBUILDER_ASSETS", str(tmp_path / "assets"))
+    for name in ("kube-controller-manager", "helm"):
+        with pytest.raises(ctrlrt.Error, match=f"{name} is missing.*unset KUBEBUILDER_ASSETS"):
+            program_path(name)
+    assert list((tmp_path / "XDG_CACHE_HOME").iterdir()) == []
+    earlier = tmp_path / "XDG_CACHE_HOME/ctrlrt/kubernetes-1.34-x86_64"
+    helm, _ = put_program(earlier / "bin", "helm"), put_program(earlier, "complete")
+    assert program_path("helm") == helm
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "missing"),
+    [
+        ("Linux", "x86_64", set()),
+        ("Linux", "aarch64", set()),
+        ("Darwin", "arm64", set()),
+        ("Darwin", "x86_64", {"kube-controller-manager", "kube-scheduler"}),
+        ("Windows", "AMD64", set(programs._PROGRAMS)),
+    ],
+)
+def test_a_program_without_a_build_for_this_machine_says_so(monkeypatch, system, machine, missing):
+    pretend(monkeypatch, system, machine)
+    assert set(filter(programs.why_missing, programs._PROGRAMS)) == missing
+    for name in missing:
+        with pytest.raises(ctrlrt.Error, match=f"{name} is missing.* for {system} on {machine}"):
+            program_path(name)
+
+
+@pytest.mark.parametrize(
+    ("known", "chosen"),
+    [(["--experimental-"], "--experimental-"), (["--experimental-", "--"], "--"), (["--"], "--")],
+    ids=["3.5", "3.6", "3.7"],
+)
+def test_etcd_gets_the_progress_flag_that_it_knows(tmp_path, known, chosen):
+    name = "watch-progress-notify-interval"
+    usage = "".join(f"echo '  {start}{name} 10m' >&2\n" for start in known)
+    put_program(tmp_path / "PATH", "etcd").write_text(f"#!/bin/sh\n{usage}")
+    assert programs.etcd_progress_flag() == chosen + name
 
 
 def test_a_failed_install_names_the_other_ways(tmp_path, monkeypatch):
