@@ -39,6 +39,19 @@ class Life:
     sabotaged: bool = False
     """Whether the disturbance deleted it, which makes one more create necessary."""
 
+    @property
+    def seen(self) -> list[Json]:
+        return [*self.versions, *([self.end] if self.end else [])]
+
+    @property
+    def uids(self) -> set[str]:
+        return {each["metadata"]["uid"] for each in self.seen} | self.deleted - {""}
+
+    @property
+    def kind(self) -> str:
+        """Empty if the run only deleted it."""
+        return next((str(each["kind"]) for each in self.seen), "")
+
 
 @dataclass(frozen=True)
 class Record:
@@ -80,15 +93,24 @@ class Recorder:
             life = self._life(collection, address._replace(name=name))
             if method == "DELETE":
                 life.deleted.add(identity.get("uid", ""))
-            elif not is_status:
+            elif not is_status and "uid" in identity:
                 life.versions.append(obj)
                 if status == 201:
-                    life.created.add(identity.get("uid", ""))
+                    life.created.add(identity["uid"])
 
     def sabotaged(self, path: str) -> None:
         """Note that the disturbance deleted the object at `path`. Do not also pass that delete to `wrote`."""
         if target := _parse(path):
             self._life(target[0], target[1]).sabotaged = True
+
+    def include(self, undisturbed: Record) -> None:
+        """Also read what `undisturbed` changed or deleted but did not create, such as a StatefulSet's claims.
+
+        Without that, a run that fails to delete such an object would have no record of it.
+        """
+        for life in undisturbed.lives.values():
+            if not life.created and (target := _parse(life.path.replace(undisturbed.namespace, self._namespace))):
+                self._life(target[0], target[1])
 
     async def record(self, read: Callable[[str], Awaitable[Json | None]], observed: object = None) -> Record:
         """Read the end state. `read(path)` gives the server's object, or None for a 404."""
