@@ -1,6 +1,7 @@
-"""Kills a reconciler after each of its writes in turn, to show that no write depends on the next one being made."""
+"""Kills a reconciler just before and just after each of its writes, to show that it can be stopped anywhere."""
 
 import copy
+import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -27,10 +28,12 @@ class _DyingSender(Sender):
     process: "_Process"
 
     async def send(self, method: str, target: Target, path: str, body: Any, content_type: str = JSON) -> Reply:
+        attempt = self.process.attempts = self.process.attempts + 1
         if self.process.dead:
             raise _Killed
         reply = await super().send(method, target, path, body, content_type)
         self.process.writes.append((f"{method} {path.partition('?')[0]}", reply.raw))
+        self.process.accepted.append(attempt)
         if self.process.dead:
             self.listener.doubt(target)
             raise _Killed
@@ -38,18 +41,25 @@ class _DyingSender(Sender):
 
 
 class _Process:
-    """One life of the controller. It dies as its write number `fatal` lands, and can write nothing afterwards."""
+    """One life of the controller. Once dead it can write nothing.
 
-    def __init__(self, client: Client, fatal: int | None = None) -> None:
+    It dies as its write number `after` lands, or in place of its attempt number `before`. Attempts include the
+    writes that the server refuses.
+    """
+
+    def __init__(self, client: Client, *, before: float = math.inf, after: float = math.inf) -> None:
         parts = parts_of_client(restarted(client))
         sender = _DyingSender(parts.sender.live, parts.sender.listener, parts.sender.defaults, self)
         self.client = assemble(copy.copy(client), replace(parts, sender=sender))
         self.writes: list[tuple[str, bytes]] = []
-        self._fatal = fatal
+        self.attempts = 0
+        self.accepted: list[int] = []
+        """Which attempt each of `writes` was."""
+        self._before, self._after = before, after
 
     @property
     def dead(self) -> bool:
-        return self._fatal is not None and len(self.writes) >= self._fatal
+        return self.attempts >= self._before or len(self.writes) >= self._after
 
     async def run(self, reconcile: Callable[[Any], Awaitable[object]]) -> None:
         """Reconcile, retrying as a controller does, until death or until a reconcile changes nothing."""
@@ -82,10 +92,11 @@ async def crash_after_each_write(
     reconcile: Callable[[C], Awaitable[object]],
     check: Callable[[C], Awaitable[object]],
 ) -> int:
-    """Check that `reconcile` converges undisturbed, and when killed after each write. Returns the number of kills.
+    """Check that `reconcile` converges undisturbed, and when killed just before and just after each write.
 
     For each round, `arrange` sets the scene afresh and returns a client, fake or real. `reconcile` is called until
     it changes nothing, and must write through the client that it is given. `check` then asserts the outcome.
+    Returns the number of writes that were tried so.
     """
     __tracebackhide__ = True
 
@@ -100,12 +111,13 @@ async def crash_after_each_write(
             raise
         return process
 
-    writes = len((await converge(await arrange(), "This happened without any crash.")).writes)
+    undisturbed = await converge(await arrange(), "This happened without any crash.")
+    writes = len(undisturbed.writes)
     if not writes:
         raise AssertionError("reconcile made no write through the client that it was given, so nothing was tested")
     for fatal in range(1, writes + 1):
         client = await arrange()
-        doomed = _Process(client, fatal)
+        doomed = _Process(client, after=fatal)
         await doomed.run(reconcile)
         if not doomed.dead:
             raise AssertionError(
@@ -114,4 +126,9 @@ async def crash_after_each_write(
         await converge(
             client, f"This happened after a crash that followed write {fatal}: {doomed.writes[fatal - 1][0]}"
         )
+    # The server is then as after the write before, but what the reconciler did elsewhere in between has been done.
+    for number, (attempt, (write, _)) in enumerate(zip(undisturbed.accepted, undisturbed.writes, strict=True), 1):
+        client = await arrange()
+        await _Process(client, before=attempt).run(reconcile)
+        await converge(client, f"This happened after a crash just before write {number}: {write}")
     return writes

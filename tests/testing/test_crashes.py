@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 
 import anyio
@@ -31,7 +32,7 @@ async def check(client):
     assert len(await client.list(ConfigMap, fields="metadata.name!=order")) == 1
 
 
-async def test_a_sound_reconciler_is_killed_after_each_write_and_passes():
+async def test_a_sound_reconciler_is_killed_at_each_write_and_passes():
     async def reconcile(client):
         order = await order_of(client)
         if not order.metadata.finalizers:
@@ -51,6 +52,29 @@ async def test_a_write_that_is_repeated_after_a_crash_is_found():
 
     with pytest.raises(AssertionError, match=r"followed write 1: POST /api/v1/namespaces/default/configmaps"):
         await crash_after_each_write(arrange, reconcile, check)
+
+
+@pytest.mark.parametrize("after_a_refusal", [False, True])
+async def test_a_call_to_the_outside_that_is_repeated_after_a_crash_is_found(after_a_refusal):
+    buckets = []
+
+    async def without_buckets():
+        buckets.clear()
+        return await arrange()
+
+    async def reconcile(client):
+        if not (await order_of(client)).data:
+            if after_a_refusal:
+                with contextlib.suppress(ctrlrt.AlreadyExists):
+                    await client.create(config_map("order"))
+            buckets.append("bucket")
+            await mark_done(client)
+
+    async def one_bucket(client):
+        assert len(buckets) == 1
+
+    with pytest.raises(AssertionError, match=r"just before write 1: PATCH /api/v1/namespaces/default/configmaps/order"):
+        await crash_after_each_write(without_buckets, reconcile, one_bucket)
 
 
 async def test_a_killed_reconciler_gets_no_last_write_by_finally_or_from_another_task():

@@ -56,7 +56,7 @@ class Baseline:
             secrets.learn([[group.ends, group.histories] for group in (*subject.samples, subject.group)])
             secrets.learn([[each.expected, each.actual] for each in subject.ends])
 
-        found = []
+        found: list[Difference] = []
         for subject in subjects:
             found += subject.end_differences(secrets)
             if same_history:

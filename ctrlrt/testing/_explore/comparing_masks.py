@@ -122,7 +122,7 @@ class _Masker:
             return sorted(map(self.value, value), key=repr)
         if is_dataclass(value):
             return self.value({each.name: getattr(value, each.name) for each in fields(value)})
-        if type(value).__repr__ is object.__repr__ and hasattr(value, "__dict__"):  # Its text is only an address.
+        if repr(value) == object.__repr__(value) and hasattr(value, "__dict__"):  # Its text is only an address.
             return self.value(vars(value))
         return self.text(str(value))
 
