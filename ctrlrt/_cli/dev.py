@@ -1,7 +1,7 @@
 """Run an operator on a new local control plane, and restart it when one of its Python files is saved.
 
-Its CRDs are installed, and the API server calls its webhooks and converters. The path of the kubeconfig goes to
-standard output. Other flags go to the manager.
+Its CRDs are installed, the API server calls its webhooks and converters, and Pods become ready on a simulated node.
+The path of the kubeconfig goes to standard output. Other flags go to the manager.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from ctrlrt._cli.env import announce, until_interrupted
 from ctrlrt._program.plugins import expanded, installed
 from ctrlrt.errors import ConfigError
 from ctrlrt.testing._controlplane import ControlPlane
-from ctrlrt.testing._programs import require_extra
+from ctrlrt.testing._programs import require_extra, why_missing
 
 # Each would lead the operator, or the API server's calls, somewhere else.
 _OUR_FLAGS = ("--kubeconfig", "--context", "--webhook-bind-address", "--webhook-cert-dir")
@@ -38,7 +38,10 @@ def run(options: argparse.Namespace) -> int:
     import watchfiles
 
     sources = sorted({_source_of(name) for name in expanded(options.target)})
-    with until_interrupted(), ControlPlane(garbage_collector=True) as plane:
+    no_collector = why_missing("kube-controller-manager")
+    if no_workloads := no_collector or why_missing("kube-scheduler"):
+        _say(f"Workloads will make no Pods{', and no garbage is collected' if no_collector else ''}: {no_workloads}")
+    with until_interrupted(), ControlPlane(garbage_collector=not no_collector, workloads=not no_workloads) as plane:
         announce(plane)
         # Each timeout yields no change, so that we notice a process that has ended.
         saves = watchfiles.watch(

@@ -6,6 +6,7 @@ import shlex
 import signal
 import sys
 
+from ctrlrt.errors import ConfigError
 from ctrlrt.testing._controlplane import ControlPlane
 from ctrlrt.testing._programs import program_path
 
@@ -17,10 +18,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=True,
         help="run the garbage collector, namespace and PVC-protection controllers too (the default)",
     )
+    parser.add_argument(
+        "--workloads",
+        action="store_true",
+        help="run the workload controllers, the scheduler and a simulated node too, so that Pods become ready",
+    )
 
 
 def run(options: argparse.Namespace) -> int:
-    with until_interrupted(), ControlPlane(garbage_collector=options.garbage_collector) as plane:
+    if options.workloads and not options.garbage_collector:
+        raise ConfigError("workloads need the garbage collector: drop --workloads or --no-garbage-collector")
+    plane = ControlPlane(garbage_collector=options.garbage_collector, workloads=options.workloads)
+    with until_interrupted(), plane:
         announce(plane)
         plane.wait()
     return 0

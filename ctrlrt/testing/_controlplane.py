@@ -9,14 +9,19 @@ import ssl
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
 from ctrlrt.errors import ApiError, Error
 from ctrlrt.testing._blocking import request_json
+from ctrlrt.testing._collector import Collector
 from ctrlrt.testing._kubeconfig import embedded, write_kubeconfig
+from ctrlrt.testing._pending.inspector import INSPECTORS, Inspector
 from ctrlrt.testing._processes import ProcessGroup, tail
 from ctrlrt.testing._programs import etcd_progress_flag, program_path, require_extra
+from ctrlrt.testing._served import Served
+from ctrlrt.testing._workloads import is_set_up, python_environment, workload_commands
 
 _HOST = "127.0.0.1"
 _PATIENCE = 180.0
@@ -29,7 +34,8 @@ class ControlPlane:
     """`with ControlPlane() as plane:` starts it. Nothing is left after the block, or after this process dies.
 
     `garbage_collector=True` adds kube-controller-manager with its garbage collector, namespace, PVC-protection and
-    role aggregation controllers. `api_server_flags` are passed on to kube-apiserver. Every method blocks.
+    role aggregation controllers. `workloads=True` adds those, the workload controllers, the scheduler and a simulated
+    node. `api_server_flags` are passed on to kube-apiserver. Every method blocks.
     """
 
     kubeconfig: Path
@@ -45,6 +51,7 @@ class ControlPlane:
         self._garbage_collector, self._workloads = garbage_collector or workloads, workloads
         self._api_server_flags = tuple(api_server_flags)
         self._running: dict[str, subprocess.Popen[bytes]] = {}
+        self._collector: Collector | None = None
 
     def __enter__(self) -> Self:
         require_extra("trustme")
@@ -52,8 +59,11 @@ class ControlPlane:
             self._group = stack.enter_context(ProcessGroup())
             self._write_credentials()
             self._start_on_free_ports()
-            if self._garbage_collector:
-                self.restart_garbage_collector()
+            self._served = Served(self.token)
+            launch = partial(self._group.start, env=_ENVIRONMENT)
+            self._collector = Collector(self.kubeconfig, launch, self._connect, self._served)
+            stack.callback(self._stop_controllers)
+            self._start_controllers()
             self._stack = stack.pop_all()
         return self
 
@@ -65,8 +75,7 @@ class ControlPlane:
 
         Raises `NotFound`, or `ApiError` for any other refusal.
         """
-        connection = http.client.HTTPSConnection(_HOST, self._port, context=self._tls, timeout=60)
-        return request_json(connection, method, path, body, self.token)
+        return request_json(self._connect(), method, path, body, self.token)
 
     def install_crds(self, crds: Iterable[Mapping[str, Any]]) -> None:
         """Create those that are missing, and wait until all are served and listed by discovery."""
@@ -146,24 +155,16 @@ class ControlPlane:
         # etcd 3.5 moved this command to etcdutl, and 3.6 has it only there.
         tool = etcdutl if (etcdutl := etcdctl.with_name("etcdutl")).exists() else etcdctl
         self._run(tool, "snapshot", "restore", str(snapshot), f"--data-dir={data}")
-        self._stop("kube-controller-manager")
+        self._stop_controllers()
         self._stop("kube-apiserver")
         self._start_etcd(data)
         self.restart_api_server()
-        if self._garbage_collector:
-            self.restart_garbage_collector()
+        self._start_controllers()
 
     def restart_garbage_collector(self) -> None:
-        """Start it afresh, so that it knows the CRDs installed so far. By itself it looks only every 30 s."""
-        self._start(
-            "kube-controller-manager",
-            f"--kubeconfig={self.kubeconfig}",
-            "--controllers=garbagecollector,namespace,pvc-protection,clusterrole-aggregation",
-            "--secure-port=0",
-            "--leader-elect=false",
-            "--kube-api-qps=200",
-            "--kube-api-burst=400",
-        )
+        """Kill it and start it afresh, or start it if there was none. It learns of new CRDs without this."""
+        assert self._collector is not None
+        self._collector.restart()
 
     def wait(self) -> NoReturn:
         """Block until interrupted. Raises if one of the programs exits."""
@@ -173,9 +174,32 @@ class ControlPlane:
 
     def check_running(self) -> None:
         """Raise if one of the programs has exited."""
+        if self._collector is not None:
+            self._collector.check_running()
         for name, process in self._running.items():
             if process.poll() is not None:
                 raise Error(f"{name} exited with {process.returncode}:\n{tail(self._log(name))}")
+
+    def _start_controllers(self) -> None:
+        if self._workloads:
+            for name, command in workload_commands(self.kubeconfig).items():
+                self._running[name] = self._group.start(command, self._log(name), python_environment())
+        if self._garbage_collector:
+            self.restart_garbage_collector()
+            inspector = Inspector(self._connect, self.token, self._call_etcd, self._served, self._workloads)
+            INSPECTORS[self._authority.cert_pem.bytes()] = inspector
+        if self._workloads:
+            self._wait_for("the simulated node", lambda: is_set_up(self.request))
+
+    def _stop_controllers(self) -> None:
+        INSPECTORS.pop(self._authority.cert_pem.bytes(), None)
+        if self._collector is not None:
+            self._collector.stop()
+        for name in self._running.keys() - {"etcd", "kube-apiserver"}:
+            self._stop(name)
+
+    def _connect(self) -> http.client.HTTPSConnection:
+        return http.client.HTTPSConnection(_HOST, self._port, context=self._tls, timeout=60)
 
     def _write_credentials(self) -> None:
         import trustme

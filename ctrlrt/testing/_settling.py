@@ -1,16 +1,19 @@
 """Waiting until a manager has nothing left to do."""
 
 import anyio
+import anyio.to_thread
 
 from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt._cache.entry import same_version
 from ctrlrt._cache.partition import Partition
 from ctrlrt._manager.manager import Manager, manager_internals
+from ctrlrt.testing._pending.inspector import inspector_for
 
 
 async def settled(manager: Manager, *, timeout: float = 30) -> None:
     """Wait until the manager has heard of every change made so far, and its controllers have nothing left to do.
 
+    On a `ControlPlane` it also waits for the garbage collector and for workloads, in the manager's namespaces.
     Keys that wait for a `requeue_after` do not count, but those that wait for a retry do: after `timeout` seconds
     this fails with their errors.
     """
@@ -19,7 +22,7 @@ async def settled(manager: Manager, *, timeout: float = 30) -> None:
     with anyio.move_on_after(timeout):
         while True:
             before = _progress(manager)
-            problem = _busy(manager) or await _behind(manager) or _busy(manager)
+            problem = _busy(manager) or await _pending(manager) or await _behind(manager) or _busy(manager)
             if not problem and _progress(manager) == before:
                 return
             problem = problem or "reconciles keep running"
@@ -46,6 +49,18 @@ def _busy(manager: Manager) -> str:
         waiting = (key for key, causes in controller.scheduler.causes.items() if causes != ["timer"])
         if not controller.scheduler.queue.idle or next(waiting, None) is not None:
             return f"{controller.name} still has keys to reconcile"
+    return ""
+
+
+async def _pending(manager: Manager) -> str:
+    """If this finds nothing, only the manager can change anything more. So it is asked before `_behind`."""
+    for cluster in manager_internals(manager).lifecycle.clusters:
+        if inspector := inspector_for(cluster.config):
+            watched = {(informer.gvk.group, informer.gvk.kind) for informer in cluster_internals(cluster).informers}
+            if found := await anyio.to_thread.run_sync(
+                inspector.pending, cluster.namespaces, watched, abandon_on_cancel=True
+            ):
+                return found
     return ""
 
 
