@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from ctrlrt.testing._clock import ManualClock as ManualClock
     from ctrlrt.testing._controlplane import ControlPlane as ControlPlane
     from ctrlrt.testing._crashes import crash_after_each_write as crash_after_each_write
+    from ctrlrt.testing._explore.explorer import Explorer as Explorer
+    from ctrlrt.testing._explore.report import Exploration as Exploration
     from ctrlrt.testing._fake.client import FakeClient as FakeClient
     from ctrlrt.testing._fake.refusals import NotImitated as NotImitated
     from ctrlrt.testing._faults import Fault as Fault
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 # Loaded on first use, since pytest imports this package in every project that has ctrlrt installed.
 _MODULES = {
     "ControlPlane": "_controlplane",
+    "Exploration": "_explore.report",
+    "Explorer": "_explore.explorer",
     "FakeClient": "_fake.client",
     "Fault": "_faults",
     "FaultProxy": "_proxy",

@@ -11,7 +11,22 @@ import pytest
 if TYPE_CHECKING:
     from ctrlrt import Client, Config, Manager
     from ctrlrt.testing._controlplane import ControlPlane
+    from ctrlrt.testing._explore.explorer import Explorer
     from ctrlrt.testing._starting import Starter
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--explore-replay", metavar="RUN", help="have `explore` play only this disturbed run")
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    """A test that passes must still say what `explore` left out."""
+    reports = terminalreporter.getreports("passed")
+    found = [(report.nodeid, text) for report in reports for name, text in report.user_properties if name == "explore"]
+    if found:
+        terminalreporter.section("explore")
+    for test, text in found:
+        terminalreporter.line(f"{test}: {text}".replace("\n", "\n    "))
 
 
 @pytest.fixture(scope="session")
@@ -47,6 +62,18 @@ def manager(config: Config, namespace: str) -> Manager:
     manager = Manager(config, namespaces=[namespace], install_crds=True)
     register_webhooks(manager, config, namespace)
     return manager
+
+
+@pytest.fixture
+def explore(config: Config, request: pytest.FixtureRequest) -> Explorer:
+    """`await explore(setup, *steps)` plays the steps with one disturbance after another, and compares the outcomes."""
+    from ctrlrt.testing._explore.explorer import Explorer
+
+    def publish(report: str) -> None:
+        request.node.user_properties.append(("explore", report))
+
+    shared = [request.getfixturevalue("namespace")] if "namespace" in request.fixturenames else []
+    return Explorer(config, request.config.getoption("--explore-replay"), publish, shared)
 
 
 if importlib.util.find_spec("pytest_asyncio"):

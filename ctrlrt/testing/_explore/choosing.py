@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from ctrlrt.testing._explore import disturbances as sorts
+from ctrlrt.testing._explore.comparing import Baseline
 from ctrlrt.testing._explore.disturbances import Disturbed, Norm, is_child
 from ctrlrt.testing._explore.journal import Action
 from ctrlrt.testing._explore.run import Run
@@ -14,7 +15,7 @@ from ctrlrt.testing._explore.run import Run
 
 def norm_of(first: Run, second: Run) -> Norm:
     subjects = [{change.action.subject for change in run.journal.changes} for run in (first, second)]
-    return Norm(first, second, subjects[0] & subjects[1])
+    return Norm(first, second, Baseline(first.record, second.record), subjects[0] & subjects[1])
 
 
 def disturbed_runs(norm: Norm, *, keeps_history: bool) -> list[Disturbed]:

@@ -3,14 +3,15 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ctrlrt._client.client import Client
 from ctrlrt._controller.children.marks import ANNOTATION
 from ctrlrt._http.transport import ConnectionLost, Response
-from ctrlrt._plan.upstream import Address
 from ctrlrt.errors import Conflict, NotFound
+from ctrlrt.testing._explore.comparing import Baseline, Difference
 from ctrlrt.testing._explore.journal import GENERATED, Action, Change, Subject, Write
+from ctrlrt.testing._explore.observing import Record
 from ctrlrt.testing._explore.resting import Unsettled
 from ctrlrt.testing._explore.run import Inapplicable, Run, Scenario
 from ctrlrt.testing._explore.tap import Lag
@@ -25,8 +26,20 @@ class Norm:
 
     first: Run
     second: Run
+    baseline: Baseline
     #: The objects that had the same name in both.
     stable: Collection[Subject]
+
+    def differences(self, run: "Disturbed") -> list[Difference]:
+        excused = run.excused()
+        first, second, record = (self._without(excused, each) for each in (self.first, self.second, run))
+        baseline = Baseline(first, second) if excused else self.baseline
+        return baseline.differences(record, same_history=run.same_history)
+
+    def _without(self, excused: Collection[Subject], run: Run) -> Record:
+        lives = run.record.lives.items()
+        kept = {at: life for at, life in lives if self.subject(run.journal.subject(*at[1:])) not in excused}
+        return replace(run.record, lives=kept)
 
     def subject(self, subject: Subject) -> Subject:
         return subject if subject in self.stable else Subject(subject.plural, GENERATED)
@@ -50,7 +63,7 @@ class Disturbed(Run):
     def identify(self, place: str, story: str) -> None:
         self.name, self.story = f"{self.sort}:{place}".rstrip(":"), story
 
-    def excused(self) -> Collection[Address]:
+    def excused(self) -> Collection[Subject]:
         """The objects that may rightly end differently."""
         return ()
 
@@ -125,7 +138,12 @@ class Conflicting(AtWrite):
         """Change only the managed fields, which no operator copies and no comparison sees."""
         if (live := await self.admin.read(path)) is None:
             return False
-        entry = {"manager": "explore", "operation": "Update", "apiVersion": live["apiVersion"], "fieldsType": "FieldsV1"}
+        entry = {
+            "manager": "explore",
+            "operation": "Update",
+            "apiVersion": live["apiVersion"],
+            "fieldsType": "FieldsV1",
+        }
         fields = {"f:metadata": {"f:annotations": {"f:explore.ctrlrt.dev/touched": {}}}}
         version = live["metadata"]["resourceVersion"]
         managed = [*live["metadata"].get("managedFields", ()), {**entry, "fieldsV1": fields}]
@@ -147,10 +165,13 @@ class Withholding(Disturbed):
     def release(self) -> None:
         raise NotImplementedError
 
-    def excused(self) -> Collection[Address]:
+    def excused(self) -> Collection[Subject]:
         """A kept child stays from a spec that the operator may never have seen."""
-        changes = (each for run in (self.norm.first, self) for each in run.journal.changes)
-        return [change.address for change in changes if self.first < self.last and is_kept(change)]
+        usual, made = (
+            {self.norm.subject(change.action.subject) for change in run.journal.changes if is_kept(change)}
+            for run in (self.norm.first, self)
+        )
+        return usual - made if self.first < self.last else ()
 
     async def play_steps(self, client: Client) -> None:
         if self.first > 1 or not isinstance(self, Down):
@@ -182,7 +203,9 @@ class Withholding(Disturbed):
             raise Inapplicable(f"the step {name} writes something else unless the operator keeps up")
 
     async def _unless_blocked(self, function: Callable[[], Awaitable[None]], usual: float | None) -> None:
-        timer = None if usual is None else asyncio.get_running_loop().call_later(usual + _BLOCKED_SECONDS, self._release)
+        timer = (
+            None if usual is None else asyncio.get_running_loop().call_later(usual + _BLOCKED_SECONDS, self._release)
+        )
         try:
             await function()
         finally:
@@ -260,14 +283,14 @@ class Restart(Disturbed):
 
 
 class DeleteChild(Disturbed):
-    sort, same_history = "delete", False
+    sort = "delete"
 
     def __init__(self, scenario: Scenario, norm: Norm, subject: Subject) -> None:
         super().__init__(scenario, norm)
-        self._subject, self._made_once = subject, list[Address]()
+        self._subject, self._made_once = subject, list[Subject]()
         self.identify(str(subject), f"Somebody deleted {subject} after the last step.")
 
-    def excused(self) -> Collection[Address]:
+    def excused(self) -> Collection[Subject]:
         return self._made_once
 
     async def play_steps(self, client: Client) -> None:
@@ -275,7 +298,8 @@ class DeleteChild(Disturbed):
         for change in reversed(self.journal.changes):
             if is_child(change) and self.norm.subject(change.action.subject) == self._subject:
                 with contextlib.suppress(NotFound):
-                    return await self._delete(change)
+                    await self._delete(change)
+                    return
 
     async def _delete(self, change: Change) -> None:
         path = change.address.path
@@ -285,7 +309,7 @@ class DeleteChild(Disturbed):
         await self.operator.rest()
         # `create_once` makes it from the last spec this time, so it need only be there.
         if change.action.verb == "create" and _mark(change) and await self.admin.read(path):
-            self._made_once.append(change.address)
+            self._made_once.append(self._subject)
 
 
 def is_kept(change: Change) -> bool:

@@ -12,10 +12,10 @@ from ctrlrt._client.client import Client, parts_of_client
 from ctrlrt._config.config import Config
 from ctrlrt._telemetry.tasks import sole
 from ctrlrt.testing._explore.choosing import disturbed_runs, matches, norm_of
-from ctrlrt.testing._explore.comparing import Baseline, Difference
+from ctrlrt.testing._explore.comparing import Difference
 from ctrlrt.testing._explore.disturbances import Disturbed
 from ctrlrt.testing._explore.isolation import Admin
-from ctrlrt.testing._explore.operator import Program
+from ctrlrt.testing._explore.processes import Program
 from ctrlrt.testing._explore.report import Exploration
 from ctrlrt.testing._explore.resting import Unsettled
 from ctrlrt.testing._explore.run import Inapplicable, Run, Scenario
@@ -60,7 +60,9 @@ class Explorer:
         if isinstance(only, str) or isinstance(namespaces, str):
             raise TypeError("only and namespaces are lists of strings, not strings")
         began, report = time.monotonic(), Exploration()
-        program = Program(self._config, setup, settings, options, [] if namespaces is None else list(namespaces) or None)
+        program = Program(
+            self._config, setup, settings, options, [] if namespaces is None else list(namespaces) or None
+        )
         async with Client(self._config) as client:
             admin = Admin(parts_of_client(client).sender.live.rest)
             others = await admin.test_namespaces() - {*self._shared, *(program.namespaces or ())}
@@ -69,8 +71,7 @@ class Explorer:
             second = await _undisturbed(scenario, may_widen=False)
             runs = deque(self._chosen(disturbed_runs(norm_of(first, second), keeps_history=keeps_history), only))
             exclusive = program.converts or first.territory.exclusive or second.territory.exclusive
-            baseline = Baseline(first.record, second.record)
-            failure = await _play_all(runs, baseline, report, 1 if exclusive else _SIDE_BY_SIDE, began + budget)
+            failure = await _play_all(runs, report, 1 if exclusive else _SIDE_BY_SIDE, began + budget)
         if failure is not None:
             raise failure
         report.left_out, report.seconds = [run.name for run in runs], time.monotonic() - began
@@ -113,14 +114,12 @@ async def _undisturbed(scenario: Scenario, *, may_widen: bool) -> Run:
     return run
 
 
-async def _play_all(
-    runs: deque[Disturbed], baseline: Baseline, report: Exploration, width: int, deadline: float
-) -> BaseException | None:
+async def _play_all(runs: deque[Disturbed], report: Exploration, width: int, deadline: float) -> BaseException | None:
     """Take from `runs` until the deadline or the first failure, which is returned."""
 
     async def work() -> None:
         while runs and (time.monotonic() < deadline or not report.ran):
-            await _judge(runs.popleft(), baseline, report)
+            await _judge(runs.popleft(), report)
 
     try:
         async with anyio.create_task_group() as tasks:
@@ -131,7 +130,7 @@ async def _play_all(
     return None
 
 
-async def _judge(run: Disturbed, baseline: Baseline, report: Exploration) -> None:
+async def _judge(run: Disturbed, report: Exploration) -> None:
     __tracebackhide__ = True
     cause = None
     try:
@@ -144,7 +143,7 @@ async def _judge(run: Disturbed, baseline: Baseline, report: Exploration) -> Non
     except Exception as error:
         differences, cause = [Difference(f"The run could not be finished: {type(error).__name__}")], error
     else:
-        differences = baseline.differences(run.record, same_history=run.same_history)
+        differences = run.norm.differences(run)
         differences += map(Difference, run.operator.failures)
     if differences:
         story = run.story if run.struck else f"None, as this one had not struck: {run.story}"

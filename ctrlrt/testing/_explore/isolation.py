@@ -103,7 +103,8 @@ class Territory:
         metadata = {key: value for key, value in original["metadata"].items() if key not in ("uid", "resourceVersion")}
         for attempt in range(1, _ATTEMPTS + 1):
             try:
-                return await self._put_back(address, {**original, "metadata": metadata})
+                await self._put_back(address, {**original, "metadata": metadata})
+                return
             except (Conflict, NotFound):
                 if attempt == _ATTEMPTS:
                     raise

@@ -115,12 +115,14 @@ class Journal:
         with suppress(msgspec.MsgspecError):
             self.saw(identity_in(response.body).resource_version)
 
+    def subject(self, plural: str, namespace: str, name: str) -> Subject:
+        if name and namespace not in ("", self.namespace):
+            name = f"{namespace}/{name}"
+        return Subject(plural, name.replace(self.namespace, OWN_NAMESPACE) or GENERATED)
+
     def action(self, write: Write) -> Action:
         address = write.address
-        name = address.name or GENERATED
-        if address.namespace not in ("", self.namespace):
-            name = f"{address.namespace}/{name}"
-        subject = Subject(address.plural, name.replace(self.namespace, OWN_NAMESPACE))
+        subject = self.subject(address.plural, address.namespace, address.name)
         return Action(self.step, _VERBS[write.method], subject, address.subresource)
 
     def note(self, write: Write, request: Request, response: Response, known: int, by_operator: bool) -> Change | None:

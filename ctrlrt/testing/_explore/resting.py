@@ -100,7 +100,9 @@ class Rest:
             if len(self.journal.changes) != progress[0]:
                 began, progress = time.monotonic(), self._progress()
             if time.monotonic() - began > PATIENCE:
-                raise Unsettled(f"It did not come to rest within {PATIENCE:g} s: {problem or 'reconciles keep running'}")
+                raise Unsettled(
+                    f"It did not come to rest within {PATIENCE:g} s: {problem or 'reconciles keep running'}"
+                )
             await anyio.sleep(_PAUSE)
 
     def _progress(self) -> tuple[int, int]:

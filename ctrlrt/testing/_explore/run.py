@@ -15,7 +15,7 @@ from ctrlrt._telemetry.tasks import sole
 from ctrlrt.testing._explore.isolation import Admin, Territory
 from ctrlrt.testing._explore.journal import Change, Journal, Write
 from ctrlrt.testing._explore.observing import Record
-from ctrlrt.testing._explore.operator import Operator, Program
+from ctrlrt.testing._explore.processes import Operator, Program
 from ctrlrt.testing._explore.resting import PATIENCE, Unsettled
 from ctrlrt.testing._explore.tap import Tap
 from ctrlrt.testing._settling import settled

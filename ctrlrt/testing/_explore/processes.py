@@ -41,7 +41,7 @@ class Program:
     settings: object
     options: Mapping[str, Any]
     #: Those that it caches beside the run's own, or None if it caches all.
-    namespaces: Callable[[str], list[str] | None]
+    namespaces: list[str] | None
     installed: bool = False
     #: None until `setup` has been called.
     has_webhooks: bool | None = None
@@ -49,9 +49,11 @@ class Program:
     converts: bool = False
 
     def wire(self, namespace: str, clock: Clock) -> Manager:
-        others = self.namespaces(namespace)
+        others = self.namespaces
         options = {"install_crds": not self.installed, **self.options}
-        manager = Manager(self.config, namespaces=() if others is None else [namespace, *others], clock=clock, **options)
+        manager = Manager(
+            self.config, namespaces=() if others is None else [namespace, *others], clock=clock, **options
+        )
         if (model := Plugin.of(self.setup).settings) is None:
             self.setup(manager)
         else:
