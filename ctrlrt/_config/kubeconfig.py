@@ -115,6 +115,10 @@ def load_kubeconfig(paths: Sequence[Path], context_name: str | None, make: Calla
         raise ConfigError(f"kubeconfig {os.pathsep.join(map(str, paths))}: {error}") from None
 
 
+def context_names(path: Path) -> list[str]:
+    return [context.name or "" for context in _read(path).contexts or ()]
+
+
 def _resolve(files: Sequence[tuple[Path, _File]], context_name: str | None) -> dict[str, Any]:
     contexts = _merge("context", ((folder, file.contexts) for folder, file in files))
     clusters = _merge("cluster", ((folder, file.clusters) for folder, file in files))

@@ -11,6 +11,7 @@ from prometheus_client import Counter
 
 from ctrlrt._config.config import Config
 from ctrlrt._config.credentials import Credential, Credentials
+from ctrlrt._http.creations import creation_listeners
 from ctrlrt._http.diversion import Diversion, current_diversion
 from ctrlrt._http.guard import write_guard
 from ctrlrt._http.pools import HttpTransport
@@ -169,6 +170,9 @@ class Rest:
         if "Warning" in response.headers:
             for warning in _warnings(response.headers):
                 _log_warning(redact_text(warning) if secret else warning, request.method, request.path)
+        if response.status == 201:
+            for listener in creation_listeners:
+                listener(request, response)
         if response.status < 300:
             return response
         raise self._refusal(response.status, response.body, response.headers, secret)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Generator, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
@@ -15,8 +17,18 @@ if TYPE_CHECKING:
     from ctrlrt.testing._starting import Starter
 
 
+_THROWAWAY = "--throwaway-cluster"
+_NO_GARBAGE_COLLECTOR = pytest.StashKey[str]()
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--explore-replay", metavar="RUN", help="have `explore` play only this disturbed run")
+    group = parser.getgroup("ctrlrt")
+    group.addoption(
+        _THROWAWAY,
+        metavar="KUBECONFIG",
+        help="use this existing cluster, such as kind, instead of a local control plane; tests create and delete in it",
+    )
+    group.addoption("--explore-replay", metavar="RUN", help="have `explore` play only this disturbed run")
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
@@ -29,20 +41,82 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
         terminalreporter.line(f"{test}: {text}".replace("\n", "\n    "))
 
 
+def pytest_configure(config: pytest.Config) -> None:
+    if (kubeconfig := config.getoption(_THROWAWAY)) is None:
+        return
+    from ctrlrt.errors import ConfigError
+    from ctrlrt.testing._throwaway import load_named
+
+    if not kubeconfig:
+        raise pytest.UsageError(f"{_THROWAWAY} is empty: give the path of the cluster's kubeconfig")
+    if config.getoption("numprocesses", None):
+        raise pytest.UsageError(f"{_THROWAWAY} cannot be used with -n: one worker would delete the CRDs of another")
+    try:
+        load_named(_throwaway_kubeconfig(config))
+    except ConfigError as error:
+        raise pytest.UsageError(f"{_THROWAWAY}: {error}") from None
+
+
+def _throwaway_kubeconfig(config: pytest.Config) -> Path:
+    return config.invocation_params.dir / Path(config.getoption(_THROWAWAY)).expanduser()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item: pytest.Item) -> Generator[None, object, object]:
+    __tracebackhide__ = True
+    return (yield from _explaining(item))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
+    __tracebackhide__ = True
+    return (yield from _explaining(item))
+
+
+def _explaining(item: pytest.Item) -> Generator[None, object, object]:
+    """Skip a test that cannot run in the throwaway cluster, and tell one that failed of a missing garbage collector."""
+    __tracebackhide__ = True
+    try:
+        return (yield)
+    except Exception as error:
+        if item.config.getoption(_THROWAWAY):
+            from ctrlrt.testing._throwaway import NeedsOwnControlPlane
+
+            if isinstance(error, NeedsOwnControlPlane):
+                pytest.skip(str(error))
+        reason = item.config.stash.get(_NO_GARBAGE_COLLECTOR, "")
+        if reason and "control_plane" in getattr(item, "fixturenames", ()) and reason not in str(error):
+            error.add_note(f"No garbage collector ran, so dependents and deleted namespaces stay. {reason}")
+        raise
+
+
 @pytest.fixture(scope="session")
-def control_plane() -> Iterator[ControlPlane]:
+def control_plane(pytestconfig: pytest.Config) -> Iterator[ControlPlane]:
     """One control plane for the whole run. Its garbage collector finds new CRDs only every 30 s."""
     from ctrlrt.testing._controlplane import ControlPlane
+    from ctrlrt.testing._programs import why_missing
+    from ctrlrt.testing._throwaway import ThrowawayCluster
 
-    with ControlPlane(garbage_collector=True) as plane:
+    if pytestconfig.getoption(_THROWAWAY):
+        with ThrowawayCluster(_throwaway_kubeconfig(pytestconfig)) as cluster:
+            yield cluster
+        return
+    missing = pytestconfig.stash[_NO_GARBAGE_COLLECTOR] = why_missing("kube-controller-manager")
+    with ControlPlane(garbage_collector=not missing) as plane:
         yield plane
 
 
 @pytest.fixture
-def namespace(control_plane: ControlPlane) -> str:
-    """The name of a new namespace. It stays until the run ends, since deleting one takes seconds."""
+def namespace(control_plane: ControlPlane) -> Iterator[str]:
+    """The name of a new namespace. In a local control plane it stays until the run ends, as deleting takes seconds."""
+    from ctrlrt.errors import Conflict, NotFound
+    from ctrlrt.testing._throwaway import ThrowawayCluster
+
     created = control_plane.request("POST", "/api/v1/namespaces", {"metadata": {"generateName": "test-"}})
-    return str(created["metadata"]["name"])
+    yield (name := created["metadata"]["name"])
+    if isinstance(control_plane, ThrowawayCluster):  # Its Pods take real memory.
+        with contextlib.suppress(NotFound, Conflict):
+            control_plane.request("DELETE", f"/api/v1/namespaces/{name}")
 
 
 @pytest.fixture

@@ -23,6 +23,7 @@ from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.resource import Unstructured
 from ctrlrt._server.address import Address
 from ctrlrt.errors import ApiError, NoKindMatch, ServerError, TooManyRequests
+from ctrlrt.testing._throwaway import require_own_control_plane
 from ctrlrt.testing._waiting import eventually
 from ctrlrt.webhook._configurations import ClientConfig, configurations, conversion_of
 
@@ -37,6 +38,7 @@ def register_webhooks(manager: Manager, config: Config, namespace: str) -> None:
 
     async def register(client: Client, reach: ClientConfig, undo: AsyncExitStack) -> None:
         if manager_internals(manager).webhook_server.registry.wanted:
+            require_own_control_plane(config, "A webhook or converter on this machine's loopback")
             await _register_conversions(manager, client, reach, undo)
             await _register_admission(manager, client, reach, namespace, undo)
 
