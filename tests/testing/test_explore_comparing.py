@@ -343,3 +343,9 @@ async def test_the_story_names_the_difference_and_the_replay_and_hides_secrets()
     assert story.endswith("--explore-replay=crash-after:2")
     for value in [*values, "tiger", *encoded(**{each: each for each in values}).values()]:
         assert value not in story
+
+
+def test_an_error_of_the_operator_is_told_without_secrets():
+    run = Run(0)
+    run.secret("a", password="right-horse")
+    assert run.recorder.hide_secrets("cannot log in with right-horse") == "cannot log in with (hidden 1)"

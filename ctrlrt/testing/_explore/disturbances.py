@@ -59,6 +59,7 @@ class Disturbed(Run):
     def __init__(self, scenario: Scenario, norm: Norm) -> None:
         super().__init__(scenario)
         self.norm, self.struck = norm, False
+        self.journal.recorder.include(norm.first.record)
 
     def identify(self, place: str, story: str) -> None:
         self.name, self.story = f"{self.sort}:{place}".rstrip(":"), story

@@ -108,7 +108,8 @@ async def _undisturbed(scenario: Scenario, *, may_widen: bool) -> Run:
     if problem is not None and not isinstance(problem, Unsettled):
         raise problem
     if problem is not None or operator.failures:
-        raise AssertionError(f"This happened without any disturbance. {problem or '; '.join(operator.failures)}")
+        cause = run.journal.recorder.hide_secrets(str(problem or "; ".join(operator.failures)))
+        raise AssertionError(f"This happened without any disturbance. {cause}")
     if not any(change.by_operator for change in changes) and scenario.observe is None:
         raise AssertionError("The operator changed nothing and there is no `observe`, so nothing would be tested")
     return run
@@ -132,19 +133,19 @@ async def _play_all(runs: deque[Disturbed], report: Exploration, width: int, dea
 
 async def _judge(run: Disturbed, report: Exploration) -> None:
     __tracebackhide__ = True
-    cause = None
+    cause, hide = None, run.journal.recorder.hide_secrets
     try:
         await run.play()
     except Inapplicable as reason:
         report.never_struck[run.name] = str(reason)
         return
     except Unsettled as problem:
-        differences = [Difference(str(problem))]
+        differences = [Difference(hide(str(problem)))]
     except Exception as error:
         differences, cause = [Difference(f"The run could not be finished: {type(error).__name__}")], error
     else:
         differences = run.norm.differences(run)
-        differences += map(Difference, run.operator.failures)
+        differences += (Difference(hide(failure)) for failure in run.operator.failures)
     if differences:
         story = run.story if run.struck else f"None, as this one had not struck: {run.story}"
         raise AssertionError(tell(run.name, run.scenario.step_names, story, differences)) from cause

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from ctrlrt._plan.output_secrets import SecretValues
+
 Json = dict[str, Any]
 
 # How many Events there are depends on timing, and a review or a token is an answer that is never stored.
@@ -118,6 +120,12 @@ class Recorder:
         for life in lives.values():
             life.end = await read(life.path)
         return Record(self._namespace, lives, copy.deepcopy(observed))
+
+    def hide_secrets(self, text: str) -> str:
+        """`text`, such as an error of the operator's, without the values of the Secrets that the run has written."""
+        secrets = SecretValues()
+        secrets.learn([life.versions for life in self._lives.values()])
+        return secrets.hide_in_text(text)
 
     def _life(self, collection: str, address: Address) -> Life:
         return self._lives.setdefault(address, Life(f"{collection}/{address.name}"))
