@@ -20,6 +20,8 @@ PAGES = {
 }
 BLOCKS = {name: re.findall(r"^```python\n(.*?)^```", text, re.M | re.S) for name, text in sorted(PAGES.items())}
 SESSION = "docs/client.md"
+# Its test needs a control plane with workloads, so tests/testing/test_workloads.py runs it.
+WORKLOADS = "docs/workloads.md"
 
 
 def load(page, count):
@@ -37,6 +39,7 @@ def defining(pattern):
         for page, blocks in BLOCKS.items()
         for number, block in enumerate(blocks, 1)
         for name in re.findall(pattern, block, re.M)
+        if page != WORKLOADS
     ]
 
 

@@ -16,6 +16,8 @@ _CONTROLLERS = (
     "cronjob,daemonset,deployment,disruption,endpoint,endpointslice,ephemeral-volume,job,persistentvolume-binder,"
     "pv-protection,replicaset,replicationcontroller,statefulset,ttl-after-finished"
 )
+# One node stands in for a cluster of any size, so no Pod keeps another off it, whichever test it belongs to.
+_IGNORED_RULES = ("InterPodAffinity", "NodePorts", "NodeResourcesFit", "PodTopologySpread", "VolumeRestrictions")
 
 
 def workload_commands(kubeconfig: Path) -> dict[str, list[str | Path]]:
@@ -27,8 +29,7 @@ def workload_commands(kubeconfig: Path) -> dict[str, list[str | Path]]:
         "clientConnection": {"kubeconfig": str(kubeconfig), "qps": 500, "burst": 1000},
         "leaderElection": {"leaderElect": False},
         "podMaxBackoffSeconds": 1,
-        # So any number of Pods fits, whatever they request.
-        "profiles": [{"plugins": {"multiPoint": {"disabled": [{"name": "NodeResourcesFit"}]}}}],
+        "profiles": [{"plugins": {"multiPoint": {"disabled": [{"name": name} for name in _IGNORED_RULES]}}}],
     }
     scheduling.write_text(json.dumps(configuration))
     return {

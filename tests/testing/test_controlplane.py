@@ -3,8 +3,11 @@ import subprocess
 
 import pytest
 
+from ctrlrt import Resource
+from ctrlrt.api.core.v1 import ConfigMap, Secret
+from ctrlrt.api.meta.v1 import ObjectMeta
 from ctrlrt.errors import Error, NotFound
-from ctrlrt.testing import ControlPlane, eventually, program_path
+from ctrlrt.testing import ControlPlane, eventually, program_path, settled
 
 
 def crd(group):
@@ -70,3 +73,31 @@ def test_a_restore_undoes_later_writes_and_a_bad_snapshot_undoes_nothing(tmp_pat
         listed = plane.request("GET", path)
     assert [each["metadata"] for each in listed["items"]] == [kept["metadata"]]
     assert int(listed["metadata"]["resourceVersion"]) < int(later[-1]["metadata"]["resourceVersion"])
+
+
+async def test_the_garbage_collector_follows_a_new_crd_and_settled_waits_for_it(start, client, namespace):
+    class Keeper(Resource, api_version="collected.example.com/v1"):
+        pass
+
+    manager = await start(lambda manager: manager.crds(Keeper))
+    for propagation, left in [("Background", []), ("Foreground", []), ("Orphan", [[]])]:
+        owner = await client.create(Keeper(metadata=ObjectMeta(name="owner", namespace=namespace)))
+        child = await client.ensure(Secret(metadata=ObjectMeta(name="child")), owner=owner)
+        await client.ensure(ConfigMap(metadata=ObjectMeta(name="grandchild")), owner=child)
+        await client.delete(owner, propagation=propagation)
+        # By itself the garbage collector would take up to 30 s.
+        await settled(manager, timeout=20)
+        assert await client.list(Keeper, namespace=namespace) == []
+        assert [each.metadata.owner_references for each in await client.list(Secret, namespace=namespace)] == left
+        assert len(await client.list(ConfigMap, namespace=namespace)) == len(left)
+
+
+async def test_settled_does_not_wait_for_garbage_that_will_stay(start, client, namespace):
+    manager = await start(lambda manager: None)
+    for name, kind, finalizers in [("held", "ConfigMap", ["example.com/hold"]), ("unknown", "NotServed", [])]:
+        owners = [{"apiVersion": "v1", "kind": kind, "name": "gone", "uid": name}]
+        metadata = {"name": name, "namespace": namespace, "ownerReferences": owners, "finalizers": finalizers}
+        await client.create(ConfigMap.model_validate({"metadata": metadata}))
+    await settled(manager)
+    found = await client.list(ConfigMap, namespace=namespace)
+    assert [each.metadata.deletion_timestamp is not None for each in found] == [True, False]

@@ -12,6 +12,7 @@ from ctrlrt.api.core.v1 import ConfigMap, PersistentVolume, PersistentVolumeClai
 from ctrlrt.api.discovery.v1 import EndpointSlice
 from ctrlrt.api.policy.v1 import PodDisruptionBudget
 from ctrlrt.testing import ControlPlane, settled, simulate_image
+from tests import test_docs
 
 CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
 
@@ -110,6 +111,8 @@ async def test_a_deployment_goes_through_a_failed_rollout_to_a_good_one(scene, b
     assert await scene.pods() == [("web:2", "Ready")] * 4
     await scene.delete(Deployment)
     assert await scene.pods() == await endpoints(scene) == []
+    await scene.delete(Service)
+    assert await scene.all(EndpointSlice) == []
 
 
 async def test_a_deployment_that_recreates_its_pods_and_is_deleted_in_the_foreground(scene):
@@ -164,6 +167,13 @@ async def test_a_job_fails_or_hangs_or_completes(scene, policy):
     assert (holds(job, "Complete"), job.status.succeeded) == (True, 2)
 
 
+async def test_a_job_whose_init_container_crashes_fails_without_backing_off(scene):
+    inits = [{"name": "sidecar", "image": "proxy", "restartPolicy": "Always"}, {"name": "init", "image": "init"}]
+    await scene.image("init", "crash")
+    await scene.add(Job, spec={"template": template(restartPolicy="Never", initContainers=inits), "backoffLimit": 3})
+    assert (await scene.get(Job)).status.failed == 4
+
+
 async def test_a_pod_waits_for_each_thing_that_it_needs(scene):
     volumes = [
         {"name": "data", "persistentVolumeClaim": {"claimName": "it"}},
@@ -211,8 +221,10 @@ async def test_what_can_never_start_does_not_keep_it_from_settling(scene):
 
 
 async def test_the_node_has_no_limits(scene):
-    resources = {"resources": {"limits": {"cpu": "5000", "example.com/gpu": "8"}}}
-    await scene.add(Deployment, spec=workload(replicas=115, template=template(container=resources)))
+    greedy = {"resources": {"limits": {"cpu": "5000", "a.io/gpu": "8"}}, "ports": [{"containerPort": 1, "hostPort": 1}]}
+    term = {"labelSelector": {"matchLabels": {"app": "it"}}, "topologyKey": "kubernetes.io/hostname"}
+    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    await scene.add(Deployment, spec=workload(replicas=115, template=template(container=greedy, affinity=apart)))
     assert (await scene.get(Deployment)).status.ready_replicas == 115
     await scene.delete(Deployment)
 
@@ -230,3 +242,31 @@ async def test_an_image_misbehaves_in_one_namespace_only(scene, start, control_p
 async def test_a_wrong_argument_is_refused(client, namespace, image, behavior):
     with pytest.raises(ValueError, match=r"unknown behavior|not one image"):
         await simulate_image(client, namespace, image, behavior)
+
+
+async def test_nothing_changes_after_settled_while_other_namespaces_are_busy(client, start, control_plane):
+    async def contents(scene):
+        kinds = (Deployment, StatefulSet, Job, Pod, PersistentVolumeClaim, EndpointSlice)
+        return {
+            (kind, each.metadata.name): each.to_dict().get("status") for kind in kinds for each in await scene.all(kind)
+        }
+
+    async def play():
+        made = control_plane.request("POST", "/api/v1/namespaces", {"metadata": {"generateName": "busy-"}})
+        name = made["metadata"]["name"]
+        scene = Scene(client, name, await start(lambda manager: None, namespaces=[name]))
+        claims = [{"metadata": {"name": "data"}, "spec": CLAIM}]
+        await scene.add(Service, spec={"selector": {"app": "it"}, "ports": [{"port": 80}]})
+        await scene.add(StatefulSet, spec=workload(replicas=2, volumeClaimTemplates=claims))
+        await scene.add(Deployment, spec=workload(replicas=3))
+        await scene.patch(Deployment, template=template("web:2"))
+        return scene, await contents(scene)
+
+    for scene, before in await asyncio.gather(*(play() for _ in range(6))):
+        assert await scene.pods() == [("web:1", "Ready")] * 2 + [("web:2", "Ready")] * 3
+        assert await contents(scene) == before
+
+
+async def test_the_example_in_the_docs_passes(start, client, namespace):
+    page = test_docs.load(test_docs.WORKLOADS, None)
+    await page.test_a_failed_rollout(start, client, namespace)

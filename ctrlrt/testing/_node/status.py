@@ -32,6 +32,7 @@ class _Run:
         self._spec, self._old, self._related = pod["spec"], pod["status"], related
         self._killed = "deletionTimestamp" in pod["metadata"]
         self._now = datetime.now(UTC)
+        self._failed_at = self._now - _LONGEST_JOB_BACKOFF
         namespace = related.get(("Namespace", pod["metadata"]["namespace"]), {})
         self._behaviors = behaviors(namespace.get("metadata", {}).get("annotations", {}))
         # A Job whose containers restart in place fails when they have restarted this often.
@@ -58,7 +59,7 @@ class _Run:
         if phase in ("Succeeded", "Failed"):
             for status in serving:
                 if status["started"]:
-                    status.update(state=self._exited(0), ready=False, started=False)
+                    status.update(state=self._exited(143 if phase == "Failed" else 0), ready=False, started=False)
         ready = all(status["ready"] for status in serving + mains)
         gates_open = all(self._holds(gate["conditionType"]) for gate in self._spec.get("readinessGates", []))
         why = {"Succeeded": "PodCompleted", "Failed": "PodFailed"}.get(phase, "ContainersNotReady")
@@ -67,6 +68,8 @@ class _Run:
         self._set("Initialized", initialized, "ContainersNotInitialized")
         self._set("ContainersReady", ready, why)
         self._set("Ready", ready and gates_open, "ReadinessGatesNotReady" if ready else why)
+        if phase == "Failed":  # If a container never ran, this is taken for the time of the failure.
+            self._conditions["Ready"] = self._conditions["Ready"] | {"lastTransitionTime": _stamp(self._failed_at)}
         return {
             "phase": phase,
             "startTime": self._old.get("startTime", _stamp(self._now)),
@@ -114,7 +117,7 @@ class _Run:
         return waiting | {"lastState": self._exited(1), "restartCount": max(old["restartCount"] + 1, self._crashes)}
 
     def _exited(self, code: int) -> Json:
-        time = _stamp(self._now - _LONGEST_JOB_BACKOFF if code else self._now)
+        time = _stamp(self._failed_at if code else self._now)
         reason = "Error" if code else "Completed"
         return {"terminated": {"exitCode": code, "reason": reason, "startedAt": time, "finishedAt": time}}
 

@@ -29,6 +29,7 @@ _RULES: dict[str, _Rule] = {
     "DaemonSet": rollouts.daemon_set,
     "Job": rollouts.job,
     "Service": pods.service,
+    "Endpoints": pods.endpoints,
     "PodDisruptionBudget": pods.disruption_budget,
     "PersistentVolume": pods.volume,
 }

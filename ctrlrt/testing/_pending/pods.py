@@ -97,6 +97,13 @@ def service(obj: Json, snapshot: Snapshot) -> str:
     return "" if complete else "its Endpoints are behind"
 
 
+def endpoints(obj: Json, snapshot: Snapshot) -> str:
+    metadata = obj["metadata"]
+    managed = metadata.get("labels", {}).get("endpoints.kubernetes.io/managed-by") == "endpoint-controller"
+    orphaned = snapshot.named("Service", metadata["name"], metadata["namespace"]) is None
+    return "it has yet to go with its Service" if managed and orphaned else ""
+
+
 def _binding_mode(claim: Json, snapshot: Snapshot) -> str:
     """When the claim gets bound, as a StorageClass puts it. Nothing if it never does."""
     if claim["status"]["phase"] == "Bound":
