@@ -8,15 +8,14 @@ import sys
 
 from ctrlrt.errors import ConfigError
 from ctrlrt.testing._controlplane import ControlPlane
-from ctrlrt.testing._programs import program_path
+from ctrlrt.testing._programs import program_path, why_missing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--garbage-collector",
         action=argparse.BooleanOptionalAction,
-        default=True,
-        help="run the garbage collector, namespace and PVC-protection controllers too (the default)",
+        help="run the garbage collector, namespace and PVC-protection controllers too (the default, if available)",
     )
     parser.add_argument(
         "--workloads",
@@ -26,9 +25,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    if options.workloads and not options.garbage_collector:
+    if options.workloads and options.garbage_collector is False:
         raise ConfigError("workloads need the garbage collector: drop --workloads or --no-garbage-collector")
-    plane = ControlPlane(garbage_collector=options.garbage_collector, workloads=options.workloads)
+    collect = options.garbage_collector is not False
+    if options.garbage_collector is None and not options.workloads and (why := why_missing("kube-controller-manager")):
+        print(f"No garbage is collected: {why}", file=sys.stderr)
+        collect = False
+    plane = ControlPlane(garbage_collector=collect, workloads=options.workloads)
     with until_interrupted(), plane:
         announce(plane)
         plane.wait()

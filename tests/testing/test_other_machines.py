@@ -30,6 +30,12 @@ async def test_operator(start, client, namespace):
     await client.create(Note(metadata=ObjectMeta(name="a", namespace=namespace, finalizers=["example.com/hold"])))
     await settled(manager)
     assert await client.get(ConfigMap, "a", namespace=namespace)
+
+async def test_exploring_the_operator(explore):
+    async def create(client, namespace):
+        await client.create(Note(metadata=ObjectMeta(name="b", namespace=namespace)))
+
+    await explore(setup, create)
 """
 
 # Python's own modules choose their ways on import, so those that matter are loaded before the pretence begins.
@@ -56,11 +62,28 @@ def run_pytest(folder, source, *options, prelude="", **environment):
     return ended.stdout + ended.stderr
 
 
-@pytest.mark.control_plane
-def test_envtests_three_programs_are_enough_but_for_a_test_that_needs_another(tmp_path):
+@pytest.fixture
+def assets(tmp_path):
     (assets := tmp_path / "assets").mkdir()
     for name in ("etcd", "kube-apiserver", "kubectl"):
         (assets / name).symlink_to(program_path(name))
+    return assets
+
+
+@pytest.mark.control_plane
+def test_ctrlrt_env_runs_with_envtests_programs_and_says_what_it_lacks(tmp_path, assets):
+    command = [sys.executable, "-c", "from ctrlrt._cli.tool import main; raise SystemExit(main())", "env"]
+    environment = os.environ | {"KUBEBUILDER_ASSETS": assets, "PATH": assets, "XDG_CACHE_HOME": tmp_path / "cache"}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as env:
+        kubeconfig = env.stdout.readline()
+        env.terminate()
+        errors = env.communicate(timeout=60)[1]
+    assert "kubeconfig" in kubeconfig, errors
+    assert "No garbage is collected: kube-controller-manager is missing" in errors
+
+
+@pytest.mark.control_plane
+def test_envtests_three_programs_are_enough_but_for_a_test_that_needs_another(tmp_path, assets):
     source = """
 async def test_collection(client, namespace):
     owner = await client.create(ConfigMap(metadata=ObjectMeta(name="owner", namespace=namespace)))
@@ -76,7 +99,7 @@ def test_helm():
     ctrlrt.testing.program_path("helm")
 """
     output = run_pytest(tmp_path, OPERATOR + source, KUBEBUILDER_ASSETS=str(assets), PATH=str(assets))
-    assert "2 failed, 1 passed" in output, output
+    assert "2 failed, 2 passed" in output, output
     assert "stay. kube-controller-manager is missing" in output
     assert "Error: helm is missing" in output
     assert not (tmp_path / "cache").exists()
@@ -121,13 +144,13 @@ async def test_webhook(start):
         for plural in ("configmaps", "serviceaccounts"):
             plane.request("POST", f"/api/v1/namespaces/default/{plural}", {"metadata": {"name": "before"}})
         before, like_kinds = contents(), plane.kubeconfig_for(certificate=plane.client_certificate())
+        option = f"--throwaway-cluster={like_kinds}"
         source = f"KUBECTL = {str(program_path('kubectl'))!r}\n{OPERATOR}{source}"
-        output = run_pytest(tmp_path, source, f"--throwaway-cluster={like_kinds}")
-        assert "3 passed, 2 skipped in" in output, output
+        output = run_pytest(tmp_path, source, option, "-k", "not exploring")
+        assert "3 passed, 2 skipped, 1 deselected in" in output, output
         assert "restart_api_server() needs a local control plane" in output
         assert "loopback needs a local control plane" in output
-        source = "async def test(client):\n    assert await client.discovery.server_version()"
-        output = run_pytest(tmp_path, source, f"--throwaway-cluster={like_kinds}", "-pno:timeout", prelude=WINDOWS)
+        output = run_pytest(tmp_path, source, option, "-k", "exploring", "-pno:timeout", prelude=WINDOWS)
         assert "1 passed" in output and "error" not in output, output
         assert contents() ^ before == {("/api/v1/configmaps", "meanwhile")}
     assert not (tmp_path / "cache").exists()
