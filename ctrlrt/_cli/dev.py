@@ -14,11 +14,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ctrlrt._cli.env import announce, until_interrupted
+from ctrlrt._cli.env import announce, can_have, until_interrupted
 from ctrlrt._program.plugins import expanded, installed
 from ctrlrt.errors import ConfigError
 from ctrlrt.testing._controlplane import ControlPlane
-from ctrlrt.testing._programs import require_extra, why_missing
+from ctrlrt.testing._programs import require_extra
 
 # Each would lead the operator, or the API server's calls, somewhere else.
 _OUR_FLAGS = ("--kubeconfig", "--context", "--webhook-bind-address", "--webhook-cert-dir")
@@ -38,10 +38,9 @@ def run(options: argparse.Namespace) -> int:
     import watchfiles
 
     sources = sorted({_source_of(name) for name in expanded(options.target)})
-    no_collector = why_missing("kube-controller-manager")
-    if no_workloads := no_collector or why_missing("kube-scheduler"):
-        _say(f"Workloads will make no Pods{', and no garbage is collected' if no_collector else ''}: {no_workloads}")
-    with until_interrupted(), ControlPlane(garbage_collector=not no_collector, workloads=not no_workloads) as plane:
+    collects = can_have("kube-controller-manager", "the garbage collector and workloads")
+    workloads = collects and can_have("kube-scheduler", "workloads")
+    with until_interrupted(), ControlPlane(garbage_collector=collects, workloads=workloads) as plane:
         announce(plane)
         # Each timeout yields no change, so that we notice a process that has ended.
         saves = watchfiles.watch(

@@ -27,15 +27,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.workloads and options.garbage_collector is False:
         raise ConfigError("workloads need the garbage collector: drop --workloads or --no-garbage-collector")
-    collect = options.garbage_collector is not False
-    if options.garbage_collector is None and not options.workloads and (why := why_missing("kube-controller-manager")):
-        print(f"No garbage is collected: {why}", file=sys.stderr)
-        collect = False
-    plane = ControlPlane(garbage_collector=collect, workloads=options.workloads)
-    with until_interrupted(), plane:
+    collects = options.garbage_collector
+    if collects is None:
+        collects = options.workloads or can_have("kube-controller-manager", "the garbage collector")
+    with until_interrupted(), ControlPlane(garbage_collector=collects, workloads=options.workloads) as plane:
         announce(plane)
         plane.wait()
     return 0
+
+
+def can_have(program: str, feature: str) -> bool:
+    """If the program cannot be had, say that the feature is off, and why."""
+    if reason := why_missing(program):
+        print(f"Running without {feature}: {reason}", file=sys.stderr)
+    return not reason
 
 
 def until_interrupted() -> contextlib.AbstractContextManager[None]:

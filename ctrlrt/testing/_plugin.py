@@ -29,6 +29,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="use this existing cluster, such as kind, instead of a local control plane; tests create and delete in it",
     )
     group.addoption("--explore-replay", metavar="RUN", help="have `explore` play only this disturbed run")
+    workloads = "have the control plane make Pods, which become ready on a simulated node"
+    group.addoption("--workloads", action="store_true", help=workloads)
+    parser.addini("workloads", workloads, type="bool", default=False)
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
@@ -92,7 +95,7 @@ def _explaining(item: pytest.Item) -> Generator[None, object, object]:
 
 @pytest.fixture(scope="session")
 def control_plane(pytestconfig: pytest.Config) -> Iterator[ControlPlane]:
-    """One control plane for the whole run. Its garbage collector finds new CRDs only every 30 s."""
+    """One control plane for the whole run. It runs workloads if `--workloads` or the setting `workloads` says so."""
     from ctrlrt.testing._controlplane import ControlPlane
     from ctrlrt.testing._programs import why_missing
     from ctrlrt.testing._throwaway import ThrowawayCluster
@@ -102,7 +105,8 @@ def control_plane(pytestconfig: pytest.Config) -> Iterator[ControlPlane]:
             yield cluster
         return
     missing = pytestconfig.stash[_NO_GARBAGE_COLLECTOR] = why_missing("kube-controller-manager")
-    with ControlPlane(garbage_collector=not missing) as plane:
+    workloads = pytestconfig.getoption("--workloads") or pytestconfig.getini("workloads")
+    with ControlPlane(garbage_collector=not missing, workloads=workloads) as plane:
         yield plane
 
 

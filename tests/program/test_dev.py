@@ -10,6 +10,7 @@ import pytest
 
 import ctrlrt
 from ctrlrt._cli.tool import main
+from ctrlrt.api.core.v1 import Node
 from ctrlrt.testing import eventually
 
 VERSIONS = Path(__file__).parents[2] / "examples" / "versions.py"
@@ -44,6 +45,7 @@ async def test_it_serves_converters_and_follows_each_save(tmp_path):
         try:
             async with ctrlrt.Client(ctrlrt.Config.load(dev.stdout.readline().strip())) as client:
                 says("manager started")
+                assert [node.metadata.name for node in await client.list(Node)] == ["simulated"]
                 await client.create(schedule("first", 61))
                 with pytest.raises(ctrlrt.Forbidden, match="23:59"):
                     await client.create(schedule("late", 2000))

@@ -79,7 +79,7 @@ def test_ctrlrt_env_runs_with_envtests_programs_and_says_what_it_lacks(tmp_path,
         env.terminate()
         errors = env.communicate(timeout=60)[1]
     assert "kubeconfig" in kubeconfig, errors
-    assert "No garbage is collected: kube-controller-manager is missing" in errors
+    assert "Running without the garbage collector: kube-controller-manager is missing" in errors
 
 
 @pytest.mark.control_plane

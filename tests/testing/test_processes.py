@@ -71,10 +71,10 @@ async def test_children_and_grandchildren_end_with_the_parent_and_not_with_its_t
 
 @pytest.mark.control_plane
 async def test_a_control_plane_does_not_survive_the_sigkill_of_ctrlrt_env():
-    with running(CTRLRT, "env") as (env, kubeconfig):
+    with running(CTRLRT, "env", "--workloads") as (env, kubeconfig):
         started = descendants(env)
         programs = {Path(process.cmdline()[0]).name for process in started}
-        assert programs >= {"etcd", "kube-apiserver", "kube-controller-manager"}
+        assert programs >= {"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"}
         listening = [each for process in started for each in process.net_connections() if each.status == "LISTEN"]
         assert {each.laddr.ip for each in listening} == {"127.0.0.1"}
         env.kill()
@@ -93,6 +93,11 @@ async def test_ctrlrt_env_prints_only_a_private_working_kubeconfig_and_stops_cle
         output, errors = env.communicate(timeout=60)
         assert (env.returncode, output, "Traceback" in errors) == (0, "", False)
         await all_gone(started, kubeconfig.parent)
+
+
+def test_ctrlrt_env_refuses_workloads_without_the_garbage_collector():
+    ended = subprocess.run([CTRLRT, "env", "--workloads", "--no-garbage-collector"], capture_output=True, text=True)
+    assert (ended.returncode, "workloads need the garbage collector" in ended.stderr) == (1, True)
 
 
 def test_ctrlrt_env_says_why_a_program_did_not_start(tmp_path, monkeypatch):

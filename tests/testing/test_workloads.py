@@ -1,6 +1,8 @@
 """Workloads run on the simulated node, and `settled` returns neither before they are at rest nor never."""
 
 import asyncio
+import subprocess
+import sys
 
 import pytest
 
@@ -11,7 +13,7 @@ from ctrlrt.api.batch.v1 import Job
 from ctrlrt.api.core.v1 import ConfigMap, PersistentVolume, PersistentVolumeClaim, Pod, Secret, Service
 from ctrlrt.api.discovery.v1 import EndpointSlice
 from ctrlrt.api.policy.v1 import PodDisruptionBudget
-from ctrlrt.testing import ControlPlane, settled, simulate_image
+from ctrlrt.testing import ControlPlane, eventually, settled, simulate_image
 from tests import test_docs
 
 CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
@@ -270,3 +272,26 @@ async def test_nothing_changes_after_settled_while_other_namespaces_are_busy(cli
 async def test_the_example_in_the_docs_passes(start, client, namespace):
     page = test_docs.load(test_docs.WORKLOADS, None)
     await page.test_a_failed_rollout(start, client, namespace)
+
+
+async def test_workloads_go_on_after_a_restore(control_plane, client, namespace, start):
+    await client.create(Pod.model_validate({"metadata": {"name": "old", "namespace": namespace}, "spec": pod_spec()}))
+    await eventually(
+        lambda: control_plane.request("GET", f"/api/v1/namespaces/{namespace}/pods/old")["status"].get("podIP")
+    )
+    await asyncio.to_thread(control_plane.restore, control_plane.snapshot())
+    scene = Scene(client, namespace, await start(lambda manager: None))
+    await scene.add(Deployment, spec=workload())
+    assert await scene.pods() == [("web:1", "Ready")] * 2
+    addresses = [pod.status.pod_ip for pod in await client.list(Pod) if pod.status.pod_ip]
+    assert len(addresses) == len(set(addresses))
+
+
+@pytest.mark.control_plane
+@pytest.mark.parametrize("arguments", [["--workloads"], ["-o", "workloads=true"]])
+def test_pytest_turns_them_on(tmp_path, arguments):
+    (tmp_path / "test_it.py").write_text(
+        "def test_it(control_plane):\n    assert control_plane.request('GET', '/api/v1/nodes')['items']\n"
+    )
+    ended = subprocess.run([sys.executable, "-m", "pytest", *arguments], cwd=tmp_path, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stdout + ended.stderr
