@@ -68,12 +68,12 @@ async def _behind(manager: Manager) -> str:
     for cluster in manager_internals(manager).lifecycle.clusters:
         for informer in cluster_internals(cluster).informers:
             for partition in informer.partitions:
-                if informer.subscribers and not await _has_caught_up(partition):
+                if informer.subscribers and not await has_caught_up(partition):
                     return f"the watch of {informer.gvk} is behind the server"
     return ""
 
 
-async def _has_caught_up(partition: Partition) -> bool:
+async def has_caught_up(partition: Partition) -> bool:
     """Contents are compared, since on a quiet kind the watch's resourceVersion stays behind a list's."""
     listed, _ = await partition.collection.fetch(partition.entry_for)
     store = partition.store

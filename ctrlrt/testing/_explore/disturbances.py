@@ -134,6 +134,7 @@ class Conflicting(AtWrite):
         if write.guarded and self.is_next(write):
             with contextlib.suppress(Conflict, NotFound):
                 self.struck = await self._touch(write.address._replace(subresource="").path)
+                self.journal.moves += 1
 
     async def _touch(self, path: str) -> bool:
         """Change only the managed fields, which no operator copies and no comparison sees."""
@@ -262,6 +263,7 @@ class Lagging(Withholding):
     def release(self) -> None:
         self.operator.lag, self.struck = None, self._lag.struck
         self._lag.over.set()
+        self.journal.moves += 1
 
 
 class Restart(Disturbed):
@@ -306,6 +308,7 @@ class DeleteChild(Disturbed):
         path = change.address.path
         await self.admin.send("DELETE", path, {"propagationPolicy": "Background"})
         self.journal.recorder.sabotaged(path)
+        self.journal.moves, self.journal.may_have_garbage = self.journal.moves + 1, True
         self.struck = True
         await self.operator.rest()
         # `create_once` makes it from the last spec this time, so it need only be there.

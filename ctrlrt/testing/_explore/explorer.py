@@ -4,6 +4,7 @@ import difflib
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Iterable
+from contextlib import aclosing
 from typing import Any
 
 import anyio
@@ -20,6 +21,7 @@ from ctrlrt.testing._explore.report import Exploration
 from ctrlrt.testing._explore.resting import Unsettled
 from ctrlrt.testing._explore.run import Inapplicable, Run, Scenario
 from ctrlrt.testing._explore.story import tell
+from ctrlrt.testing._explore.tap import SharedConnections
 
 # All runs share one event loop, so more than this would only wait for each other.
 _SIDE_BY_SIDE = 4
@@ -60,10 +62,9 @@ class Explorer:
         if isinstance(only, str) or isinstance(namespaces, str):
             raise TypeError("only and namespaces are lists of strings, not strings")
         began, report = time.monotonic(), Exploration()
-        program = Program(
-            self._config, setup, settings, options, [] if namespaces is None else list(namespaces) or None
-        )
-        async with Client(self._config) as client:
+        connections, cached = SharedConnections(self._config), [] if namespaces is None else list(namespaces) or None
+        program = Program(self._config, connections, setup, settings, options, cached)
+        async with Client(self._config) as client, aclosing(connections):
             admin = Admin(parts_of_client(client).sender.live.rest)
             others = await admin.test_namespaces() - {*self._shared, *(program.namespaces or ())}
             scenario = Scenario(program, steps, observe, admin, others)

@@ -90,6 +90,10 @@ class Change:
     can_conflict: bool
     reply: Json
 
+    @property
+    def owners(self) -> set[str]:
+        return {each["uid"] for each in self.reply.get("metadata", {}).get("ownerReferences", ())}
+
 
 class Journal:
     def __init__(self, namespace: str) -> None:
@@ -102,6 +106,11 @@ class Journal:
         #: The step and the plural of each watch event that the operator got.
         self.heard: dict[tuple[int, str], None] = {}
         self.events = 0
+        #: Counts the changes, and each moment at which something unrecorded may have been written.
+        self.moves = 0
+        #: Whether anything has been deleted, or has an owner that the run did not make.
+        self.may_have_garbage = False
+        self._uids: set[str] = set()
         #: The highest resourceVersion that any answer has shown.
         self.newest = 0
         #: Says what the operator keeps writing, once it has written too much.
@@ -144,6 +153,9 @@ class Journal:
         address = write.address._replace(name=write.address.name or metadata.get("name", ""), subresource="")
         change = Change(action, address, by_operator, created, write.guarded and not created, reply)
         self.changes.append(change)
+        self._uids.add(metadata.get("uid", ""))
+        self.moves += 1
+        self.may_have_garbage |= ending or not change.owners <= self._uids
         if by_operator:
             self._count(action)
         return change

@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -21,9 +21,10 @@ from ctrlrt._program.plugins import Plugin
 from ctrlrt._telemetry.clock import Clock
 from ctrlrt.testing._explore.isolation import Territory
 from ctrlrt.testing._explore.journal import Journal
-from ctrlrt.testing._explore.resting import Rest, Unsettled
+from ctrlrt.testing._explore.resting import PATIENCE, Resting, Unsettled
 from ctrlrt.testing._explore.skipping import SkippingClock
-from ctrlrt.testing._explore.tap import Lag, Line, OperatorTap, Saboteur
+from ctrlrt.testing._explore.surroundings import Surroundings
+from ctrlrt.testing._explore.tap import Lag, Line, OperatorTap, Saboteur, SharedConnections
 from ctrlrt.testing._webhooks import register_webhooks
 
 # A process that exits is started again, as its Pod would be, up to this many times.
@@ -37,6 +38,7 @@ class Program:
     """How to wire the operator, and what the first run has shown about it."""
 
     config: Config
+    connections: SharedConnections
     setup: Callable[..., object]
     settings: object
     options: Mapping[str, Any]
@@ -69,7 +71,8 @@ class Program:
 class _Process:
     line: Line
     clock: SkippingClock
-    manager: Manager | None = None
+    manager: Manager = field(init=False)
+    resting: Resting = field(init=False)
     ready: asyncio.Event = field(default_factory=asyncio.Event)
     #: Its own, and those of whoever waits for it.
     scopes: list[anyio.CancelScope] = field(default_factory=list)
@@ -82,16 +85,9 @@ class _Process:
 
 
 class Operator:
-    def __init__(
-        self,
-        program: Program,
-        journal: Journal,
-        territory: Territory,
-        saboteur: Saboteur,
-        cluster_settled: Callable[[], Awaitable[None]],
-    ) -> None:
-        self._program, self._journal, self._territory = program, journal, territory
-        self._saboteur, self._cluster_settled = saboteur, cluster_settled
+    def __init__(self, program: Program, journal: Journal, territory: Territory, saboteur: Saboteur) -> None:
+        self._program, self._journal, self._territory, self._saboteur = program, journal, territory, saboteur
+        self._surroundings = Surroundings(program.config, journal)
         self.lag: Lag | None = None
         #: The error of each key that still failed when it last came to rest.
         self.failures: list[str] = []
@@ -143,11 +139,10 @@ class Operator:
             with anyio.CancelScope() as scope:
                 process.scopes.append(scope)
                 await process.ready.wait()
-                assert process.manager is not None
-                lagging = self.lag.plural if self.lag else ""
-                rest = Rest(process.manager, process.clock, self._journal, self._cluster_settled, lagging)
+                resting = process.resting
+                resting.lagging = self.lag.plural if self.lag else ""
                 try:
-                    self.restless, self.failures = await rest.reach(), rest.failures()
+                    self.restless, self.failures = await resting.reach(), resting.failures()
                 except Exception:
                     if not process.line.dead:
                         raise
@@ -157,7 +152,12 @@ class Operator:
                     return
         if len(self.exits) >= _MOST_EXITS:
             raise Unsettled(f"The manager keeps exiting: {self.exits[-1]!r}") from self.exits[-1]
-        await self._cluster_settled()
+        problem = "the server did not answer"
+        with anyio.move_on_after(PATIENCE):
+            while problem := await self._surroundings.pending():
+                pass
+            return
+        raise Unsettled(f"The cluster did not come to rest within {PATIENCE:g} s: {problem}")
 
     async def _live(self, process: _Process) -> None:
         with anyio.CancelScope() as scope:
@@ -168,6 +168,7 @@ class Operator:
                 return
             try:
                 manager = process.manager = self._wire(process)
+                process.resting = Resting(manager, process.clock, self._journal, self._surroundings)
                 async with manager:
                     self._program.installed = True
                     process.ready.set()
@@ -193,7 +194,9 @@ class Operator:
     def _tap(self, process: _Process, config: Config, inner: Transport) -> Transport:
         if config.server != self._program.config.server:
             return inner
-        return OperatorTap(inner, self._journal, self._territory, process.line)
+        return OperatorTap(
+            self._program.connections.instead_of(config, inner), self._journal, self._territory, process.line
+        )
 
     def _note_error(self, key: object, text: str) -> None:
         self.confined |= isinstance(sys.exception(), NamespaceNotCached)

@@ -5,8 +5,6 @@ is held back.
 """
 
 import time
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Any
 
 import anyio
@@ -17,7 +15,8 @@ from ctrlrt._controller.controller import ControllerInternals
 from ctrlrt._manager.manager import Manager, manager_internals
 from ctrlrt.testing._explore.journal import Journal
 from ctrlrt.testing._explore.skipping import SkippingClock
-from ctrlrt.testing._settling import _has_caught_up
+from ctrlrt.testing._explore.surroundings import Surroundings
+from ctrlrt.testing._settling import has_caught_up
 
 #: A requeue up to this many seconds is part of the work. A longer one is a safety net, which must not hide a bug.
 SOON = 60.0
@@ -25,37 +24,37 @@ SOON = 60.0
 _QUIET_ROUNDS = 5
 # An operator may poll for ever, and note the time at each poll.
 _MOST_ROUNDS = 30
-# Only a hang takes this many seconds without one finished reconcile, even on a loaded machine.
+# Only a hang takes this many seconds without a write, even on a loaded machine.
 PATIENCE = 90.0
-_PAUSE = 0.005
+_PAUSE = 0.01
 
 
 class Unsettled(Exception):
     """The operator does not come to rest, or has stopped."""
 
 
-@dataclass
-class Rest:
-    manager: Manager
-    clock: SkippingClock
-    journal: Journal
-    #: Waits for the garbage collector and the workloads.
-    cluster_settled: Callable[[], Awaitable[None]]
-    #: The plural of the kind whose watch is held back.
-    lagging: str
+class Resting:
+    """Make it just before the manager starts."""
+
+    def __init__(self, manager: Manager, clock: SkippingClock, journal: Journal, surroundings: Surroundings) -> None:
+        self._manager, self._clock, self._journal, self._surroundings = manager, clock, journal, surroundings
+        #: The plural of the kind whose watch is held back.
+        self.lagging = ""
+        # The number of moves when the caches were last known to be current, as they are after their first lists.
+        self._current_at = journal.moves if surroundings.calm else -1
 
     async def reach(self) -> bool:
         """Returns whether the operator still changes something at each poll. Raises `Unsettled`."""
-        quiet, until = 0, self.clock.monotonic() + SOON
+        quiet, until = 0, self._clock.monotonic() + SOON
         await self._quiet()
         for _ in range(_MOST_ROUNDS):
-            changes = len(self.journal.changes)
+            changes = len(self._journal.changes)
             if quiet == _QUIET_ROUNDS or not await self._skip_a_wait(until):
                 return False
             await self._quiet()
             quiet += 1
-            if len(self.journal.changes) > changes:
-                quiet, until = 0, self.clock.monotonic() + SOON
+            if len(self._journal.changes) > changes:
+                quiet, until = 0, self._clock.monotonic() + SOON
         return True
 
     def failures(self) -> list[str]:
@@ -67,7 +66,7 @@ class Rest:
 
     @property
     def _controllers(self) -> list[ControllerInternals[Any]]:
-        return manager_internals(self.manager).lifecycle.controllers
+        return manager_internals(self._manager).lifecycle.controllers
 
     async def _skip_a_wait(self, until: float) -> bool:
         """Run each key that waits for a retry, or else those whose timer is next. False if there is none."""
@@ -78,36 +77,30 @@ class Rest:
                 if key in controller.workers.failing or (due := queue.due(key)) is None:
                     queue.add(key)
                     retried = True
-                elif self.clock.monotonic() + due <= until:
+                elif self._clock.monotonic() + due <= until:
                     waits.append(due)
         if waits:
-            self.clock.skip(min(waits))
-            await anyio.sleep(_PAUSE)
+            self._clock.skip(min(waits))
         return retried or bool(waits)
 
     async def _quiet(self) -> None:
         """Wait until the operator has heard of everything, and each of its keys is done or waits for a timer."""
-        began, progress = time.monotonic(), self._progress()
+        journal, began = self._journal, time.monotonic()
         while True:
-            if self.journal.runaway:
-                raise Unsettled(self.journal.runaway)
-            if not (problem := self._busy()):
-                before = self._progress()
-                await self.cluster_settled()
-                problem = self._busy() or await self._behind() or self._busy()
-                if not problem and self._progress() == before:
-                    return
-            if len(self.journal.changes) != progress[0]:
-                began, progress = time.monotonic(), self._progress()
-            if time.monotonic() - began > PATIENCE:
-                raise Unsettled(
-                    f"It did not come to rest within {PATIENCE:g} s: {problem or 'reconciles keep running'}"
-                )
+            moves, events = journal.moves, journal.events
             await anyio.sleep(_PAUSE)
-
-    def _progress(self) -> tuple[int, int]:
-        """Reconciles alone do not count, or a key that polls faster than the server answers would never be quiet."""
-        return len(self.journal.changes), self.journal.events
+            if journal.runaway:
+                raise Unsettled(journal.runaway)
+            # The server is asked last, and only when all looks still.
+            problem = self._busy() or ("objects keep changing" if journal.events != events else "")
+            problem = problem or await self._surroundings.pending() or self._busy() or await self._behind()
+            problem = problem or self._busy()
+            if journal.moves != moves:
+                began = time.monotonic()
+            elif not problem:
+                return
+            elif time.monotonic() - began > PATIENCE:
+                raise Unsettled(f"It did not come to rest within {PATIENCE:g} s: {problem}")
 
     def _busy(self) -> str:
         for controller in self._controllers:
@@ -126,15 +119,20 @@ class Rest:
 
     async def _behind(self) -> str:
         behind: list[str] = []
+        if (moves := self._journal.moves) == self._current_at:
+            return ""
 
         async def check(partition: Partition) -> None:
-            if not await _has_caught_up(partition):
+            if not await has_caught_up(partition):
                 behind.append(f"the watch of {partition.collection.resource.gvk} is behind the server")
 
         async with anyio.create_task_group() as tasks:
-            for cluster in manager_internals(self.manager).lifecycle.clusters:
+            for cluster in manager_internals(self._manager).lifecycle.clusters:
                 for informer in cluster_internals(cluster).informers:
                     for partition in informer.partitions:
                         if partition.collection.resource.plural != self.lagging:
                             tasks.start_soon(check, partition)
-        return behind[0] if behind else ""
+        if behind:
+            return behind[0]
+        self._current_at = moves
+        return ""

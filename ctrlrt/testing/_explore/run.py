@@ -10,7 +10,6 @@ from structlog.contextvars import bound_contextvars
 
 from ctrlrt._client.client import Client, parts_of_client
 from ctrlrt._http.transport import Response
-from ctrlrt._manager.manager import Manager
 from ctrlrt._telemetry.tasks import sole
 from ctrlrt.testing._explore.isolation import Admin, Territory
 from ctrlrt.testing._explore.journal import Change, Journal, Write
@@ -18,7 +17,6 @@ from ctrlrt.testing._explore.observing import Record
 from ctrlrt.testing._explore.processes import Operator, Program
 from ctrlrt.testing._explore.resting import PATIENCE, Unsettled
 from ctrlrt.testing._explore.tap import Tap
-from ctrlrt.testing._settling import settled
 
 Step = Callable[[Client, str], Awaitable[object]]
 
@@ -50,11 +48,10 @@ class Run:
         self.scenario, self.admin = scenario, scenario.admin
         self.territory = Territory(scenario.admin, scenario.other_tests)
         self.journal = Journal(self.territory.namespace)
-        self.operator = Operator(scenario.program, self.journal, self.territory, self, self._cluster_settled)
+        self.operator = Operator(scenario.program, self.journal, self.territory, self)
         #: How many seconds each step's function took, by its number.
         self.durations: dict[int, float] = {}
         self.record: Record
-        self._bystander = Manager(scenario.program.config, namespaces=[self.territory.namespace])
 
     async def play(self) -> None:
         """Make the `record`. Raises `Unsettled`, `Inapplicable`, or what a step raised."""
@@ -92,17 +89,18 @@ class Run:
         if limit.cancelled_caught:
             raise Unsettled(f"The step {self.scenario.step_names[number - 1]} did not end within {PATIENCE:g} s")
         self.durations[number] = time.monotonic() - began
+        self.journal.moves += 1
 
     async def _play(self) -> None:
-        client = Client(self.scenario.program.config, field_manager="test")
-        parts_of_client(client).sender.live.rest.diversion = lambda _, inner: Tap(inner, self.journal, self.territory)
-        async with client, self._bystander, self.operator.supervised():
+        program = self.scenario.program
+        client, tap = (
+            Client(program.config, field_manager="test"),
+            Tap(program.connections, self.journal, self.territory),
+        )
+        parts_of_client(client).sender.live.rest.diversion = lambda *_: tap
+        async with client, self.operator.supervised():
             await self.play_steps(client)
             observed = self.scenario.observe(self.journal.namespace) if self.scenario.observe else None
             if inspect.isawaitable(observed):
                 observed = await observed
             self.record = await self.journal.recorder.record(self.admin.read, observed)
-
-    async def _cluster_settled(self) -> None:
-        """A manager without controllers is settled when the garbage collector and the workloads are."""
-        await settled(self._bystander, timeout=PATIENCE)

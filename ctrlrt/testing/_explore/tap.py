@@ -4,8 +4,9 @@ They sit inside the process, unlike the fault proxy, so a crash falls exactly be
 """
 
 import asyncio
+import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -13,6 +14,8 @@ import anyio
 import anyio.lowlevel
 import msgspec
 
+from ctrlrt._config.config import Config
+from ctrlrt._http.pools import HttpTransport
 from ctrlrt._http.transport import Request, Response, Stream, Transport
 from ctrlrt._objects.envelope import Identity, Parts, identity_in, identity_of
 from ctrlrt._plan.upstream import Address, query_of
@@ -32,6 +35,31 @@ class Saboteur(Protocol):
 class _Event(msgspec.Struct):
     type: str
     object: Parts
+
+
+class SharedConnections:
+    """One pool for all the clients of all runs, since TLS handshakes would otherwise cost more than the requests."""
+
+    def __init__(self, config: Config) -> None:
+        self._config, self._pool = config, HttpTransport(config)
+        self._context: ssl.SSLContext | None = None
+
+    def instead_of(self, config: Config, own: Transport) -> Transport:
+        return self if config == self._config else own
+
+    async def request(self, request: Request) -> Response:
+        return await self._pool.request(self._shared(request))
+
+    def stream(self, request: Request) -> AbstractAsyncContextManager[Stream]:
+        return self._pool.stream(self._shared(request))
+
+    async def aclose(self) -> None:
+        await self._pool.aclose()
+
+    def _shared(self, request: Request) -> Request:
+        """Each client makes its own TLS context from the same files, and a pool starts afresh with each new one."""
+        self._context = self._context or request.tls
+        return replace(request, tls=self._context)
 
 
 @dataclass

@@ -63,7 +63,7 @@ class Inspector:
         workloads: bool,
     ) -> None:
         self._connect, self._token, self._call_etcd = connect, token, call_etcd
-        self._served, self._workloads = served, workloads
+        self._served, self.workloads = served, workloads
         self._lock, self._revision = threading.Lock(), 0
         self._stored: dict[str, set[str]] = defaultdict(set)
 
@@ -80,7 +80,7 @@ class Inspector:
                         version=version,
                         namespace=namespace,
                         stored=self._stored[namespace],
-                        workloads=self._workloads,
+                        workloads=self.workloads,
                     )
                     if found := next(self._findings(snapshot, cluster_scoped), ""):
                         return found
@@ -89,7 +89,7 @@ class Inspector:
         return ""
 
     def _findings(self, snapshot: Snapshot, cluster_scoped: Container[tuple[str, str]]) -> Iterator[str]:
-        for kind, rule in _RULES.items() if self._workloads else ():
+        for kind, rule in _RULES.items() if self.workloads else ():
             for obj in snapshot.all(kind):
                 if (kind in _ACTED_ON_WHILE_TERMINATING or not terminating(obj)) and (left := rule(obj, snapshot)):
                     namespace = snapshot.named("Namespace", obj["metadata"].get("namespace", ""))
