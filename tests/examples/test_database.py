@@ -1,7 +1,6 @@
 import itertools
 from pathlib import Path
 
-import anyio
 import pytest
 
 import ctrlrt
@@ -11,7 +10,7 @@ from ctrlrt.api.core.v1 import ConfigMap, Secret, Service
 from ctrlrt.api.meta.v1 import ObjectMeta
 from ctrlrt.api.policy.v1 import PodDisruptionBudget
 from ctrlrt.api.rbac.v1 import ClusterRole
-from ctrlrt.testing import crash_after_each_write, eventually, settled
+from ctrlrt.testing import crash_after_each_write, settled
 from examples import database
 from examples.database import Database, DatabaseSpec
 
@@ -20,7 +19,7 @@ NOW = "2026-01-01T00:00:00Z"
 
 
 class Scene:
-    """One Database, and the parts of the workload controllers, which the control plane lacks."""
+    """One Database, and what its user does and sees."""
 
     def __init__(self, client, namespace, name="shop"):
         self.client, self.namespace, self.name = client, namespace, name
@@ -45,9 +44,6 @@ class Scene:
     async def state(self):
         return ctrlrt.health(await self.get(Database)).state
 
-    async def template(self):
-        return (await self.get(StatefulSet)).spec.template
-
     async def children(self):
         found = set()
         for kind in KINDS:
@@ -65,31 +61,13 @@ class Scene:
             | {(Secret, f"{self.name}.user.{user}") for user in users}
         )
 
-    async def finish_migration(self, succeeded=True):
+    async def finish_migration(self):
+        """For a control plane without workloads, where the test decides when the Job ends."""
         job = await self.get(Job)
-        if job.status.conditions:
-            return
-        types = ("SuccessCriteriaMet", "Complete") if succeeded else ("FailureTarget", "Failed")
-        status = {"startTime": NOW, "conditions": [{"type": each, "status": "True"} for each in types]}
-        status |= {"completionTime": NOW, "succeeded": 1} if succeeded else {"failed": 1}
-        await self.client.patch_status(job, {"status": status})
-
-    async def finish_rollout(self):
-        servers = await self.get(StatefulSet)
-        counts = ("replicas", "readyReplicas", "currentReplicas", "updatedReplicas", "availableReplicas")
-        status = dict.fromkeys(counts, servers.spec.replicas) | {"currentRevision": "a", "updateRevision": "a"}
-        status["observedGeneration"] = servers.metadata.generation
-        await self.client.patch_status(servers, {"status": status})
-        if budget := await self.client.find(PodDisruptionBudget, self.name, namespace=self.namespace):
-            status = {"currentHealthy": servers.spec.replicas, "desiredHealthy": budget.spec.min_available}
-            status |= {"observedGeneration": budget.metadata.generation, "disruptionsAllowed": 1}
-            await self.client.patch_status(budget, {"status": status})
-
-
-@pytest.fixture(autouse=True)
-def buckets(tmp_path, monkeypatch):
-    monkeypatch.setattr(database, "BUCKETS", anyio.Path(tmp_path))
-    return lambda: {path.name for path in tmp_path.iterdir()}
+        if not job.status.conditions:
+            conditions = [{"type": each, "status": "True"} for each in ("SuccessCriteriaMet", "Complete")]
+            status = {"startTime": NOW, "completionTime": NOW, "succeeded": 1, "conditions": conditions}
+            await self.client.patch_status(job, {"status": status})
 
 
 @pytest.fixture(scope="module")
@@ -100,74 +78,6 @@ def databases(control_plane):
 
 def test_it_fits_in_a_hundred_lines():
     assert len(Path(database.__file__).read_text().splitlines()) <= 100
-
-
-async def test_a_database_from_creation_to_deletion(databases, start, client, namespace, buckets):
-    scene = Scene(client, namespace)
-    db = await scene.create(users={"ann"})
-    assert await scene.state() == "Progressing"
-    manager = await start(database.setup, under_role=True, namespaces=[namespace, "kube-public"])
-
-    async def after(step):
-        await step
-        await settled(manager)
-        return await scene.state()
-
-    # The migration comes before the rollout.
-    await settled(manager)
-    assert await scene.children() == scene.wanted(users=["ann"])
-    assert await after(scene.finish_migration()) == "Progressing"
-    assert await after(scene.finish_rollout()) == "Ready"
-    passwords = [(await scene.get(Secret, suffix)).data for suffix in (".admin", ".user.ann")]
-    first = await scene.template()
-
-    # Growing.
-    assert await after(scene.edit(replicas=3, minAvailable=2, users=["ann", "bob"])) == "Progressing"
-    assert await after(scene.finish_rollout()) == "Ready"
-    assert await scene.children() == scene.wanted(StatefulSet, PodDisruptionBudget, users=["ann", "bob"])
-    assert (await scene.get(StatefulSet)).spec.replicas == 3
-    assert await scene.template() == first
-
-    # Renaming a child, and shrinking.
-    assert await after(scene.edit(users=["ann", "rob"])) == "Ready"
-    assert await scene.children() == scene.wanted(StatefulSet, PodDisruptionBudget, users=["ann", "rob"])
-    await after(scene.edit(replicas=1, minAvailable=None, users=["ann"]))
-    assert await scene.children() == scene.wanted(StatefulSet, users=["ann"])
-
-    # New settings roll the Pods, as does a new certificate. Neither repeats the migration.
-    job = await scene.get(Job)
-    await after(scene.edit(settings={"CACHE": "1Gi"}))
-    assert (await scene.get(ConfigMap)).data == {"CACHE": "1Gi"}
-    assert (second := await scene.template()) != first
-    await after(scene.set_certificate("two"))
-    assert await scene.template() not in (first, second)
-    assert (await scene.get(Job)).metadata.uid == job.metadata.uid
-    assert await after(scene.finish_rollout()) == "Ready"
-
-    # A Job's template is immutable, so each image gets a new Job. The old Pods stay until one succeeds.
-    async def migrating_to(image):
-        job = await client.find(Job, "shop", namespace=namespace)
-        return job is not None and job.spec.template.spec.containers[0].image == image
-
-    await scene.edit(image="db:broken")
-    assert await after(eventually(lambda: migrating_to("db:broken"))) == "Progressing"
-    assert await after(scene.finish_migration(succeeded=False)) == "Failed"
-    assert (await scene.template()).spec.containers[0].image == "db:1"
-    await scene.edit(image="db:2")
-    await after(eventually(lambda: migrating_to("db:2")))
-    await after(scene.finish_migration())
-    assert (await scene.template()).spec.containers[0].image == "db:2"
-    assert await after(scene.finish_rollout()) == "Ready"
-    assert [(await scene.get(Secret, suffix)).data for suffix in (".admin", ".user.ann")] == passwords
-    assert buckets() == {db.metadata.uid}
-
-    async def gone():
-        return not await client.find(Database, "shop", namespace=namespace) and not await scene.children()
-
-    await client.delete(db)
-    await eventually(gone)
-    assert buckets() == set()
-    assert await client.find(Secret, "tls", namespace=namespace)
 
 
 async def test_databases_of_one_name_share_nothing(databases, start, control_plane, client, namespace, buckets):

@@ -49,7 +49,7 @@ def installed(project, tmp_path, monkeypatch):
 
 @pytest.mark.control_plane
 def test_its_own_tests_pass(project):
-    assert "4 passed" in run(sys.executable, "-m", "pytest", "-q", cwd=project)
+    assert "5 passed" in run(sys.executable, "-m", "pytest", "-q", cwd=project)
 
 
 def test_it_and_generated_models_pass_mypy_strict(project, tmp_path):
