@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 
 _THROWAWAY = "--throwaway-cluster"
-_NO_GARBAGE_COLLECTOR = pytest.StashKey[str]()
+# The note for failed tests, if the control plane lacks a program.
+_LACKING = pytest.StashKey[str]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -77,7 +78,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
 
 
 def _explaining(item: pytest.Item) -> Generator[None, object, object]:
-    """Skip a test that cannot run in the throwaway cluster, and tell one that failed of a missing garbage collector."""
+    """Skip a test that cannot run in the throwaway cluster, and tell one that failed what the control plane lacks."""
     __tracebackhide__ = True
     try:
         return (yield)
@@ -87,9 +88,8 @@ def _explaining(item: pytest.Item) -> Generator[None, object, object]:
 
             if isinstance(error, NeedsOwnControlPlane):
                 pytest.skip(str(error))
-        reason = item.config.stash.get(_NO_GARBAGE_COLLECTOR, "")
-        if reason and "control_plane" in getattr(item, "fixturenames", ()) and reason not in str(error):
-            error.add_note(f"No garbage collector ran, so dependents and deleted namespaces stay. {reason}")
+        if _LACKING in item.config.stash and "control_plane" in getattr(item, "fixturenames", ()):
+            error.add_note(item.config.stash[_LACKING])
         raise
 
 
@@ -104,9 +104,14 @@ def control_plane(pytestconfig: pytest.Config) -> Iterator[ControlPlane]:
         with ThrowawayCluster(_throwaway_kubeconfig(pytestconfig)) as cluster:
             yield cluster
         return
-    missing = pytestconfig.stash[_NO_GARBAGE_COLLECTOR] = why_missing("kube-controller-manager")
     workloads = pytestconfig.getoption("--workloads") or pytestconfig.getini("workloads")
-    with ControlPlane(garbage_collector=not missing, workloads=workloads) as plane:
+    no_collector = why_missing("kube-controller-manager")
+    no_workloads = workloads and (no_collector or why_missing("kube-scheduler"))
+    if reason := no_collector or no_workloads:
+        effects = ["dependents and deleted namespaces stay"] if no_collector else []
+        effects += ["workloads make no Pods"] if no_workloads else []
+        pytestconfig.stash[_LACKING] = f"In this run {', and '.join(effects)}, because {reason}"
+    with ControlPlane(garbage_collector=not no_collector, workloads=workloads and not no_workloads) as plane:
         yield plane
 
 

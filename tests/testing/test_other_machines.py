@@ -98,9 +98,9 @@ async def test_collection(client, namespace):
 def test_helm():
     ctrlrt.testing.program_path("helm")
 """
-    output = run_pytest(tmp_path, OPERATOR + source, KUBEBUILDER_ASSETS=str(assets), PATH=str(assets))
+    output = run_pytest(tmp_path, OPERATOR + source, "--workloads", KUBEBUILDER_ASSETS=str(assets), PATH=str(assets))
     assert "2 failed, 2 passed" in output, output
-    assert "stay. kube-controller-manager is missing" in output
+    assert "namespaces stay, and workloads make no Pods, because kube-controller-manager is missing" in output
     assert "Error: helm is missing" in output
     assert not (tmp_path / "cache").exists()
 
