@@ -1,6 +1,5 @@
 """Sieve's intermediate-state bugs: a reconcile that stops halfway leaves a state that the next one does not mend."""
 
-import contextlib
 import secrets
 
 import ctrlrt
@@ -107,15 +106,14 @@ def swallowed_conflict(manager, fixed):
     """A Conflict is left to the other writer's event, which the predicate filters out."""
 
     async def reconcile(store):
-        await manager.client.ensure(
-            ConfigMap(metadata=named(store, "config"), data={"config": store.spec.config}), owner=store
-        )
-        store.status.phase = "Ready"
-        with contextlib.nullcontext() if fixed else contextlib.suppress(ctrlrt.Conflict):
-            await manager.client.patch_status(store)
+        store.metadata.labels["topology"] = "single" if store.spec.members == 1 else "replicated"
+        try:
+            await manager.client.patch(store)
+        except ctrlrt.Conflict:
+            if fixed:
+                raise
 
-    controller = manager.controller(Store, predicates=[predicates.generation_changed])
-    controller.owns(ConfigMap, predicates=[lambda event: event.type != "create"]).complete_with_object(reconcile)
+    manager.controller(Store, predicates=[predicates.generation_changed]).complete_with_object(reconcile)
 
 
 def password_in_memory(manager, fixed):
@@ -133,11 +131,11 @@ def password_in_memory(manager, fixed):
 
 
 SPECIMENS = [
-    Specimen(leaked_config_map, [create()], "crash-after", r"ConfigMap"),
-    Specimen(two_buckets, [create()], "crash-before", r"observe", observe=cloud.count),
-    Specimen(missing_second_secret, [create()], "crash-after", r"shop-replication"),
-    Specimen(config_never_loaded, [create(), edit(config="cache=2")], "crash-after", r"started-with"),
-    Specimen(job_started_twice, [create()], "lost-reply", r"Job"),
-    Specimen(swallowed_conflict, [create()], "conflict", r"status\.phase"),
-    Specimen(password_in_memory, [create()], "restart", r"shop-admin"),
+    Specimen(leaked_config_map, [create()], "crash-after", r"ConfigMap shop-.* exists twice"),
+    Specimen(two_buckets, [create()], "crash-before", r"observe.*value: 2", observe=cloud.count),
+    Specimen(missing_second_secret, [create()], "crash-after", r"Secret shop-replication is missing"),
+    Specimen(config_never_loaded, [create(), edit(config="cache=2")], "crash-after", r"\+ +started-with: cache=1"),
+    Specimen(job_started_twice, [create()], "lost-reply", r"Job import-.* exists twice"),
+    Specimen(swallowed_conflict, [create()], "conflict", r"- +topology: single"),
+    Specimen(password_in_memory, [create()], "restart", r"patch secrets/shop-admin"),
 ]

@@ -3,9 +3,10 @@
 import secrets
 
 import ctrlrt
+from ctrlrt import handlers
 from ctrlrt.api.core.v1 import PersistentVolumeClaim, Secret
 from ctrlrt.api.meta.v1 import ObjectMeta
-from tests.zoo.specimen import Specimen, Store, claim, create, delete, edit, named
+from tests.zoo.specimen import Specimen, Store, claim, create, edit, named
 
 
 def false_orphan(manager, fixed):
@@ -39,10 +40,11 @@ def overwritten_password(manager, fixed):
         if not await client.find(Secret, metadata.name, namespace=metadata.namespace):
             default = Secret(metadata=metadata, string_data={"password": secrets.token_urlsafe()})
             await (client.create(default) if fixed else client.apply(default, force=True))
+        store.status.phase = "Ready"
+        await client.patch_status(store)
 
-    manager.controller(Store).references(Secret, lambda store: named(store, "admin").name).complete_with_object(
-        reconcile
-    )
+    controller = manager.controller(Store).references(Secret, lambda store: named(store, "admin").name)
+    controller.complete_with_object(reconcile)
 
 
 async def choose_password(client, namespace):
@@ -50,52 +52,35 @@ async def choose_password(client, namespace):
     await client.create(Secret(metadata=metadata, string_data={"password": "chosen by the user"}))
 
 
-def namesakes_claim_deleted(manager, fixed):
-    """The clean-up finds claims by the Store's name, which a later Store may have."""
-    client = manager.client
-
-    def labels(store):
-        return {"store": store.metadata.uid if fixed else store.metadata.name}
-
-    async def reconcile(store):
-        metadata = named(store, "data", labels=labels(store))
-        if not await client.find(PersistentVolumeClaim, metadata.name, namespace=metadata.namespace):
-            await client.create(claim(metadata))
-
-    async def cleanup(store):
-        for each in await client.list(PersistentVolumeClaim, namespace=store.metadata.namespace, labels=labels(store)):
-            await client.delete(each)
-
-    controller = manager.controller(Store)
-    controller.watches(
-        PersistentVolumeClaim,
-        lambda event: [
-            ctrlrt.Request(namespace=event.request.namespace, name=event.request.name.removesuffix("-data"))
-        ],
-    )
-    controller.complete_with_object(reconcile, finalizer=ctrlrt.Finalizer("zoo.example.com/claims", cleanup))
-
-
 def stale_scale_down(manager, fixed):
-    """Claims are deleted for a size that the Store has since outgrown."""
+    """A new member's claim is deleted as surplus to a size that the Store has since outgrown."""
     client = manager.client
 
     async def reconcile(store):
-        namespace = store.metadata.namespace
+        name, namespace = store.metadata.name, store.metadata.namespace
+        claims = await client.list(PersistentVolumeClaim, namespace=namespace, labels={"store": name})
         if fixed:
-            store = await manager.api_reader.get(Store, store.metadata.name, namespace=namespace)
-        for each in await client.list(PersistentVolumeClaim, namespace=namespace):
-            if int(each.metadata.labels["member"]) >= store.spec.members and not each.metadata.deletion_timestamp:
+            store = await manager.api_reader.get(Store, name, namespace=namespace)
+        for each in claims:
+            if int(each.metadata.labels["member"]) >= store.spec.members:
                 await client.delete(each)
-        for member in range(store.spec.members):
-            await client.ensure(claim(named(store, member, labels={"member": str(member)})), owner=store)
+        store.status.phase = "Ready"
+        await client.patch_status(store)
 
-    manager.controller(Store).owns(PersistentVolumeClaim).complete_with_object(reconcile)
+    def its_store(metadata):
+        return [ctrlrt.Request(namespace=metadata.namespace, name=metadata.labels["store"])]
+
+    controller = manager.controller(Store).watches(PersistentVolumeClaim, handlers.map_metadata(its_store))
+    controller.complete_with_object(reconcile)
+
+
+async def add_claim(client, namespace):
+    """As a StatefulSet does for its second Pod."""
+    await client.create(claim(ObjectMeta(name="shop-1", namespace=namespace, labels={"store": "shop", "member": "1"})))
 
 
 SPECIMENS = [
-    Specimen(false_orphan, [create(), back_up], "lag", r"monday"),
-    Specimen(overwritten_password, [choose_password, create()], "lag", r"shop-admin"),
-    Specimen(namesakes_claim_deleted, [create(), delete, create()], "time-travel", r"shop-data"),
-    Specimen(stale_scale_down, [create(members=1), edit(members=2)], "time-travel", r"shop-1"),
+    Specimen(false_orphan, [create(), back_up], "lag", r"Secret monday was deleted"),
+    Specimen(overwritten_password, [choose_password, create()], "lag", r"Secret shop-admin differs.*password"),
+    Specimen(stale_scale_down, [create(members=1), edit(members=2), add_claim], "lag", r"shop-1 was deleted"),
 ]

@@ -63,8 +63,8 @@ def no_way_back(manager, fixed):
 
 
 SPECIMENS = [
-    Specimen(label_never_removed, [create(labels={"tier": "gold"}), edit(labels={})], "last-spec", r"tier"),
-    Specimen(edit_ignored, [create(), edit(members=3)], "last-spec", r"spec\.replicas"),
+    Specimen(label_never_removed, [create(labels={"tier": "gold"}), edit(labels={})], "last-spec", r"tier: gold"),
+    Specimen(edit_ignored, [create(), edit(members=3)], "last-spec", r"replicas: 3"),
     Specimen(feature_never_disabled, [create(monitored=True), edit(monitored=False)], "last-spec", r"shop-alerts"),
-    Specimen(no_way_back, [create(config="cache"), edit(config="cache=2")], "last-spec", r"status\.phase"),
+    Specimen(no_way_back, [create(config="cache"), edit(config="cache=2")], "last-spec", r"phase: Failed"),
 ]

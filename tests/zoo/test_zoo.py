@@ -28,17 +28,15 @@ async def play(explore, specimen, *, fixed, only):
 @each_specimen
 async def test_the_bug_is_found(explore, specimen):
     with pytest.raises(AssertionError) as failure:
-        await play(explore, specimen, fixed=False, only=[f"{specimen.found_by}*"])
+        await play(explore, specimen, fixed=False, only=[specimen.found_by])
     story = str(failure.value)
-    print(story)
-    assert re.search(rf"--explore-replay='?{specimen.found_by}", story)
-    assert re.search(specimen.symptom, story.partition("Differences")[2])
+    assert re.search(rf"--explore-replay='?{specimen.found_by}", story), story
+    assert re.search(specimen.symptom, story.partition("Differences")[2], re.DOTALL), story
 
 
 @each_specimen
 async def test_the_twin_raises_no_alarm(explore, specimen):
-    only = None if os.environ.get("ZOO_FULL") else [f"{specimen.found_by}*"]
+    only = None if os.environ.get("ZOO_FULL") else [specimen.found_by]
     report = await play(explore, specimen, fixed=True, only=only)
-    print(report)
     assert any(run.startswith(specimen.found_by) for run in report.ran)
     assert not report.left_out

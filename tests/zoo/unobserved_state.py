@@ -38,17 +38,11 @@ def missed_scale_down(manager, fixed):
         for each in await client.list(PersistentVolumeClaim, namespace=store.metadata.namespace):
             member = int(each.metadata.labels["member"])
             if (member >= members if fixed else member == members) and not each.metadata.deletion_timestamp:
-                await delete_if_current(client, manager.api_reader, store, each)
+                await client.delete(each)
         for member in range(members):
             await client.ensure(claim(named(store, member, labels={"member": str(member)})), owner=store)
 
     manager.controller(Store).owns(PersistentVolumeClaim).complete_with_object(reconcile)
-
-
-async def delete_if_current(client, api_reader, store, child):
-    live = await api_reader.get(Store, store.metadata.name, namespace=store.metadata.namespace)
-    if live.metadata.generation == store.metadata.generation:
-        await client.delete(child)
 
 
 def unwatched_child(manager, fixed):
@@ -67,7 +61,9 @@ def unwatched_child(manager, fixed):
 
 
 SPECIMENS = [
-    Specimen(missed_deletion, [create(), delete], "down", r"observe", observe=cloud.count),
-    Specimen(missed_scale_down, [create(members=2), edit(members=1), edit(members=0)], "down", r"shop-1"),
-    Specimen(unwatched_child, [create()], "delete", r"shop-clients"),
+    Specimen(missed_deletion, [create(), delete], "down", r"observe.*value: 1", observe=cloud.count),
+    Specimen(
+        missed_scale_down, [create(members=2), edit(members=1), edit(members=0)], "down", r"shop-1 should not exist"
+    ),
+    Specimen(unwatched_child, [create()], "delete", r"Service shop-clients is missing"),
 ]
