@@ -265,6 +265,21 @@ async def test_a_deleted_child_excuses_what_is_made_from_it_and_nothing_else():
     assert summary.startswith("PersistentVolumeClaim data was created twice")
 
 
+async def test_an_excused_child_still_excuses_what_is_made_from_it():
+    excused = []
+
+    def play(run, disturbed):
+        secret = run.secret("a", password=run.password())
+        deployment = run.create("Deployment", "a", spec={"digest": run.word(32)})
+        if disturbed:
+            run.sabotage(secret)
+            excused.append(run.path(run.secret("a", password=run.password(), more="new")))
+            run.update(deployment, spec={"digest": run.word(32)})
+
+    assert await summaries(play) == ["Secret a differs"]
+    assert await summaries(play, excused=excused) == []
+
+
 async def test_an_object_that_others_made_and_the_operator_should_have_deleted():
     def play(run, disturbed):
         claim = run.create("PersistentVolumeClaim", "data-0", recorded=False)

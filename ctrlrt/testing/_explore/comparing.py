@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,10 +41,11 @@ class Baseline:
                 "It must return only what belongs to the namespace that it is given."
             )
 
-    def differences(self, run: Record, *, same_history: bool = True) -> list[Difference]:
+    def differences(self, run: Record, *, same_history: bool = True, excused: Collection[str] = ()) -> list[Difference]:
         """How `run` differs. It may create and delete less than the undisturbed runs did, but never more.
 
         Turn `same_history` off for a run of the last spec alone: then only end states and `observe` are compared.
+        `excused` has the paths, in any of the three runs, of objects that may differ.
         """
         masked = mask(run, self._names)
         subjects = _subjects(self._first, self._second, masked)
@@ -58,6 +59,8 @@ class Baseline:
 
         found: list[Difference] = []
         for subject in subjects:
+            if any(life.path in excused for group in (*subject.samples, subject.group) for life in group.lives):
+                continue
             found += subject.end_differences(secrets)
             if same_history:
                 found += subject.history_differences(subject.follows_sabotage(subjects))

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ctrlrt._client.client import Client
 from ctrlrt._controller.children.marks import ANNOTATION
@@ -11,7 +11,6 @@ from ctrlrt._http.transport import ConnectionLost, Response
 from ctrlrt.errors import Conflict, NotFound
 from ctrlrt.testing._explore.comparing import Baseline, Difference
 from ctrlrt.testing._explore.journal import GENERATED, Action, Change, Subject, Write
-from ctrlrt.testing._explore.observing import Record
 from ctrlrt.testing._explore.resting import Unsettled
 from ctrlrt.testing._explore.run import Inapplicable, Run, Scenario
 from ctrlrt.testing._explore.tap import Lag
@@ -31,15 +30,14 @@ class Norm:
     stable: Collection[Subject]
 
     def differences(self, run: "Disturbed") -> list[Difference]:
-        excused = run.excused()
-        first, second, record = (self._without(excused, each) for each in (self.first, self.second, run))
-        baseline = Baseline(first, second) if excused else self.baseline
-        return baseline.differences(record, same_history=run.same_history)
-
-    def _without(self, excused: Collection[Subject], run: Run) -> Record:
-        lives = run.record.lives.items()
-        kept = {at: life for at, life in lives if self.subject(run.journal.subject(*at[1:])) not in excused}
-        return replace(run.record, lives=kept)
+        subjects = run.excused()
+        excused = {
+            life.path
+            for each in (self.first, self.second, run)
+            for at, life in each.record.lives.items()
+            if self.subject(each.journal.subject(*at[1:])) in subjects
+        }
+        return self.baseline.differences(run.record, same_history=run.same_history, excused=excused)
 
     def subject(self, subject: Subject) -> Subject:
         return subject if subject in self.stable else Subject(subject.plural, GENERATED)
