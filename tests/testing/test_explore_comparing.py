@@ -18,7 +18,8 @@ from ctrlrt.testing._explore.comparing_texts import pattern_of
 from ctrlrt.testing._explore.observing import Recorder
 from ctrlrt.testing._explore.story import tell
 
-GROUPS = {"Database": "example.com/v1", "Deployment": "apps/v1", "ClusterRole": "rbac.authorization.k8s.io/v1"}
+GROUPS = {"Database": "example.com/v1", "ClusterRole": "rbac.authorization.k8s.io/v1"}
+GROUPS |= dict.fromkeys(["Deployment", "StatefulSet"], "apps/v1")
 
 
 class Run:
@@ -177,6 +178,18 @@ async def test_the_text_around_a_varying_value_is_compared(wrong):
         run.create("ConfigMap", "a", data={"file": text.format(run.password())})
 
     assert await summaries(play) == ["ConfigMap a differs"]
+
+
+@pytest.mark.parametrize("rolled_out", [True, False])
+async def test_a_collision_with_an_old_revision_is_no_difference(rolled_out):
+    def play(run, disturbed):
+        revision, collisions = ("a-5b469", {"collisionCount": 1}) if disturbed else ("a-5f658", {})
+        condition = {"type": "Progressing", "message": f'ReplicaSet "{revision}" has successfully progressed.'}
+        run.create("Deployment", "a", status={"conditions": [condition]} | collisions)
+        current = "a-older" if disturbed and not rolled_out else revision
+        run.create("StatefulSet", "a", status={"currentRevision": current, "updateRevision": revision} | collisions)
+
+    assert await summaries(play) == ([] if rolled_out else ["StatefulSet a differs"])
 
 
 async def test_an_allocated_address_must_be_one():

@@ -34,6 +34,7 @@ _MADE_BY_KUBERNETES = {
     ("apps", "controllerrevisions"),
     ("discovery.k8s.io", "endpointslices"),
 }
+_REPLICA_SET = re.compile(r'(?:ReplicaSet|replica set) "[^"]*"')
 # A shorter name would be found in texts that do not mean it.
 _SHORTEST_NAME = 5
 
@@ -134,9 +135,24 @@ class _Masker:
         plain = obj | {"metadata": metadata}
         if (obj["apiVersion"], obj["kind"]) == ("v1", "Secret") and obj.get("data"):
             plain["data"] = {key: _decoded(text) for key, text in obj["data"].items()}
+        if obj["apiVersion"] == "apps/v1" and obj.get("status"):
+            plain["status"] = _without_revisions(obj["status"])
         masked: Json = self.value(plain)
         _mask_generations(masked, obj["metadata"].get("generation"))
         return masked
+
+
+def _without_revisions(status: Json) -> Json:
+    """A workload that is made again before its old revisions are collected gives its new ones other names."""
+    status = {key: value for key, value in status.items() if key != "collisionCount"}
+    newest = status.get("updateRevision")
+    for key in status.keys() & {"currentRevision", "updateRevision"}:
+        status[key] = "(the newest revision)" if status[key] == newest else "(an older revision)"
+    if conditions := status.get("conditions"):
+        status["conditions"] = [
+            each | {"message": _REPLICA_SET.sub("(a ReplicaSet)", each.get("message", ""))} for each in conditions
+        ]
+    return status
 
 
 def _mask_generations(value: Any, generation: int | None, path: tuple[str, ...] = ()) -> None:
