@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from ctrlrt import Resource
+from ctrlrt import ApiError, Resource, crd_for
 from ctrlrt.api.core.v1 import ConfigMap, Secret
 from ctrlrt.api.meta.v1 import ObjectMeta
 from ctrlrt.errors import Error, NotFound
@@ -101,3 +101,33 @@ async def test_settled_does_not_wait_for_garbage_that_will_stay(start, client, n
     await settled(manager)
     found = await client.list(ConfigMap, namespace=namespace)
     assert [each.metadata.deletion_timestamp is not None for each in found] == [True, False]
+
+
+async def test_a_kind_that_cannot_be_listed_does_not_keep_it_from_settling(start, client, namespace, control_plane):
+    class First(Resource, api_version="unlisted.example.com/v1", kind="Unlisted"):
+        pass
+
+    class Second(Resource, api_version="unlisted.example.com/v2", kind="Unlisted"):
+        pass
+
+    crd = crd_for(First)
+    crd["spec"]["versions"].append(crd_for(Second)["spec"]["versions"][0] | {"storage": False})
+    control_plane.install_crds([crd])
+    made = await client.create(First(metadata=ObjectMeta(name="it", namespace=namespace)))
+    path = f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{crd['metadata']['name']}"
+    # The Service does not exist, so the API server calls nobody.
+    webhook = {"conversionReviewVersions": ["v1"], "clientConfig": {"service": {"namespace": namespace, "name": "no"}}}
+    control_plane.request("PATCH", path, {"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}})
+
+    async def unlistable():
+        try:
+            await client.list(Second, namespace=namespace)
+        except ApiError:
+            return True
+
+    try:
+        await eventually(unlistable)
+        await settled(await start(lambda manager: None))
+    finally:
+        control_plane.request("PATCH", path, {"spec": {"conversion": {"strategy": "None", "webhook": None}}})
+        await client.delete(made)

@@ -13,6 +13,7 @@ from ctrlrt.api.batch.v1 import Job
 from ctrlrt.api.core.v1 import ConfigMap, PersistentVolume, PersistentVolumeClaim, Pod, Secret, Service
 from ctrlrt.api.discovery.v1 import EndpointSlice
 from ctrlrt.api.policy.v1 import PodDisruptionBudget
+from ctrlrt.api.storage.v1 import StorageClass
 from ctrlrt.testing import ControlPlane, eventually, settled, simulate_image
 from tests import test_docs
 
@@ -65,6 +66,16 @@ class Scene:
 @pytest.fixture
 async def scene(client, namespace, start):
     return Scene(client, namespace, await start(lambda manager: None))
+
+
+@pytest.fixture
+def new_scene(client, start, control_plane):
+    async def new_scene():
+        made = control_plane.request("POST", "/api/v1/namespaces", {"metadata": {"generateName": "test-"}})
+        name = made["metadata"]["name"]
+        return Scene(client, name, await start(lambda manager: None, namespaces=[name]))
+
+    return new_scene
 
 
 def holds(obj, condition):
@@ -144,6 +155,58 @@ async def test_a_stateful_set_gets_volumes_which_go_with_their_claims(scene):
     assert len(await scene.all(PersistentVolumeClaim)) == 1
     await scene.delete(StatefulSet)
     assert not volumes & {each.metadata.name for each in await scene.client.list(PersistentVolume)}
+
+
+OLD, NEW, BAD = ("web:1", "Ready"), ("web:2", "Ready"), ("bad", "CrashLoopBackOff")
+TO_NEW, TO_BAD = {"template": template("web:2")}, {"template": template("bad")}
+ONCE = {"template": template(restartPolicy="Never")}
+SCRATCH = [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": CLAIM | {"storageClassName": "late"}}}}]
+# A kind, its spec, a change to that, and the Pods in the end.
+VARIANTS = [
+    (Deployment, workload(replicas=0), TO_NEW, []),
+    (Deployment, workload(), TO_NEW | {"paused": True}, [OLD]),
+    (Deployment, workload(minReadySeconds=1), TO_NEW, [NEW]),
+    (
+        Deployment,
+        workload(replicas=3, strategy={"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}),
+        TO_BAD,
+        [BAD, OLD, OLD],
+    ),
+    (Deployment, workload(template=template("bad")), TO_NEW | {"replicas": 2}, [NEW, NEW]),
+    (Deployment, workload(template=template(volumes=SCRATCH)), {"replicas": 2}, [OLD, OLD]),
+    (StatefulSet, workload(replicas=3, updateStrategy={"rollingUpdate": {"partition": 2}}), TO_NEW, [OLD, OLD, NEW]),
+    (StatefulSet, workload(updateStrategy={"type": "OnDelete"}), TO_NEW | {"replicas": 2}, [OLD, NEW]),
+    (StatefulSet, workload(replicas=3, podManagementPolicy="Parallel"), TO_BAD | {"replicas": 2}, [BAD, OLD]),
+    (StatefulSet, workload(replicas=3, template=template("bad")), TO_NEW, [BAD]),
+    (StatefulSet, workload(replicas=2), {"replicas": 0}, []),
+    (DaemonSet, workload(updateStrategy={"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}), TO_BAD, [BAD, OLD]),
+    (DaemonSet, workload(), {"template": template(nodeSelector={"no": "node"})}, []),
+    (Job, ONCE | {"suspend": True}, {"suspend": False}, [("web:1", "Succeeded")]),
+    (
+        Job,
+        ONCE | {"completionMode": "Indexed", "completions": 2, "parallelism": 0},
+        {"parallelism": 2},
+        [("web:1", "Succeeded")] * 2,
+    ),
+    (Pod, pod_spec(schedulingGates=[{"name": "a.io/gate"}]), {"schedulingGates": []}, [OLD]),
+]
+
+
+async def test_each_strategy_comes_to_rest_where_kubernetes_leaves_it(new_scene, client):
+    async def play(kind, spec, change, _):
+        scene = await new_scene()
+        await scene.image("bad", "crash")
+        await scene.add(Service, spec={"selector": {"app": "it"}, "clusterIP": "None"})
+        await scene.add(kind, spec=spec)
+        await scene.patch(kind, **change)
+        pods = await scene.pods()
+        await scene.delete(kind)
+        assert await scene.pods() == await scene.all(PersistentVolumeClaim) == []
+        return pods
+
+    late = {"metadata": {"name": "late"}, "provisioner": "ebs.example.com", "volumeBindingMode": "WaitForFirstConsumer"}
+    await client.create(StorageClass.model_validate(late))
+    assert await asyncio.gather(*(play(*each) for each in VARIANTS)) == [pods for *_, pods in VARIANTS]
 
 
 async def test_a_daemon_set_rolls_out(scene):
@@ -231,11 +294,10 @@ async def test_the_node_has_no_limits(scene):
     await scene.delete(Deployment)
 
 
-async def test_an_image_misbehaves_in_one_namespace_only(scene, start, control_plane):
-    name = control_plane.request("POST", "/api/v1/namespaces", {"metadata": {"generateName": "b-"}})["metadata"]["name"]
-    other = Scene(scene.client, name, await start(lambda manager: None, namespaces=[name]))
+async def test_an_image_misbehaves_in_one_namespace_only(scene, new_scene, control_plane):
+    other = await new_scene()
     annotations = {"node.ctrlrt.dev/crash": "db:1, web:1"}
-    control_plane.request("PATCH", f"/api/v1/namespaces/{name}", {"metadata": {"annotations": annotations}})
+    control_plane.request("PATCH", f"/api/v1/namespaces/{other.namespace}", {"metadata": {"annotations": annotations}})
     await asyncio.gather(scene.add(Pod, spec=pod_spec()), other.add(Pod, spec=pod_spec()))
     assert await scene.pods() + await other.pods() == [("web:1", "Ready"), ("web:1", "CrashLoopBackOff")]
 
@@ -246,7 +308,7 @@ async def test_a_wrong_argument_is_refused(client, namespace, image, behavior):
         await simulate_image(client, namespace, image, behavior)
 
 
-async def test_nothing_changes_after_settled_while_other_namespaces_are_busy(client, start, control_plane):
+async def test_nothing_changes_after_settled_while_other_namespaces_are_busy(new_scene):
     async def contents(scene):
         kinds = (Deployment, StatefulSet, Job, Pod, PersistentVolumeClaim, EndpointSlice)
         return {
@@ -254,9 +316,7 @@ async def test_nothing_changes_after_settled_while_other_namespaces_are_busy(cli
         }
 
     async def play():
-        made = control_plane.request("POST", "/api/v1/namespaces", {"metadata": {"generateName": "busy-"}})
-        name = made["metadata"]["name"]
-        scene = Scene(client, name, await start(lambda manager: None, namespaces=[name]))
+        scene = await new_scene()
         claims = [{"metadata": {"name": "data"}, "spec": CLAIM}]
         await scene.add(Service, spec={"selector": {"app": "it"}, "ports": [{"port": 80}]})
         await scene.add(StatefulSet, spec=workload(replicas=2, volumeClaimTemplates=claims))

@@ -16,7 +16,7 @@ NAME = "simulated"
 # Reserved for benchmarks, so an operator that calls a Pod is unlikely to reach some real host.
 _POD_NETWORK = ipaddress.IPv4Network("198.18.0.0/15")
 _WATCHED: tuple[type[ctrlrt.Resource], ...] = (ConfigMap, Namespace, PersistentVolumeClaim, Secret)
-_KINDS = {kind.gvk.kind: kind for kind in (*_WATCHED, Job)}
+_KINDS: dict[str, type[ctrlrt.Resource]] = {kind.gvk.kind: kind for kind in _WATCHED} | {"Job": Job}
 
 
 def setup(manager: ctrlrt.Manager) -> None:

@@ -73,7 +73,8 @@ class Snapshot:
 
     def _list(self, kind: ServedKind) -> list[Json] | None:
         path = f"{kind.path(self._namespace if kind.namespaced else '')}?resourceVersionMatch=Exact"
-        path += f"&resourceVersion={self._version}"
+        # With a limit, the server asks etcd rather than answer 429 while its cache of the kind is not ready.
+        path += f"&resourceVersion={self._version}&limit=1000000"
         whole = self._workloads and kind.group in _WORKLOAD_GROUPS and kind.kind != "Namespace"
         accept = "application/json" if whole else _METADATA
         self._connection.request("GET", path, headers={"Authorization": f"Bearer {self._token}", "Accept": accept})
