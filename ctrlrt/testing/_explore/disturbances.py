@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ctrlrt._client.client import Client
 from ctrlrt._controller.children.marks import ANNOTATION
 from ctrlrt._http.transport import ConnectionLost, Response
+from ctrlrt._objects import Json
 from ctrlrt.errors import Conflict, NotFound
 from ctrlrt.testing._explore.comparing import Baseline, Difference
 from ctrlrt.testing._explore.journal import GENERATED, Action, Change, Subject, Write
@@ -144,7 +145,7 @@ class Conflicting(AtWrite):
             "apiVersion": live["apiVersion"],
             "fieldsType": "FieldsV1",
         }
-        fields = {"f:metadata": {"f:annotations": {"f:explore.ctrlrt.dev/touched": {}}}}
+        fields: Json = {"f:metadata": {"f:annotations": {"f:explore.ctrlrt.dev/touched": {}}}}
         version = live["metadata"]["resourceVersion"]
         managed = [*live["metadata"].get("managedFields", ()), {**entry, "fieldsV1": fields}]
         patch = {"metadata": {"resourceVersion": version, "managedFields": managed}}
@@ -247,6 +248,8 @@ class LastSpec(Down):
 
 
 class Lagging(Withholding):
+    """A cache only ever lags. It cannot go back in time at a restart, as in Sieve, since its lists are consistent."""
+
     sort = "lag"
 
     def __init__(self, scenario: Scenario, norm: Norm, plural: str, first: int, last: int) -> None:

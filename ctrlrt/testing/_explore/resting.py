@@ -134,5 +134,5 @@ class Resting:
                             tasks.start_soon(check, partition)
         if behind:
             return behind[0]
-        self._current_at = moves
+        self._current_at = -1 if self.lagging else moves
         return ""
