@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 BENCH_VENV := $(VENV)/bench
 OLDEST_VENV := $(VENV)/oldest
 
-.PHONY: demo test test-unit coverage test-oldest test-versions bench soak lint e2e-sharded e2e-kind venv
+.PHONY: demo test test-unit coverage test-oldest test-versions zoo bench soak lint e2e-sharded e2e-kind venv
 
 demo: $(VENV)/.demo
 	@$(BIN)/python -m examples.demo $(if $(filter-out 0,$(KEEP)),--keep) $(ARGS)
@@ -49,6 +49,14 @@ $(VERSIONS_CACHE)/%/complete: | $(VENV)/.demo
 	$(BIN)/python -m ctrlrt.testing._installer $(@D) $(VERSIONS_CACHE)/downloads \
 		'python $(firstword $(subst -, ,$*)).*' 'kubernetes-server $(lastword $(subst -, ,$*)).*'
 	@touch $@
+
+# explore on the zoo, the examples and a new project, with every disturbance. Each repeat runs, even after a failure.
+REPEATS ?= 10
+ZOO_TESTS := tests/zoo tests/examples/test_explored.py tests/scaffold/test_from_scratch.py::test_its_own_tests_pass
+zoo: venv
+	@failed=0; for each in $$(seq $(REPEATS)); do \
+		ZOO_FULL=1 $(BIN)/$(PYTEST) $(or $(ARGS),$(ZOO_TESTS)) || failed=$$((failed + 1)); \
+	done; echo "$$failed of $(REPEATS) repeats failed"; test $$failed = 0
 
 # About 55 minutes, on a machine that does nothing else. Each part fails if it misses a limit, but all of them run.
 BENCHMARKS := 'mirror --chart=docs/performance.svg' children scaling managed_resource karmada lua bundle shards faults

@@ -55,7 +55,10 @@ def missing_second_secret(manager, fixed):
             return
         for user in "admin", "replication":
             if not await exists(store, user):
-                login = Secret(metadata=named(store, user), string_data={"password": secrets.token_urlsafe()})
+                issued = {"issued-at": str(int(manager.clock.now().timestamp()))}
+                login = Secret(
+                    metadata=named(store, user, annotations=issued), string_data={"password": secrets.token_urlsafe()}
+                )
                 await client.create(owned(login, store))
 
     manager.controller(Store).owns(Secret).complete_with_object(reconcile)
@@ -116,6 +119,26 @@ def swallowed_conflict(manager, fixed):
     manager.controller(Store, predicates=[predicates.generation_changed]).complete_with_object(reconcile)
 
 
+def recreated_on_any_error(manager, fixed):
+    """Any refusal is taken for an immutable field. The end state is right, so only the counts show the outage."""
+    client = manager.client
+
+    async def reconcile(store):
+        wanted = owned(ConfigMap(metadata=named(store, "config"), data={"config": store.spec.config}), store)
+        if not (live := await client.find(ConfigMap, wanted.metadata.name, namespace=store.metadata.namespace)):
+            await client.create(wanted)
+            return
+        live.data = wanted.data
+        try:
+            await client.patch(live)
+        except ctrlrt.ApiError as error:
+            if fixed and not isinstance(error, ctrlrt.Invalid):
+                raise
+            await client.delete(live)
+
+    manager.controller(Store).owns(ConfigMap).complete_with_object(reconcile)
+
+
 def password_in_memory(manager, fixed):
     """Only the process remembers the password, so each restart changes it."""
     passwords = {}
@@ -137,5 +160,6 @@ SPECIMENS = [
     Specimen(config_never_loaded, [create(), edit(config="cache=2")], "crash-after", r"\+ +started-with: cache=1"),
     Specimen(job_started_twice, [create()], "lost-reply", r"Job import-.* exists twice"),
     Specimen(swallowed_conflict, [create()], "conflict", r"- +topology: single"),
+    Specimen(recreated_on_any_error, [create(), edit(config="cache=2")], "conflict", r"shop-config was created twice"),
     Specimen(password_in_memory, [create()], "restart", r"patch secrets/shop-admin"),
 ]
