@@ -1,5 +1,6 @@
 """`explore` raises no alarm on any example."""
 
+import os
 from functools import partial
 
 import pytest
@@ -11,8 +12,8 @@ from ctrlrt.testing import ControlPlane, simulate_image
 from examples import backups, database, file_sync, greeting, mirror, mirror_children, versions, webapp
 from tests.examples.test_database import Scene
 
-# In seconds, for each test. Raise it to play the runs that pytest's summary says were left out.
-BUDGET = 5
+# In seconds, for each test. `make zoo` sets ZOO_FULL, to play the runs that a short budget leaves out.
+BUDGET = 240 if os.environ.get("ZOO_FULL") else 5
 
 
 @pytest.fixture(scope="module")

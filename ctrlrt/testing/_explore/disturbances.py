@@ -239,7 +239,10 @@ class LastSpec(Down):
 
     def __init__(self, scenario: Scenario, norm: Norm) -> None:
         super().__init__(scenario, norm, 1, len(scenario.steps))
-        story = "The operator started only after the last step, so it saw the last spec alone."
+        story = (
+            "The operator started only after the last step, so it saw the last spec alone."
+            " What is missing here is a leftover of an earlier spec."
+        )
         self.identify("", f"{story} If it keeps history on purpose, pass keeps_history=True.")
 
     def release(self) -> None:
