@@ -208,6 +208,16 @@ async def test_a_regenerated_password():
     assert await summaries(play, same_history=False) == []
 
 
+async def test_a_digest_may_change_once_more_before_its_object_is_deleted():
+    def play(run, disturbed):
+        made = run.create("ConfigMap", "a", data={"digest": run.word(32)})
+        if disturbed:
+            run.update(made, data={"digest": run.word(32)})
+        run.delete(made)
+
+    assert await summaries(play) == []
+
+
 async def test_a_copy_of_a_random_value_must_agree_with_it():
     def play(run, disturbed):
         password = run.password()

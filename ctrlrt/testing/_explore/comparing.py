@@ -116,7 +116,8 @@ class _Subject:
         ]
         if counts:
             yield Difference(f"{self.title} was {' and '.join(counts)}")
-        if not follows_sabotage:
+        # An object on its way out may get one more update, if the operator hears of two changes in another order.
+        if not follows_sabotage and (self.group.ends or self._is_secret):
             yield from self._regenerated()
 
     def follows_sabotage(self, subjects: list["_Subject"]) -> bool:

@@ -168,7 +168,7 @@ class Operator:
                 return
             try:
                 manager = process.manager = self._wire(process)
-                process.resting = Resting(manager, process.clock, self._journal, self._surroundings)
+                process.resting = Resting(manager, process.clock, process.line, self._journal, self._surroundings)
                 async with manager:
                     self._program.installed = True
                     process.ready.set()

@@ -16,6 +16,7 @@ from ctrlrt._manager.manager import Manager, manager_internals
 from ctrlrt.testing._explore.journal import Journal
 from ctrlrt.testing._explore.skipping import SkippingClock
 from ctrlrt.testing._explore.surroundings import Surroundings
+from ctrlrt.testing._explore.tap import Line
 from ctrlrt.testing._settling import has_caught_up
 
 #: A requeue up to this many seconds is part of the work. A longer one is a safety net, which must not hide a bug.
@@ -36,8 +37,11 @@ class Unsettled(Exception):
 class Resting:
     """Make it just before the manager starts."""
 
-    def __init__(self, manager: Manager, clock: SkippingClock, journal: Journal, surroundings: Surroundings) -> None:
+    def __init__(
+        self, manager: Manager, clock: SkippingClock, line: Line, journal: Journal, surroundings: Surroundings
+    ) -> None:
         self._manager, self._clock, self._journal, self._surroundings = manager, clock, journal, surroundings
+        self._line = line
         #: The plural of the kind whose watch is held back.
         self.lagging = ""
         # The number of moves when the caches were last known to be current, as they are after their first lists.
@@ -115,7 +119,8 @@ class Resting:
                     queue.add(key)
             if not queue.idle:
                 return f"{controller.name} is still reconciling {', '.join(map(str, controller.workers.running))}"
-        return ""
+        # A key may be polling for the result of a runnable or a source, which no queue shows.
+        return "a background task is still waiting for the server" if self._line.asking else ""
 
     async def _behind(self) -> str:
         behind: list[str] = []

@@ -145,6 +145,8 @@ class Line:
         self.dead = False
         #: How many writes the server has yet to answer.
         self.writing = 0
+        #: How many requests of any sort it has yet to answer.
+        self.asking = 0
         #: Set once the run has been observed.
         self.buried = asyncio.Event()
 
@@ -169,7 +171,11 @@ class OperatorTap(Tap):
 
     async def request(self, request: Request) -> Response:
         await self.line.refuse_if_dead()
-        return await super().request(request)
+        self.line.asking += 1
+        try:
+            return await super().request(request)
+        finally:
+            self.line.asking -= 1
 
     @asynccontextmanager
     async def stream(self, request: Request) -> AsyncIterator[Stream]:
