@@ -27,7 +27,8 @@ def never_scheduled(binding: Binding) -> bool:
     if any(each.type in ("Scheduled", "FullyApplied") and each.status == "True" for each in status.conditions):
         return False
     # The scheduler never sees a dependency's binding, so the condition is the only trace of its earlier Works.
-    if spec.required_by and find_condition(status.conditions, "FullyApplied"):
+    # Once it is released, only the lack of a placement shows that it was one.
+    if (spec.required_by or spec.placement is None) and find_condition(status.conditions, "FullyApplied"):
         return False
     return status.last_scheduled_time is None
 

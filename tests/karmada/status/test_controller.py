@@ -315,11 +315,11 @@ async def test_a_binding_is_left_alone_until_it_has_a_work(world):
 
 
 async def test_a_released_dependency_s_template_is_retried_after_its_last_work_has_gone(world):
-    """Once its reports are cleared, such a binding looks like one that was never scheduled."""
+    """Once its reports are cleared, such a binding with a policy of its own looks like one that was never scheduled."""
     web = await world.bind(DEPLOYMENT, spec=WORKLOAD, status={"replicas": 2})
     async with world.running() as manager:
         await world.until_status(web, replicas=2)
-        await world.client.patch(binding(web), {"spec": {"clusters": None}})
+        await world.client.patch(binding(web), {"spec": {"clusters": None, "placement": {}}})
         await settled(manager)
         refused = world.proxy.when("PUT", "*/status", times=1).answer(403)
         await world.client.delete(work(web, world.namespace))
@@ -329,3 +329,19 @@ async def test_a_released_dependency_s_template_is_retried_after_its_last_work_h
 
         await eventually(cleared)
     assert refused.hits
+
+
+async def test_a_released_dependency_s_template_is_cleared_after_a_crash_between_the_two_writes(world):
+    web = await world.bind(DEPLOYMENT, spec=WORKLOAD, status={"replicas": 2})
+    async with world.running():
+        await world.until_status(web, replicas=2)
+    await world.client.patch(binding(web), {"spec": {"clusters": None}})
+    await world.client.delete(work(web, world.namespace))
+    emptied = [
+        {"op": "remove", "path": "/status/aggregatedStatus"},
+        {"op": "replace", "path": "/status/conditions/0/status", "value": "False"},
+    ]
+    await world.client.patch_status(binding(web), emptied)
+    async with world.running() as manager:
+        await settled(manager)
+        assert "replicas" not in await world.status(web)

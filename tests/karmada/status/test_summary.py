@@ -124,7 +124,8 @@ def conditioned(name, status):
     [
         ({}, None, True),
         ({}, conditioned("Scheduled", "False"), True),
-        ({}, conditioned("FullyApplied", "False"), True),
+        ({"placement": {}}, conditioned("FullyApplied", "False"), True),
+        ({}, conditioned("FullyApplied", "False"), False),
         ({"requiredBy": [{"name": "p"}]}, None, True),
         ({"requiredBy": [{"name": "p"}]}, conditioned("FullyApplied", "False"), False),
         ({"requiredBy": [{"name": "p", "clusters": [{"name": "a"}]}]}, None, False),
