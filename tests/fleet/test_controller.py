@@ -294,3 +294,13 @@ async def test_a_bundle_that_only_the_cache_has_loses_its_deployments(world):
         await world.client.delete(doomed)
         await world.report_ready("a")
         await world.gone(BundleDeployment, "app", world.homes["a"])
+
+
+async def test_a_deleted_content_is_made_again(world):
+    await world.cluster("a")
+    await world.bundle(files={"a.txt": world.namespace})
+    await world.start()
+    name = (await world.deployed("a")).spec.deployment_id.partition(":")[0]
+    await settled(world.manager)
+    await world.client.delete(Content, name)
+    await eventually(lambda: world.client.find(Content, name))

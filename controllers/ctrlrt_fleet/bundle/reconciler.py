@@ -82,6 +82,11 @@ class Reconciler:
         if memory := self._memories.get(bundle):
             memory.changed_clusters[cluster] += 1
 
+    def users_of(self, content: str) -> list[ctrlrt.Request]:
+        """The Bundles whose last pass, on this replica, had these files."""
+        memories = self._memories.items()
+        return [key for key, memory in memories if memory.generation and memory.generation.manifest_id == content]
+
     def forget(self, bundle: ctrlrt.Request) -> None:
         self._memories.pop(bundle, None)
 

@@ -44,7 +44,7 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
     """Add the bundle controller, with its kinds and permissions, to the manager."""
     manager.crds(Bundle, BundleDeployment, BundleNamespaceMapping, Cluster, ClusterGroup, Content, GitRepo, ImageScan)
     manager.permissions(BundleDeployment, verbs=["create", "patch", "delete"])
-    manager.permissions(Content, verbs=["get", "list", "watch", "create"])
+    manager.permissions(Content, verbs=["create"])
     manager.permissions(Bundle, ImageScan, verbs=["delete"])
 
     programs = Programs(
@@ -62,6 +62,9 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
             reconciler.forget(ctrlrt.Request(namespace=event.metadata.namespace, name=event.metadata.name))
         return []
 
+    def users_of_deleted(event: ctrlrt.Event[Any]) -> list[ctrlrt.Request]:
+        return reconciler.users_of(event.metadata.name) if event.type == "delete" else []
+
     (
         manager.controller(
             Bundle, name="bundle", workers=settings.bundle_workers, rate_limiter=_backoff(), plannable=True
@@ -75,6 +78,7 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
             NAMESPACE, map_metadata(triggers.of_namespace), predicates=[is_news, labels_changed], metadata_only=True
         )
         .watches(GitRepo, triggers.of_git_repo, metadata_only=True)
+        .watches(Content, users_of_deleted, metadata_only=True)
         .watches(CRD, guard.on_crd_event, metadata_only=True)
         .complete(guard.guarded(reconciler.reconcile))
     )
