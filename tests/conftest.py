@@ -48,6 +48,12 @@ def proxied(proxy, namespace, gadgets):
 
 
 @pytest.fixture
+def budget():
+    """Seconds for exploring a bundled controller. To play every disturbance, set EXPLORE_BUDGET=600 and --timeout=0."""
+    return float(os.environ.get("EXPLORE_BUDGET", 10))
+
+
+@pytest.fixture
 def clock():
     return ManualClock()
 
