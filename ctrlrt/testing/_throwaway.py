@@ -36,8 +36,12 @@ class NeedsOwnControlPlane(Error):
         super().__init__(f"{subject} needs a local control plane, and --throwaway-cluster names another cluster")
 
 
+def is_throwaway(config: Config) -> bool:
+    return config.server in _servers_in_use
+
+
 def require_own_control_plane(config: Config, subject: str) -> None:
-    if config.server in _servers_in_use:
+    if is_throwaway(config):
         raise NeedsOwnControlPlane(subject)
 
 

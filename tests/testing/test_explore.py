@@ -136,8 +136,10 @@ async def test_a_step_that_needs_the_operator_is_no_alarm(explore):
         await create(client, namespace)
         await eventually(lambda: client.find(ConfigMap, "a", namespace=namespace))
 
-    report = await explore(operator(copy), create, read_the_copy, only=["last-spec"])
-    assert not report.ran and "read_the_copy needs the operator" in report.never_struck["last-spec"]
+    with pytest.raises(AssertionError, match=r"nothing was tested:\s+last-spec: the step read_the_copy needs"):
+        await explore(operator(copy), create, read_the_copy, only=["last-spec"])
+    report = await explore(operator(copy), create, read_the_copy, only=["last-spec", "restart"])
+    assert report.ran == ["restart"] and "read_the_copy needs the operator" in report.never_struck["last-spec"]
     assert (await explore(operator(copy), create_and_wait, only=["down"])).ran == ["down:1"]
 
 
@@ -157,6 +159,45 @@ async def test_runs_that_share_objects_take_turns_and_clean_up(explore, client):
     assert await client.find(ClusterRole, "explored") is None
     assert (await client.get(ConfigMap, "explored", namespace="default")).data == {"a": "b"}
     await client.delete(shared)
+
+
+async def test_what_others_made_outside_the_namespace_stays(explore, client, namespace):
+    made = []
+
+    async def write_around_another(own, _):
+        for number, name in enumerate([f"refused-{len(made)}", f"changed-{len(made)}"]):
+            theirs = ConfigMap(metadata=ObjectMeta(name=name, namespace=namespace))
+            with pytest.raises(ctrlrt.errors.NotFound):
+                await own.patch(theirs, {"data": {"a": "b"}}, guarded=False)
+            made.append(await client.create(theirs))
+            if number:
+                await own.patch(made[-1], {"data": {"a": "b"}})
+        raise LookupError("one run is enough")
+
+    with pytest.raises(LookupError, match="enough"):
+        await explore(operator(copy), write_around_another, namespaces=[])
+    assert len(await client.list(ConfigMap, namespace=namespace)) == len(made) == 2
+
+
+async def test_a_story_hides_a_secret_that_the_run_only_read(explore, client, namespace):
+    password = secrets.token_hex()
+    await client.create(Secret(metadata=ObjectMeta(name="shared", namespace=namespace), string_data={"a": password}))
+
+    async def act(manager, note):
+        secret = await manager.api_reader.get(Secret, "shared", namespace=namespace)
+        starts[note.metadata.namespace].add(manager)
+        data = {"url": f"{len(starts[note.metadata.namespace])} {secret.data['a']}"}
+        await manager.client.ensure(ConfigMap(metadata=beside(note), data=data), owner=note)
+
+    starts = defaultdict(set)
+    with pytest.raises(AssertionError, match=r"url.*hidden") as failure:
+        await explore(operator(act), create, only=["crash-after"])
+    assert password not in str(failure.value)
+
+
+async def test_a_misspelt_sort_is_refused(explore):
+    with pytest.raises(ValueError, match="only has 'crash', but the sorts are crash-before"):
+        await explore(operator(copy), create, only=["restart", "crash"])
 
 
 async def test_a_replay_plays_one_run(config):

@@ -31,11 +31,14 @@ async def test_operator(start, client, namespace):
     await settled(manager)
     assert await client.get(ConfigMap, "a", namespace=namespace)
 
-async def test_exploring_the_operator(explore):
+async def test_exploring_the_operator(explore, client, pytestconfig):
     async def create(client, namespace):
         await client.create(Note(metadata=ObjectMeta(name="b", namespace=namespace)))
 
     await explore(setup, create)
+    if pytestconfig.getoption("--throwaway-cluster"):
+        used = [each.metadata for each in await client.list(Namespace) if each.metadata.name.startswith("explore-")]
+        assert all(each.deletion_timestamp for each in used)
 """
 
 # Python's own modules choose their ways on import, so those that matter are loaded before the pretence begins.

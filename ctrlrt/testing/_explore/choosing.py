@@ -12,6 +12,8 @@ from ctrlrt.testing._explore.disturbances import Disturbed, Norm, is_child
 from ctrlrt.testing._explore.journal import Action
 from ctrlrt.testing._explore.run import Run
 
+SORTS = ("crash-before", "crash-after", "lost-reply", "conflict", "down", "lag", "restart", "delete", "last-spec")
+
 
 def norm_of(first: Run, second: Run) -> Norm:
     subjects = [{change.action.subject for change in run.journal.changes} for run in (first, second)]

@@ -52,7 +52,7 @@ class Baseline:
         observed = align(self._first.observed, self._second.observed, masked.observed)
         secrets = SecretValues()
         for record in (*self._records, run):
-            secrets.learn([life.seen for life in record.lives.values()])
+            secrets.learn([*record.secrets_read, *(life.seen for life in record.lives.values())])
         for subject in subjects:  # Masking rewrites a value, and its copies in the same way.
             secrets.learn([[group.ends, group.histories] for group in (*subject.samples, subject.group)])
             secrets.learn([[each.expected, each.actual] for each in subject.ends])

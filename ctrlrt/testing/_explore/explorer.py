@@ -12,7 +12,7 @@ import anyio
 from ctrlrt._client.client import Client, parts_of_client
 from ctrlrt._config.config import Config
 from ctrlrt._telemetry.tasks import sole
-from ctrlrt.testing._explore.choosing import disturbed_runs, matches, norm_of
+from ctrlrt.testing._explore.choosing import SORTS, disturbed_runs, matches, norm_of
 from ctrlrt.testing._explore.comparing import Difference
 from ctrlrt.testing._explore.disturbances import Disturbed
 from ctrlrt.testing._explore.isolation import Admin
@@ -61,6 +61,9 @@ class Explorer:
             raise TypeError("explore takes setup and then at least one step, each an `async def (client, namespace)`")
         if isinstance(only, str) or isinstance(namespaces, str):
             raise TypeError("only and namespaces are lists of strings, not strings")
+        for pattern in only or ():
+            if (sort := pattern.partition(":")[0]) not in SORTS and not set(sort) & set("*?["):
+                raise ValueError(f"only has {pattern!r}, but the sorts are {', '.join(SORTS)}")
         began, report = time.monotonic(), Exploration()
         connections, cached = SharedConnections(self._config), [] if namespaces is None else list(namespaces) or None
         program = Program(self._config, connections, setup, settings, options, cached)
@@ -76,6 +79,9 @@ class Explorer:
         if failure is not None:
             raise failure
         report.left_out, report.seconds = [run.name for run in runs], time.monotonic() - began
+        if not report.ran:
+            reasons = "".join(f"\n  {name}: {why}" for name, why in report.never_struck.items())
+            raise AssertionError(f"No disturbance struck, so nothing was tested:{reasons}")
         self._publish(str(report))
         return report
 

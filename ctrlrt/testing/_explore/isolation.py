@@ -14,6 +14,8 @@ from ctrlrt._objects import Json
 from ctrlrt._objects.envelope import Identity
 from ctrlrt._plan.upstream import Address
 from ctrlrt.errors import Conflict, NotFound
+from ctrlrt.testing._explore.journal import Change
+from ctrlrt.testing._throwaway import is_throwaway
 
 # The names of runs' namespaces, and of those that the `namespace` fixture makes.
 _SCRATCH = re.compile(r"explore-[0-9a-f]{8}|test-[a-z0-9]{5}")
@@ -25,6 +27,7 @@ class Admin:
 
     def __init__(self, rest: Rest) -> None:
         self._rest = rest
+        self.runs_real_pods = is_throwaway(rest.config)
 
     async def send(self, method: str, path: str, body: Any) -> Json:
         content_type = MERGE_PATCH if method == "PATCH" else JSON
@@ -53,6 +56,8 @@ class Territory:
         self._admin, self._other_tests = admin, other_tests
         # Each object that was written, and for one outside the territory what it was before.
         self._originals: dict[Address, Json | None] = {}
+        self._changed: set[Address] = set()
+        self._created_uids: set[str] = set()
 
     @property
     def exclusive(self) -> bool:
@@ -72,18 +77,35 @@ class Territory:
         if address.name and address not in self._originals and not self._owns(address):
             self._originals.setdefault(address, await self._admin.read(address.path))
 
-    def wrote(self, address: Address) -> None:
-        if address.name:
-            self._originals.setdefault(address, None)
+    def wrote(self, change: Change) -> None:
+        if change.address.name:
+            self._originals.setdefault(change.address, None)
+            self._changed.add(change.address)
+        if change.created and (uid := change.reply.get("metadata", {}).get("uid")):
+            self._created_uids.add(uid)
 
     async def clean_up(self) -> None:
-        """Undo the writes outside the namespace. The namespace stays, since deleting one takes seconds."""
+        """Undo the changes outside the namespace. Deleting that takes seconds, so it stays unless its Pods are real."""
         for address, original in reversed(self._originals.items()):
+            if address not in self._changed:
+                continue
             if original is not None:
                 await self._restore(address, original)
-            elif address.namespace != self.namespace or self.wide:
+            elif (address.namespace != self.namespace or self.wide) and await self._is_ours(address):
                 with suppress(NotFound):
                     await self._remove(address)
+        if self._admin.runs_real_pods:
+            made = [each.name for each in self._changed if each.plural == "namespaces" and self._owns(each)]
+            for name in {self.namespace, *made}:
+                with suppress(NotFound, Conflict):
+                    await self._admin.send("DELETE", f"/api/v1/namespaces/{name}", {})
+
+    async def _is_ours(self, address: Address) -> bool:
+        """Outside the territory, somebody else may have made an object under a name that the run wrote to."""
+        if self._owns(address):
+            return True
+        live = await self._admin.read(address.path)
+        return live is not None and live["metadata"]["uid"] in self._created_uids
 
     def _owns(self, address: Address) -> bool:
         return self.namespace in address.namespace or self.namespace in address.name

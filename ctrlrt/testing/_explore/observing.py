@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -62,6 +62,8 @@ class Record:
     namespace: str
     lives: dict[Address, Life]
     observed: object = None
+    secrets_read: Sequence[Json] = ()
+    """The run may have copied their values without ever writing them."""
 
 
 class Recorder:
@@ -70,6 +72,7 @@ class Recorder:
     def __init__(self, namespace: str) -> None:
         self._namespace = namespace
         self._lives: dict[Address, Life] = {}
+        self._secrets_read: list[Json] = []
 
     def wrote(self, method: str, path: str, status: int, reply: bytes) -> None:
         """Note a write, also one whose reply the operator never got. `reply` is the server's body, not compressed.
@@ -100,6 +103,10 @@ class Recorder:
                 if status == 201:
                     life.created.add(identity["uid"])
 
+    def read_secrets(self, secrets: Iterable[Json]) -> None:
+        """Note Secrets that a step or the operator was given. The items of a list do not name their kind."""
+        self._secrets_read += ({"apiVersion": "v1", "kind": "Secret", "data": each.get("data")} for each in secrets)
+
     def sabotaged(self, path: str) -> None:
         """Note that the disturbance deleted the object at `path`. Do not also pass that delete to `wrote`."""
         if target := _parse(path):
@@ -119,12 +126,12 @@ class Recorder:
         lives = copy.deepcopy(self._lives)
         for life in lives.values():
             life.end = await read(life.path)
-        return Record(self._namespace, lives, copy.deepcopy(observed))
+        return Record(self._namespace, lives, copy.deepcopy(observed), tuple(self._secrets_read))
 
     def hide_secrets(self, text: str) -> str:
-        """`text`, such as an error of the operator's, without the values of the Secrets that the run has written."""
+        """`text`, such as an error of the operator's, without the values of the Secrets that the run has met."""
         secrets = SecretValues()
-        secrets.learn([life.versions for life in self._lives.values()])
+        secrets.learn([self._secrets_read, *(life.versions for life in self._lives.values())])
         return secrets.hide_in_text(text)
 
     def _life(self, collection: str, address: Address) -> Life:

@@ -77,7 +77,10 @@ class Tap:
         if request.method == "GET" and response.status == 200 and (address := Address.parse(request.path)):
             self.journal.read(response)
             if not address.name and address.namespace != self.territory.namespace:
-                return replace(response, body=self._visible_items(response.body))
+                response = replace(response, body=self._visible_items(response.body))
+            if address.plural == "secrets":
+                found = msgspec.json.decode(response.body)
+                self.journal.recorder.read_secrets([found] if address.name else found.get("items") or [])
         return response
 
     @asynccontextmanager
@@ -102,7 +105,7 @@ class Tap:
         known = self.journal.newest
         response = await self.inner.request(request)
         if change := self.journal.note(write, request, response, known, by_operator):
-            self.territory.wrote(change.address)
+            self.territory.wrote(change)
         return response, change
 
     def _visible_items(self, body: bytes) -> bytes:
@@ -120,6 +123,8 @@ class Tap:
                 event = msgspec.json.decode(line, type=_Event)
                 identity = Identity() if event.type == "ERROR" else identity_of(event.object)
                 if not self.territory.hides(identity):
+                    if plural == "secrets":
+                        self.journal.recorder.read_secrets([msgspec.json.decode(line)["object"]])
                     await self._deliver(plural, identity)
                     yield line + b"\n"
 
