@@ -1,6 +1,7 @@
 """The engine of `explore`. Whether it finds operators' bugs is the zoo's matter."""
 
 import secrets
+import traceback
 from collections import defaultdict
 
 import pytest
@@ -118,6 +119,23 @@ async def test_a_reconcile_may_fail_until_a_later_step_but_not_at_the_end(explor
     assert (await explore(operator(act), create, mend, only=["down:2"])).ran == ["down:2"]
     with pytest.raises(AssertionError, match=r"without any disturbance.*keeps failing"):
         await explore(operator(act), create)
+
+
+async def test_a_faulty_step_is_reported_plainly(explore):
+    def plain(client, namespace):
+        pass
+
+    async def failing(client, namespace):
+        raise LookupError from OSError("the cause")
+
+    with pytest.raises(TypeError, match="The step plain must be an `async def"):
+        await explore(operator(copy), plain)
+    with pytest.raises(LookupError) as failure:
+        await explore(operator(copy), failing)
+    assert str(failure.value.__cause__) == "the cause"
+    with pytest.raises(ZeroDivisionError) as failure:
+        await explore(operator(copy), create, observe=lambda namespace: 1 / 0)
+    assert "ExceptionGroup" not in "".join(traceback.format_exception(failure.value))
 
 
 async def test_writes_that_never_stop_are_reported(explore):

@@ -113,7 +113,8 @@ async def _undisturbed(scenario: Scenario, *, may_widen: bool) -> Run:
     if operator.exits:
         raise operator.exits[0]
     if problem is not None and not isinstance(problem, Unsettled):
-        raise problem
+        # Its context is the task group that wrapped it, which would print the same traceback twice more.
+        raise problem from problem.__cause__
     if problem is not None or operator.failures:
         cause = run.journal.recorder.hide_secrets(str(problem or "; ".join(operator.failures)))
         raise AssertionError(f"This happened without any disturbance. {cause}")

@@ -84,10 +84,14 @@ class Run:
 
     async def call_step(self, client: Client, number: int) -> None:
         self.journal.step, began = number, time.monotonic()
+        name = self.scenario.step_names[number - 1]
         with anyio.move_on_after(PATIENCE) as limit:
-            await self.scenario.steps[number - 1](client, self.journal.namespace)
+            played = self.scenario.steps[number - 1](client, self.journal.namespace)
+            if not inspect.isawaitable(played):
+                raise TypeError(f"The step {name} must be an `async def (client, namespace)`")
+            await played
         if limit.cancelled_caught:
-            raise Unsettled(f"The step {self.scenario.step_names[number - 1]} did not end within {PATIENCE:g} s")
+            raise Unsettled(f"The step {name} did not end within {PATIENCE:g} s")
         self.durations[number] = time.monotonic() - began
         self.journal.moves += 1
 
