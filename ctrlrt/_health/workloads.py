@@ -105,7 +105,10 @@ def _lack(status: Any, wanted: int, **counts: str) -> str:
 
 def _surplus(status: Any, wanted: int) -> str:
     count = number(status, "replicas")
-    return f"{count - wanted} of {count} Pods still to be removed" if count > wanted else ""
+    if count <= wanted:
+        return ""
+    # A rollout keeps its old Pods until the new ones are ready, so those are what it waits for.
+    return _lack(status, count, readyReplicas="ready") or f"{count - wanted} of {count} Pods still to be removed"
 
 
 def _with_replica_failure(text: str, status: Any) -> str:

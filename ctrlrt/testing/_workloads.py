@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ctrlrt.testing._collector import CONTROLLER_MANAGER_FLAGS
-from ctrlrt.testing._node import kubelet
+from ctrlrt.testing._node.images import NODE
 from ctrlrt.testing._programs import program_path
 
 # Not those that put a ServiceAccount and a ConfigMap into each namespace, nor the one that expects a node's heartbeat.
@@ -58,7 +58,7 @@ def workload_commands(kubeconfig: Path) -> dict[str, list[str | Path]]:
 
 def is_set_up(request: Callable[[str, str], Any]) -> bool:
     """Whether the node takes Pods, and there is a default StorageClass."""
-    tainted = request("GET", f"/api/v1/nodes/{kubelet.NAME}")["spec"].get("taints")
+    tainted = request("GET", f"/api/v1/nodes/{NODE}")["spec"].get("taints")
     return bool(request("GET", "/apis/storage.k8s.io/v1/storageclasses")["items"] and not tainted)
 
 

@@ -7,7 +7,7 @@ from ctrlrt import ApiError, Resource, crd_for
 from ctrlrt.api.core.v1 import ConfigMap, Secret
 from ctrlrt.api.meta.v1 import ObjectMeta
 from ctrlrt.errors import Error, NotFound
-from ctrlrt.testing import ControlPlane, eventually, program_path, settled
+from ctrlrt.testing import ControlPlane, eventually, program_path, settled, simulate_image
 
 
 def crd(group):
@@ -131,3 +131,8 @@ async def test_a_kind_that_cannot_be_listed_does_not_keep_it_from_settling(start
     finally:
         control_plane.request("PATCH", path, {"spec": {"conversion": {"strategy": "None", "webhook": None}}})
         await client.delete(made)
+
+
+async def test_an_image_cannot_be_simulated_without_workloads(client, namespace):
+    with pytest.raises(Error, match="--workloads"):
+        await simulate_image(client, namespace, "web", "crash")

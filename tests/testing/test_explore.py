@@ -49,7 +49,7 @@ async def test_a_spent_budget_leaves_runs_out_and_says_so(explore, request):
     report = await explore(operator(copy), create, edit, budget=0)
     assert report.ran and "delete:configmaps/a" in report.left_out
     assert len({name.partition(":")[0] for name in report.ran}) == len(report.ran)
-    assert f"{len(report.left_out)} were left out" in dict(request.node.user_properties)["explore"]
+    assert f"left out {len(report.left_out)} disturbed" in dict(request.node.user_properties)["explore"]
 
 
 async def test_a_crash_runs_no_finally_block_and_wires_afresh(explore):

@@ -19,13 +19,17 @@ class Exploration:
     seconds: float = 0
 
     def __str__(self) -> str:
-        lines = [f"{len(self.ran)} disturbed runs made no difference, in {self.seconds:.0f} s{_by_sort(self.ran)}"]
+        lines = [f"{_runs(self.ran)} made no difference, in {self.seconds:.0f} s{_by_sort(self.ran)}"]
         if self.left_out:
-            lines.append(f"{len(self.left_out)} were left out, and need a larger budget{_by_sort(self.left_out)}")
+            lines.append(f"The budget left out {_runs(self.left_out)}{_by_sort(self.left_out)}")
         lines += [f"{name} never struck: {why}" for name, why in list(self.never_struck.items())[:_MOST_NAMED]]
         if len(self.never_struck) > _MOST_NAMED:
             lines.append(f"{len(self.never_struck) - _MOST_NAMED} more never struck")
         return "\n".join(lines)
+
+
+def _runs(names: list[str]) -> str:
+    return f"{len(names)} disturbed run{'' if len(names) == 1 else 's'}"
 
 
 def _by_sort(names: list[str]) -> str:

@@ -4,8 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Literal, get_args
 
-from ctrlrt import Client, retry_on_conflict
-from ctrlrt.api.core.v1 import Namespace
+from ctrlrt import Client, Error, retry_on_conflict
+from ctrlrt.api.core.v1 import Namespace, Node
+
+NODE = "simulated"
 
 Behavior = Literal["run", "crash", "hang", "never-pull"]
 
@@ -18,12 +20,18 @@ async def simulate_image(
 ) -> None:
     """Say what the simulated node does with this image in this namespace, in running Pods too. "run" undoes it.
 
-    `image` is compared with a container's as text. Raises `ValueError` for an unknown behavior or a malformed image.
+    `image` is compared with a container's as text. Raises `ValueError` for an unknown behavior or a malformed image,
+    and `Error` if the cluster has no simulated node.
     """
     if behavior not in get_args(Behavior):
         raise ValueError(f"unknown behavior {behavior!r}: choose from {', '.join(get_args(Behavior))}")
     if not _IMAGE.fullmatch(image):
         raise ValueError(f"{image!r} is not one image: give it as a container does, such as 'web:2'")
+    if await client.find(Node, NODE) is None:
+        raise Error(
+            "there is no simulated node: use `pytest --workloads` or ControlPlane(workloads=True), "
+            "which need kube-controller-manager and kube-scheduler"
+        )
 
     async def annotate() -> None:
         found = await client.get(Namespace, namespace)

@@ -9,9 +9,8 @@ import ctrlrt
 from ctrlrt.api.batch.v1 import Job
 from ctrlrt.api.core.v1 import ConfigMap, Namespace, Node, PersistentVolumeClaim, Pod, Secret
 from ctrlrt.testing._node import needs, status
+from ctrlrt.testing._node.images import NODE
 from ctrlrt.testing._node.needs import Json
-
-NAME = "simulated"
 
 # Reserved for benchmarks, so an operator that calls a Pod is unlikely to reach some real host.
 _POD_NETWORK = ipaddress.IPv4Network("198.18.0.0/15")
@@ -21,7 +20,7 @@ _KINDS: dict[str, type[ctrlrt.Resource]] = {kind.gvk.kind: kind for kind in _WAT
 
 def setup(manager: ctrlrt.Manager) -> None:
     kubelet = _Kubelet(manager)
-    manager.cache.configure(Pod, fields={"spec.nodeName": NAME})
+    manager.cache.configure(Pod, fields={"spec.nodeName": NODE})
     manager.cache.add_index(Pod, "references", _references)
     manager.cache.add_index(Pod, "address", lambda pod: [pod.status.pod_ip or ""])
     manager.on_start(kubelet.register)
@@ -41,14 +40,14 @@ class _Kubelet:
         self._numbers = itertools.count(1)
 
     async def register(self) -> None:
-        labels = {"kubernetes.io/hostname": NAME, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
-        labels |= {"topology.kubernetes.io/region": NAME, "topology.kubernetes.io/zone": NAME}
+        labels = {"kubernetes.io/hostname": NODE, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
+        labels |= {"topology.kubernetes.io/region": NODE, "topology.kubernetes.io/zone": NODE}
         # For show: the scheduler is told to ignore resources. With no address, the API server never calls the node.
         capacity = {"cpu": "1000", "memory": "10Ti", "ephemeral-storage": "1Pi", "pods": "100000"}
         ready = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
         node = Node.model_validate(
             {
-                "metadata": {"name": NAME, "labels": labels},
+                "metadata": {"name": NODE, "labels": labels},
                 "status": {"capacity": capacity, "allocatable": capacity, "conditions": [ready]},
             }
         )

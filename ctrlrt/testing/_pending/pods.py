@@ -4,7 +4,7 @@ from ctrlrt._objects import Json
 from ctrlrt._objects.quantity import Quantity
 from ctrlrt._objects.selectors import Selector
 from ctrlrt.api.meta.v1 import LabelSelector
-from ctrlrt.testing._node import kubelet, needs, status, storage
+from ctrlrt.testing._node import needs, status, storage
 from ctrlrt.testing._pending.snapshot import Snapshot, condition, controller_of, holds, terminating
 
 
@@ -17,7 +17,7 @@ def pod(obj: Json, snapshot: Snapshot) -> str:
     }
     if terminating(obj) and "batch.kubernetes.io/job-tracking" in metadata.get("finalizers", []):
         return "the Job controller has yet to let it go"
-    if spec.get("nodeName") == kubelet.NAME:
+    if spec.get("nodeName") == NODE:
         if metadata.get("deletionGracePeriodSeconds"):
             return "the node has yet to remove it"
         return "the node has yet to report on it" if status.changes(obj, related) else ""
