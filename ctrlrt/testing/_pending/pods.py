@@ -5,6 +5,7 @@ from ctrlrt._objects.quantity import Quantity
 from ctrlrt._objects.selectors import Selector
 from ctrlrt.api.meta.v1 import LabelSelector
 from ctrlrt.testing._node import needs, status, storage
+from ctrlrt.testing._node.images import NODE
 from ctrlrt.testing._pending.snapshot import Snapshot, condition, controller_of, holds, terminating
 
 
