@@ -27,6 +27,8 @@ if TYPE_CHECKING or not _defer_imports(globals()):
     from ctrlrt._client.sending import WriteOptions
     from ctrlrt._client.watching import Changes
     from ctrlrt._client.writing import Patch
+    from ctrlrt._clusters.clusters import Clusters
+    from ctrlrt._clusters.member import Member, MemberConfig
     from ctrlrt._config.config import Config
     from ctrlrt._config.files import FilePath
     from ctrlrt._config.plugins import CredentialPlugin, IssuedCredential
@@ -48,6 +50,7 @@ if TYPE_CHECKING or not _defer_imports(globals()):
     from ctrlrt._leaderelection.options import LeaderElection
     from ctrlrt._manager.manager import Manager
     from ctrlrt._manager.probes import Check
+    from ctrlrt._manager.providers import ClusterProvider
     from ctrlrt._objects.conditions import find_condition, remove_condition, set_condition
     from ctrlrt._objects.durations import Duration, format_duration, parse_duration
     from ctrlrt._objects.envelope import Metadata, Owner
@@ -64,7 +67,7 @@ if TYPE_CHECKING or not _defer_imports(globals()):
     from ctrlrt._objects.patches import apply_json_patch, apply_merge_patch, json_patch, merge_patch
     from ctrlrt._objects.quantity import Quantity
     from ctrlrt._objects.ready_status import ReadyStatus
-    from ctrlrt._objects.request import Request
+    from ctrlrt._objects.request import ClusterRequest, Request
     from ctrlrt._objects.resource import PartialObjectMetadata, Resource, Unstructured
     from ctrlrt._objects.selectors import Fields, FieldSelector, Labels, Selector
     from ctrlrt._objects.times import MicroTime, Time
@@ -81,6 +84,7 @@ if TYPE_CHECKING or not _defer_imports(globals()):
         ApiError,
         BadRequest,
         Cause,
+        ClusterUnavailable,
         ConfigError,
         Conflict,
         DecodeError,
@@ -91,6 +95,7 @@ if TYPE_CHECKING or not _defer_imports(globals()):
         LeaseLost,
         NoKindMatch,
         NotFound,
+        OutOfView,
         ServerError,
         TerminalError,
         TooManyRequests,
@@ -105,12 +110,13 @@ if TYPE_CHECKING or not _defer_imports(globals()):
 # Written out, as type checkers read it. It has no submodules, so `import *` hides no program's own `api` or `handlers`.
 __all__ = [
     "APIResource", "AlreadyExists", "AlreadyOwned", "ApiError", "BadRequest", "Builder", "Cache", "Cause", "CelRule",
-    "Changes", "Channel", "Check", "Children", "Client", "Clock", "Cluster", "Config", "ConfigError", "Conflict",
-    "Controller", "CredentialPlugin", "DecodeError", "DeleteOptions", "Discovery", "Duration", "DynamicWatches",
-    "Error", "Event", "FieldSelector", "Fields", "FilePath", "Finalizer", "Forbidden", "Gone", "GroupVersionKind",
-    "Handler", "Health", "Invalid", "IssuedCredential", "Kind", "Labels", "LeaderElection", "LeaseLost", "ListOptions",
-    "ListType", "Manager", "Metadata", "Metrics", "MicroTime", "Model", "NoKindMatch", "NotFound", "OnFailure",
-    "OnInvalid", "Owner", "PartialObjectMetadata", "Patch", "Predicate", "PrinterColumn", "Quantity", "Reader",
+    "Changes", "Channel", "Check", "Children", "Client", "Clock", "Cluster", "ClusterProvider", "ClusterRequest",
+    "ClusterUnavailable", "Clusters", "Config", "ConfigError", "Conflict", "Controller", "CredentialPlugin",
+    "DecodeError", "DeleteOptions", "Discovery", "Duration", "DynamicWatches", "Error", "Event", "FieldSelector",
+    "Fields", "FilePath", "Finalizer", "Forbidden", "Gone", "GroupVersionKind", "Handler", "Health", "Invalid",
+    "IssuedCredential", "Kind", "Labels", "LeaderElection", "LeaseLost", "ListOptions", "ListType", "Manager", "Member",
+    "MemberConfig", "Metadata", "Metrics", "MicroTime", "Model", "NoKindMatch", "NotFound", "OnFailure", "OnInvalid",
+    "OutOfView", "Owner", "PartialObjectMetadata", "Patch", "Predicate", "PrinterColumn", "Quantity", "Reader",
     "ReadyStatus", "Reconciler", "Recorder", "Request", "Resource", "Result", "ScaleSubresource", "Selector",
     "ServerError", "Setup", "Source", "TerminalError", "Time", "Timer", "TooManyRequests", "Transform",
     "TransportError", "Trigger", "Unauthorized", "Unhealthy", "Unstructured", "WaitTimeout", "Watch", "Wire",

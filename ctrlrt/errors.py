@@ -8,10 +8,12 @@ Error
 ├── NoKindMatch            the server does not serve the kind
 ├── AlreadyOwned           the object has another controller
 ├── TerminalError          raised by a reconciler: do not retry
+│   └── OutOfView          the namespace or cluster is not, or no longer, among those in use
 ├── LeaseLost              this replica may no longer write
 ├── Unhealthy              an awaited object has failed, or is being deleted
 ├── WaitTimeout            an awaited object did not get there in time
 ├── TransportError         no answer came, so a write may or may not have landed
+│   └── ClusterUnavailable a member cluster is down, slow or refuses us
 └── ApiError               the server refused
     ├── BadRequest, Unauthorized, Forbidden, NotFound, AlreadyExists, Conflict, Gone, Invalid, TooManyRequests
     └── ServerError        any 5xx
@@ -68,6 +70,13 @@ class TerminalError(Error):
     """Raise it, or raise from it, to fail a reconcile without a retry."""
 
 
+class OutOfView(TerminalError):
+    """The namespace is not selected, or the cluster is not a member. That says nothing of whether its objects exist.
+
+    A reconcile that fails with it runs again when a namespace or cluster joins, if its controller has a kind.
+    """
+
+
 class LeaseLost(Error):
     """This replica's Lease has expired, so the write was not sent."""
 
@@ -82,6 +91,10 @@ class WaitTimeout(Error, TimeoutError):
 
 class TransportError(Error):
     """No complete answer came from the server, so a write may or may not have landed."""
+
+
+class ClusterUnavailable(TransportError):
+    """A member cluster is down, slow or refuses us. That says nothing of whether its objects exist."""
 
 
 class Cause(NamedTuple):

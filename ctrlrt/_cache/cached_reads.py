@@ -17,6 +17,7 @@ from ctrlrt._cache.index import Indexer
 from ctrlrt._cache.informer import Informer
 from ctrlrt._cache.informers import IndexFunction, Informers
 from ctrlrt._cache.own_writes import OwnWrites
+from ctrlrt._cache.roster import Roster
 from ctrlrt._cache.scope import Scope
 from ctrlrt._cache.waking import is_waking
 from ctrlrt._client.client import Client, ClientParts, assemble
@@ -104,7 +105,7 @@ class CachedReads:
                 if not self._counts_as_empty(view, informer):
                     raise
                 return informer, []
-        if not namespace and informer.scope.namespaces and not is_waking():
+        if not (namespace or informer.scope.everywhere or is_waking()):
             await self._check_misses_no_write(view, informer, query)
         for entry, error in unplaced:
             if _matches(query, entry):
@@ -123,13 +124,23 @@ class CachedReads:
         return view in self._informers.optional
 
     async def indexed(self, view: KindView, indexer: Indexer, value: str, *, fresh: bool) -> builtins.list[Entry]:
-        """The entries for which `indexer` gives that value. If `fresh`, none is older than this call."""
+        """The entries for which `indexer` gives that value. If `fresh`, none is older than this call.
+
+        Otherwise it does not wait for a namespace that has joined and is yet to be listed, whose events will follow.
+        """
         while True:
             informer = self._informers.get(view)
             for partition in informer.partitions if fresh else ():
                 partition.doubt()
             try:
-                return (await reading.select(informer, "", (indexer, indexer, value)))[0]
+                index = indexer, indexer, value
+                if fresh or informer.synced or not (informer.usable and isinstance(informer.scope.namespaces, Roster)):
+                    return (await reading.select(informer, "", index))[0]
+                found: builtins.list[Entry] = []
+                for namespace in list(informer.reflectors):
+                    if informer.has_listed(namespace):
+                        found += (await reading.select(informer, namespace, index))[0]
+                return found
             except reading.Stopped:
                 continue
 
@@ -148,6 +159,8 @@ class CachedReads:
         return entry is not None or not scope.selective, entry
 
     async def _check_misses_no_write(self, view: KindView, informer: Informer, query: Query) -> None:
+        if isinstance(informer.scope.namespaces, Roster):
+            return  # Such a list is of the selected namespaces, and we may have no right to look at any other.
         index = self._index(view, informer, query)
         for entry in self._uncached.outside(view.gvk, informer.scope):
             if not (_matches(query, entry) and informer.scope.selects(msgspec.json.decode(entry.raw))):

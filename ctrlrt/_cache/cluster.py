@@ -1,6 +1,6 @@
 """Everything that a manager holds for one API server."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 import anyio
@@ -8,7 +8,8 @@ import anyio
 from ctrlrt._cache.cache import Cache, ViewUsers
 from ctrlrt._cache.cached_reads import CachedReads
 from ctrlrt._cache.informers import Informers
-from ctrlrt._cache.scope import Scope, namespace_set
+from ctrlrt._cache.roster import Roster
+from ctrlrt._cache.scope import Scope
 from ctrlrt._client.client import Client
 from ctrlrt._client.discovery import Discovery
 from ctrlrt._client.live import LiveReads
@@ -18,7 +19,7 @@ from ctrlrt._http.rest import Rest
 from ctrlrt._recorder.sink import EventSink
 from ctrlrt._telemetry.clock import Clock
 from ctrlrt._telemetry.metrics import Metrics
-from ctrlrt.errors import ApiError, ConfigError, Unauthorized
+from ctrlrt.errors import ApiError, ConfigError, Unauthorized, WiringError
 
 # How long Events that are still waiting may hold up the end.
 _FLUSH_SECONDS = 3
@@ -30,15 +31,15 @@ class ClusterInternals:
     def __init__(
         self,
         config: Callable[[], Config],
-        namespaces: Iterable[str],
+        default: Scope,
         clock: Clock,
         metrics: Metrics,
         plugin: Callable[[], str],
     ) -> None:
         self.rest = Rest(config, clock=clock, metrics=metrics)
-        discovery = Discovery(self.rest)
+        self.metrics, discovery = metrics, Discovery(self.rest)
         self.events = EventSink(self.rest, clock)
-        self.informers = Informers(self.rest, discovery, self.events, Scope(namespace_set(namespaces)))
+        self.informers = Informers(self.rest, discovery, self.events, default)
         self.reads = CachedReads(LiveReads(self.rest, discovery), self.informers)
         self.client = self.reads.new_client()
         self.api_reader = Reader(self.reads.live)
@@ -89,8 +90,20 @@ class Cluster:
 
     @property
     def namespaces(self) -> tuple[str, ...]:
-        """Those that the cache is limited to, or none if it holds all."""
-        return tuple(sorted(self._internals.informers.default.namespaces))
+        """Those that the cache is limited to, or none if it holds all.
+
+        Raises `WiringError` under a namespace selector, as they change and may be none: use `covers`.
+        """
+        if isinstance(namespaces := self._internals.informers.default.namespaces, Roster):
+            raise WiringError(
+                "with --namespace-selector the namespaces change while the manager runs: "
+                "in place of .namespaces, ask manager.cluster.covers(namespace) each time"
+            )
+        return tuple(sorted(namespaces))
+
+    def covers(self, namespace: str) -> bool:
+        """Whether the cache holds that namespace now, for kinds without settings of their own."""
+        return self._internals.informers.default.covers(namespace)
 
 
 def cluster_internals(cluster: Cluster) -> ClusterInternals:

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
 import anyio
@@ -13,6 +14,7 @@ from ctrlrt._cache.backoff import Backoff
 from ctrlrt._cache.entry import Entry, Key
 from ctrlrt._cache.partition import Partition
 from ctrlrt._cache.reflector import Reflector
+from ctrlrt._cache.roster import Roster
 from ctrlrt._cache.scope import Scope
 from ctrlrt._client.discovery import APIResource, Discovery, came_from_crd
 from ctrlrt._client.listing import BATCH, Collection
@@ -66,10 +68,14 @@ class Informer:
         rewound: Callable[[], None],
     ) -> None:
         self.gvk, self.metadata_only, self.scope = gvk, metadata_only, scope
+        namespaces = scope.namespaces
+        self._namespaces = namespaces if isinstance(namespaces, Roster) else Roster(sorted(namespaces) or [""])
         self.subscribers: list[Subscriber] = []
         #: The other informers of this kind, each with a watch of its own that may be behind this one.
         self.siblings: list[Informer] = []
         self.reflectors: dict[str, Reflector] = {}
+        #: Whether the kind is served, and each cached namespace has its reflector. There may be no such namespace.
+        self.following = False
         self.invalid: dict[Key, str] = {}
         self.resource: APIResource | None = None
         self.last_error = ""
@@ -109,7 +115,12 @@ class Informer:
 
     @property
     def usable(self) -> bool:
-        """Whether some partition has been listed, and all the others are forbidden."""
+        """Whether some partition has been listed, and all the others are forbidden.
+
+        Namespaces that come and go hold up nobody: each one's objects are announced when it has been listed.
+        """
+        if self.following and isinstance(self.scope.namespaces, Roster) and "" not in self.reflectors:
+            return True
         listed = sum(reflector.synced for reflector in self.reflectors.values())
         return listed > 0 and listed + len(self.forbidden_namespaces) == len(self.reflectors)
 
@@ -137,10 +148,10 @@ class Informer:
 
     def staleness(self) -> float:
         ages = (reflector.staleness() for reflector in self.reflectors.values())
-        return max(ages, default=self._clock.monotonic() - self._missing_since)
+        return max(ages, default=0 if self.following else self._clock.monotonic() - self._missing_since)
 
     async def run(self) -> None:
-        with self._running:
+        with self._running, self._namespaces.followed(lambda namespace: None, self._drop):
             async with anyio.create_task_group() as tasks:
                 if self.scope.resync:
                     tasks.start_soon(self._resync)
@@ -191,7 +202,7 @@ class Informer:
             self._report(self.gvk, entry, error)
 
     def _all_tried(self) -> bool:
-        return bool(self.reflectors) and all(each.synced or obstacle(each) for each in self.reflectors.values())
+        return self.following and all(each.synced or obstacle(each) for each in self.reflectors.values())
 
     async def _discover(self) -> APIResource:
         backoff, poll = Backoff(), _FIRST_POLL
@@ -234,22 +245,33 @@ class Informer:
             await self._drop_kept()  # Neither can change, so this is another CRD.
         self.resource, self.missing = resource, None
         self._note_away(False)
-        selectors = str(self.scope.labels), str(self.scope.fields)
-        for namespace in sorted(self.scope.namespaces) if resource.namespaced and self.scope.namespaces else [""]:
-            collection = Collection(self._rest, resource, namespace, *selectors, self.metadata_only)
-            partition = self._kept.pop(namespace, None) or Partition(
-                collection, self.scope, self._publish, self._rewound
-            )
-            self.reflectors[namespace] = Reflector(partition, self._discovery, self._clock, self._note_change)
+        namespaces = self._namespaces if resource.namespaced else Roster([""])
         try:
-            async with anyio.create_task_group() as tasks:
-                for reflector in self.reflectors.values():
-                    tasks.start_soon(reflector.run)
+            with namespaces.followed(partial(self._add_reflector, resource), lambda namespace: None):
+                self.following = True
+                self._note_change()
+                await namespaces.run_each(lambda namespace: self.reflectors[namespace].run())
         except* NoKindMatch:
             self._note_away(True)
         self._kept = {namespace: reflector.partition for namespace, reflector in self.reflectors.items()}
-        self.reflectors, self._missing_since = {}, self._clock.monotonic()
+        self.reflectors, self.following, self._missing_since = {}, False, self._clock.monotonic()
         self._note_change()
+
+    def _add_reflector(self, resource: APIResource, namespace: str) -> None:
+        selectors = str(self.scope.labels), str(self.scope.fields)
+        collection = Collection(self._rest, resource, namespace, *selectors, self.metadata_only)
+        partition = self._kept.pop(namespace, None) or Partition(collection, self.scope, self._publish, self._rewound)
+        self.reflectors[namespace] = Reflector(partition, self._discovery, self._clock, self._note_change)
+        self.synced = False
+
+    def _drop(self, namespace: str) -> None:
+        """The namespace has left. Its objects may well exist, so no subscriber hears of it."""
+        reflector = self.reflectors.pop(namespace, None)
+        if partition := (reflector.partition if reflector else self._kept.pop(namespace, None)):
+            for entry in partition.store.entries():
+                self._dropped(entry.uid)
+                self.invalid.pop((entry.namespace, entry.name), None)
+            self._note_change()
 
     def _note_away(self, away: bool) -> None:
         """Of a kind's informers, the first to lose it logs that, and the last to get it back."""
@@ -262,7 +284,7 @@ class Informer:
             log.info("A watched kind is served again", watch=str(self.gvk))
 
     async def _drop_kept(self) -> None:
-        for partition in self._kept.values():
+        for partition in list(self._kept.values()):
             await partition.replace([], "", partition.known_so_far())
         self._kept = {}
 
@@ -295,7 +317,7 @@ class Informer:
 
     def _note_change(self) -> None:
         self.last_error = str(self.failure or self.last_error)
-        self.synced = bool(self.reflectors) and all(reflector.synced for reflector in self.reflectors.values())
+        self.synced = self.following and all(reflector.synced for reflector in self.reflectors.values())
         self._changed.set()
         self._changed.clear()
 

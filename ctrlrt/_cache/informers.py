@@ -2,7 +2,7 @@
 
 import contextvars
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, MutableMapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -29,7 +29,7 @@ log = structlog.get_logger()
 class Informers:
     def __init__(self, rest: Rest, discovery: Discovery, events: EventSink, default: Scope) -> None:
         self.default = default
-        self.scopes: dict[KindView, Scope] = {}
+        self.scopes: MutableMapping[KindView, Scope] = {}
         self.optional: set[KindView] = set()
         self.indexes: defaultdict[KindView, dict[str, IndexFunction]] = defaultdict(dict)
         #: Views that will be watched from the start, which metadata-only watches can then share.
@@ -45,13 +45,15 @@ class Informers:
         return iter([informer for informers in self._by_kind.values() for informer in informers])
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
+    async def running(self, *, eagerly: bool = True) -> AsyncIterator[None]:
+        """Unless `eagerly`, not even a wired or indexed kind is watched before its first use."""
         # An informer that a reconcile starts must not inherit that reconcile's log fields or guard.
         context = contextvars.copy_context()
         async with anyio.create_task_group() as tasks:
             self._start = lambda run: context.run(tasks.start_soon, run)
             try:
-                for view in sorted(self.wired | self.indexes.keys(), key=lambda view: view.metadata_only):
+                views = self.wired | self.indexes.keys() if eagerly else ()
+                for view in sorted(views, key=lambda view: view.metadata_only):
                     self.get(view)
                 yield
             finally:
@@ -101,8 +103,8 @@ class Informers:
                     if informer.synced:
                         tasks.start_soon(settle, partition)
 
-    def _rewound(self) -> None:
-        """After an etcd restore, the first rebuilt informer triggers reconciles, which must not read stale ones."""
+    def doubt(self) -> None:
+        """Have the next reads catch up. After an etcd restore, the first rebuilt informer triggers such reads."""
         for informer in self:
             for partition in informer.partitions:
                 partition.doubt()
@@ -113,7 +115,7 @@ class Informers:
         for informer in self._by_kind.get((gvk.group, gvk.kind), ()):
             if partition := informer.partition(target.namespace):
                 partitions.append(partition)
-            elif not informer.reflectors and informer.gvk == gvk:
+            elif not informer.following and informer.gvk == gvk:
                 informer.look_again()
         return partitions
 
@@ -133,7 +135,7 @@ class Informers:
             )
         scope = self.scope_of(view)
         informer = Informer(
-            view.gvk, view.metadata_only, scope, self._rest, self._discovery, self._report, self.dropped, self._rewound
+            view.gvk, view.metadata_only, scope, self._rest, self._discovery, self._report, self.dropped, self.doubt
         )
         informer.optional = lambda: any(each.gvk == view.gvk for each in self.optional)
         of_kind = self._by_kind.setdefault((view.gvk.group, view.gvk.kind), [])

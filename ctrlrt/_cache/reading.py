@@ -12,7 +12,6 @@ from ctrlrt._cache.index import Index, Indexer
 from ctrlrt._cache.informer import Informer, obstacle, unserved
 from ctrlrt._cache.partition import Partition
 from ctrlrt._cache.reflector import Reflector
-from ctrlrt._cache.scope import NamespaceNotCached
 from ctrlrt._client.listing import BATCH
 from ctrlrt._client.paths import namespace_for
 from ctrlrt._telemetry.tasks import side_by_side
@@ -72,7 +71,7 @@ def _needed_for(informer: Informer, namespace: str) -> Iterable[Reflector]:
 
 
 def _can_read(informer: Informer, namespace: str) -> bool:
-    if not informer.reflectors or informer.stopped:
+    if not informer.following or informer.stopped:
         return False
     return all(reflector.readable for reflector in _needed_for(informer, namespace))
 
@@ -108,8 +107,4 @@ async def _current_index(informer: Informer, partition: Partition, name: object,
 
 
 def _refuse(informer: Informer, namespace: str) -> NoReturn:
-    watched = ", ".join(sorted(informer.scope.namespaces))
-    raise NamespaceNotCached(
-        f"the cache holds {informer.gvk.kind} only in {watched}, not in {namespace!r}: "
-        "widen it with --namespace or cache.configure, or read through api_reader"
-    )
+    raise informer.scope.refusal(informer.gvk.kind, namespace)

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ctrlrt._cache.roster import Roster
 from ctrlrt._objects.selectors import FieldSelector, Selector
-from ctrlrt.errors import TerminalError, WiringError
+from ctrlrt.errors import Error, OutOfView, TerminalError, WiringError
 
 Transform = Callable[[dict[str, Any]], dict[str, Any] | None]
 
@@ -19,9 +20,10 @@ class NamespaceNotCached(WiringError, TerminalError):
 
 @dataclass(frozen=True)
 class Scope:
-    """Readers of one kind share an informer if their scopes are equal. No namespaces means all of them."""
+    """Readers of one kind share an informer if their scopes are equal."""
 
-    namespaces: frozenset[str] = frozenset()
+    #: An empty set means all of them. A roster means those that it has now, which may be none.
+    namespaces: frozenset[str] | Roster[str] = frozenset()
     labels: Selector = field(default_factory=lambda: Selector(""))
     fields: FieldSelector = field(default_factory=lambda: FieldSelector(""))
     transform: Transform | None = None
@@ -29,20 +31,36 @@ class Scope:
     resync: float = DEFAULT_RESYNC
 
     @property
+    def everywhere(self) -> bool:
+        return self.namespaces == frozenset()
+
+    @property
     def selective(self) -> bool:
         return not (self.labels.empty and self.fields.empty)
 
     def covers(self, namespace: str) -> bool:
         """A cluster-scoped object, whose namespace is empty, is always covered."""
-        return not (self.namespaces and namespace) or namespace in self.namespaces
+        return not namespace or namespace in self.namespaces or self.everywhere
+
+    def refusal(self, kind: str, namespace: str) -> Error:
+        """The error for a read in a namespace that it does not cover."""
+        if isinstance(self.namespaces, Roster):
+            return OutOfView(
+                f"the namespace {namespace!r} does not match --namespace-selector, so the cache holds no {kind} of it"
+            )
+        return NamespaceNotCached(
+            f"the cache holds {kind} only in {', '.join(sorted(self.namespaces))}, not in {namespace!r}: "
+            "widen it with --namespace or cache.configure, or read through api_reader"
+        )
 
     def selects(self, document: dict[str, Any]) -> bool:
         """Whether an object's JSON matches both selectors."""
         return self.labels.matches(document["metadata"].get("labels") or {}) and self.fields.matches(document)
 
     def hides_part_of(self, other: "Scope") -> bool:
-        fewer_namespaces = bool(self.namespaces) and not (other.namespaces and self.namespaces >= other.namespaces)
-        return fewer_namespaces or self.selective or self.transform is not None
+        ours, theirs = self.namespaces, other.namespaces
+        listed = isinstance(ours, frozenset) and isinstance(theirs, frozenset) and bool(theirs) and ours >= theirs
+        return not (self.everywhere or ours is theirs or listed) or self.selective or self.transform is not None
 
 
 def namespace_set(names: Iterable[str]) -> frozenset[str]:

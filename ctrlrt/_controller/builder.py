@@ -10,7 +10,7 @@ from ctrlrt._cache.cluster import Cluster
 from ctrlrt._controller.channel import Channel
 from ctrlrt._controller.children.children import Children
 from ctrlrt._controller.children.echoes import with_waking_writes
-from ctrlrt._controller.children.kinds import OwnedKind
+from ctrlrt._controller.children.kinds import Owned, owned_kind
 from ctrlrt._controller.children.passes import Passes
 from ctrlrt._controller.children.status import Reporter
 from ctrlrt._controller.controller import Controller, ControllerInternals, Source, specify
@@ -19,6 +19,7 @@ from ctrlrt._controller.event import Handler, Predicate
 from ctrlrt._controller.failure_events import record_failure
 from ctrlrt._controller.finalizer import Finalizer, with_object
 from ctrlrt._controller.hot_loops import HotLoops
+from ctrlrt._controller.object_tasks import ObjectTasks
 from ctrlrt._controller.owners import for_object, for_owner
 from ctrlrt._controller.pipeline import Pipeline
 from ctrlrt._controller.references import Referrers
@@ -74,7 +75,7 @@ class Builder(Generic[T, K]):
         self._runtime, self._options, self._completed = runtime, options, completed
         self._specs: list[WatchSpec] = []
         #: By the position of their watch in `_specs`.
-        self._owned: dict[int, OwnedKind] = {}
+        self._owned: dict[int, Owned] = {}
         self._done = False
         if options.kind is not None:
             if options.key is not Request:
@@ -139,7 +140,7 @@ class Builder(Generic[T, K]):
         cluster = cluster or options.cluster
         owners = _owner_handler(options.kind, options.cluster)
         self._watch(kind, owners, predicates, cluster, metadata_only, optional, delay)
-        owned = OwnedKind(view_of(kind, metadata_only), cluster.client, cluster is not options.cluster)
+        owned = owned_kind(view_of(kind, metadata_only), cluster, options.cluster)
         self._owned[len(self._specs) - 1] = owned
         self._runtime.permissions.append(Permission(kind, ("create", "update", "patch", "delete"), "", cluster))
         if not owned.remote:
@@ -261,6 +262,8 @@ class Builder(Generic[T, K]):
         )
         controller = ControllerInternals(options.name, options.key, runtime, scheduler, workers)
         controller.plannable = options.plannable
+        if options.kind is not None:
+            controller.primary = options.cluster, view_of(options.kind, options.metadata_only)
         for spec in self._specs:
             controller.add(spec)
         self._done = True
@@ -319,6 +322,26 @@ class Builder(Generic[T, K]):
         reported: Any = reporter.around(by_key)
         reporter.attach(controller := self._build(reported))
         return self._following(controller, departures)
+
+    def complete_with_task(self, run: Callable[[T], Awaitable[object]]) -> Controller[K]:
+        """Finish with a function that runs for as long as the object exists and this replica holds its key.
+
+        It starts afresh when the object's generation changes, and with backoff if it raises. It is cancelled when the
+        object's deletion begins or its key moves, and never runs twice at once. It takes no worker and has no timeout.
+        Raises `WiringError` if the controller has no kind or is `plannable`, or if the function is not async.
+        """
+        check_async(run, "a task")
+        self._check_owns_nothing_remote()
+        options, runtime = self._options, self._runtime
+        if options.plannable:
+            raise WiringError(f"a task has no end that a plan could wait for: leave out plannable for {options.name}")
+        view = view_of(self._primary_kind(), options.metadata_only)
+        tasks = ObjectTasks(options.cluster, view, run, runtime.clock, runtime.metrics)
+        self._specs[0] = replace(self._specs[0], predicates=[*map(tasks.or_has_task, self._specs[0].predicates)])
+        reconcile: Any = tasks.reconcile
+        controller: ControllerInternals[Any] = self._build(reconcile)
+        tasks.workers = controller.workers
+        return Controller(controller)
 
     def _primary_kind(self) -> Kind:
         if (kind := self._options.kind) is None:

@@ -9,6 +9,8 @@ from typing import Any, Generic, TypeVar
 import anyio
 
 from ctrlrt._cache.cluster import Cluster, cluster_internals
+from ctrlrt._cache.roster import Roster
+from ctrlrt._cache.scope import Scope
 from ctrlrt._controller.channel import Channel
 from ctrlrt._controller.event import Event, Handler, Predicate, Replayed, is_resync, summarize
 from ctrlrt._controller.owners import for_object
@@ -48,6 +50,8 @@ class ControllerInternals(Generic[K]):
         self.key, self.runtime, self.scheduler, self.workers = key, runtime, scheduler, workers
         self.watches: list[WatchInternals] = []
         self.plannable = False
+        #: The cluster and the view of its primary kind, if it has one.
+        self.primary: tuple[Cluster, KindView] | None = None
         self._enqueued_at, self._enqueued = 0.0, 0
         self._start: Callable[[Callable[[], Coroutine[Any, Any, None]]], object] | None = None
 
@@ -102,9 +106,22 @@ class ControllerInternals(Generic[K]):
             try:
                 for watch in self.watches:
                     tasks.start_soon(watch.run)
-                await anyio.sleep_forever()
+                await self._follow_namespaces()
             finally:
                 self._start = None
+
+    async def _follow_namespaces(self) -> None:
+        """For ever. Work on the keys of a namespace ends when the primary kind's cache loses it."""
+        scope = cluster_internals(self.primary[0]).informers.scope_of(self.primary[1]) if self.primary else Scope()
+        if not isinstance(scope.namespaces, Roster):
+            return await anyio.sleep_forever()
+
+        def in_view(key: Any) -> bool:
+            return scope.covers(key.namespace)
+
+        self.scheduler.in_view = in_view
+        with scope.namespaces.followed(lambda _: None, lambda _: self.workers.release(lambda key: not in_view(key))):
+            return await anyio.sleep_forever()
 
     def replay(self, shards: frozenset[int]) -> None:
         for watch in self.watches:

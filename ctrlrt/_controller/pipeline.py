@@ -17,7 +17,7 @@ from ctrlrt._controller.event import Event, Handler, Predicate, entry_of
 from ctrlrt._controller.user_errors import BUGS, is_cancelled, stray_cancellation
 from ctrlrt._controller.wiring import Runtime
 from ctrlrt._telemetry.clock import Timer
-from ctrlrt.errors import DecodeError, Error, NotFound, WiringError
+from ctrlrt.errors import DecodeError, Error, NotFound, OutOfView, WiringError
 
 _FIRST_RETRY, _LAST_RETRY = 0.05, 60.0
 # Waiting does not cure these, so they are retried only until the backoff is at its longest: about 100 s in all.
@@ -134,6 +134,10 @@ class Pipeline:
     def _fail(self, event: Event[Any], delay: float, error: Exception) -> None:
         # The informer has reported the object that cannot be decoded, and a retry would fail in the same way.
         if isinstance(error, DecodeError) and _is_about(error, event):
+            return
+        # Whatever the handler wanted to read has left, and will be announced afresh if it returns.
+        if isinstance(error, OutOfView):
+            log.debug("A handler needed what is out of view", **self._about(event), error=str(error))
             return
         fields = {**self._about(event), "error": str(error), "exc_info": None if isinstance(error, Error) else error}
         if delay >= _LAST_RETRY and isinstance(error, _LASTING):

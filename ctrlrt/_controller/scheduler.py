@@ -39,6 +39,10 @@ class Scheduler(Generic[K]):
         #: Whether an event is an echo that must not wake the key at all.
         self.is_quiet: Callable[[K, Cause], bool] | None = None
         self.shard_key = shard_key
+        #: Whether a key's namespace or cluster is in view. None if that cannot change, or the keys do not tell.
+        self.in_view: Callable[[K], bool] | None = None
+        #: The keys whose last reconcile needed a namespace or cluster that was out of view.
+        self.awaiting_view: set[K] = set()
         # What wakes a running key is judged when the run ends: only then is it known which events were its echoes.
         self._running: dict[K, list[_Wake]] = {}
         self._echoes: dict[K, deque[Change]] = {}
@@ -56,6 +60,8 @@ class Scheduler(Generic[K]):
         return shard_of(self.shard_key(key), self.shards.count)
 
     def wake(self, key: K, cause: Cause, priority: int = 0, delay: float = 0) -> None:
+        if self.in_view is not None and not self.in_view(key):
+            return
         if self.shards is not None and self._park(key, cause, delay):
             return
         if self._running and (wakes := self._running.get(key)) is not None:
@@ -78,6 +84,8 @@ class Scheduler(Generic[K]):
     def start(self, key: K) -> list[Cause]:
         self._running[key] = []
         self._slowed.pop(key)
+        if self.awaiting_view:
+            self.awaiting_view.discard(key)
         if self._gathered:
             self._gathered.discard(key)
         return self.causes.pop(key, [])
@@ -106,6 +114,17 @@ class Scheduler(Generic[K]):
             self.generic.park(key, self.shard(key))
         self.queue.forget(key)
         self._echoes.pop(key, None)
+
+    def release(self, leaving: Callable[[K], bool]) -> None:
+        """Forget these keys, with their timers and backoffs."""
+        for key in filter(leaving, {*self.causes, *self._echoes, *self.awaiting_view}):
+            self.queue.discard(key)
+            self.queue.forget(key)
+            self._slowed.pop(key)
+            self._gathered.discard(key)
+            self.awaiting_view.discard(key)
+            for known in (self.causes, self._echoes, self.generic.unfinished):
+                known.pop(key, None)
 
     def finish(self, key: K, reconciliation: Reconciliation) -> None:
         self._hot_loops.note(reconciliation, reconciliation.began)

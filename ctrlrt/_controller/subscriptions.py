@@ -96,7 +96,7 @@ class KindSubscription(Subscription):
 
     def _goes_without(self, informer: Informer) -> bool:
         """An optional kind holds up no controller, even while reads of it raise."""
-        away = not informer.reflectors and isinstance(informer.failure, ServerError)
+        away = not informer.following and isinstance(informer.failure, ServerError)
         return (informer.absent or away) and self._view in self._informers.optional
 
     def _announce(self, entries: list[Entry]) -> None:

@@ -9,6 +9,7 @@ import anyio
 import structlog
 from structlog.contextvars import bind_contextvars, clear_contextvars, get_contextvars
 
+from ctrlrt._cache.roster import Job, Stays
 from ctrlrt._controller.history import Outcome
 from ctrlrt._controller.metrics import ControllerMetrics
 from ctrlrt._controller.overdue import Overdue, Run, TimedOut
@@ -19,7 +20,7 @@ from ctrlrt._controller.wiring import Runtime
 from ctrlrt._http.guard import write_guard
 from ctrlrt._telemetry.reconciliation import FieldManager, Reconciliation, current_reconciliation, summary_of
 from ctrlrt._telemetry.tracing import find_tracer, span
-from ctrlrt.errors import AlreadyExists, Conflict, Error, LeaseLost, TerminalError
+from ctrlrt.errors import AlreadyExists, Conflict, Error, LeaseLost, OutOfView, TerminalError
 from ctrlrt.workqueue import ShutDown
 from ctrlrt.workqueue._queue import last_wait
 
@@ -62,23 +63,61 @@ class Workers(Generic[K]):
         #: How many keys the workers have finished with, whatever the result.
         self.finished = 0
         self._one_ended = asyncio.Event()
+        #: The tasks of `complete_with_task`, and what each was started for. One that has returned keeps its stamp.
+        self.tasks, self._stamps = Stays[K](), dict[K, object]()
+        # How often a namespace or cluster has joined.
+        self._joins = 0
 
     async def run(self) -> None:
         """Returns once the queue is shut down and every running reconcile has ended."""
         self._tracer = find_tracer()
         try:
-            async with anyio.create_task_group() as tasks:
+            async with self.tasks.running(), anyio.create_task_group() as tasks:
                 for _ in range(self.count):
                     tasks.start_soon(self._work)
         finally:
             self._overdue.stop()
 
     def cancel(self, shard: int) -> None:
-        for run in self.running.values():
-            if run.shard == shard:
-                # The key is another replica's now, so it gets no retry here.
+        """The shard's keys are another replica's now."""
+        self._cancel(lambda key: self._scheduler.shard(key) == shard)
+
+    def release(self, leaving: Callable[[K], bool]) -> None:
+        """Cancel all work on these keys, and forget them."""
+        self._cancel(leaving)
+        self._scheduler.release(leaving)
+        for key in list(filter(leaving, self.failing)):
+            del self.failing[key]
+
+    def note_join(self) -> None:
+        """A namespace or cluster has come into view."""
+        self._joins += 1
+        for key in list(self._scheduler.awaiting_view):
+            self._scheduler.awaiting_view.remove(key)
+            self._scheduler.wake(key, "retry")
+
+    def ensure_task(self, key: K, stamp: object, job: Job) -> None:
+        """From the key's reconcile: make `job` its task, unless it already has one with that stamp."""
+        if self._stamps.get(key) != stamp and not self.running[key].scope.cancel_called:
+            self._stamps[key] = stamp
+            self.tasks.begin(key, job)
+
+    def end_task(self, key: K) -> None:
+        self._stamps.pop(key, None)
+        self.tasks.end(key)
+
+    def is_concerned_with(self, key: K) -> bool:
+        """Whether the key has a task, or a reconcile that may start one."""
+        return key in self._stamps or key in self.running
+
+    def _cancel(self, leaving: Callable[[K], bool]) -> None:
+        for key, run in self.running.items():
+            if leaving(key):
+                # It gets no retry here.
                 run.timed_out = False
                 run.scope.cancel()
+        for key in list(filter(leaving, self._stamps)):
+            self.end_task(key)
 
     def timeout_of(self, key: K) -> TimedOut | None:
         """The error that a running key will end with, if it is being cancelled for its timeout."""
@@ -89,9 +128,15 @@ class Workers(Generic[K]):
         return _is_race(error) and not is_terminal(error) and self._scheduler.queue.failures(key) < 3
 
     async def drained(self, shard: int | None = None) -> None:
+        """Wait for the reconciles of a shard, or of all. Tasks never finish, so they are cancelled and waited for."""
         while any(shard in (None, run.shard) for run in self.running.values()):
             self._one_ended.clear()
             await self._one_ended.wait()
+        ending = [key for key in self.tasks if shard in (None, self._scheduler.shard(key))]
+        for key in ending:
+            self.end_task(key)
+        for key in ending:
+            await self.tasks.ended(key)
 
     async def _work(self) -> None:
         """One worker's loop.
@@ -117,6 +162,9 @@ class Workers(Generic[K]):
         scheduler = self._scheduler
         reconciliation = Reconciliation(self._name, self._field_manager(), self.labels, key, scheduler.start(key))
         try:
+            if scheduler.in_view is not None and not scheduler.in_view(key):
+                self._abandon(key)
+                return
             shard = 0
             if scheduler.shards is not None and not self._admit(shard := scheduler.shard(key)):
                 self._abandon(key)
@@ -150,6 +198,7 @@ class Workers(Generic[K]):
 
     async def _run(self, key: K, priority: int, run: Run) -> None:
         reconciliation, started, waited = run.reconciliation, run.started, last_wait(self._scheduler.queue)
+        joins = self._joins
         try:
             result = await (self._call(key, run) if self._tracer is None else self._traced(self._tracer, key, run))
             check_result(result)
@@ -160,12 +209,21 @@ class Workers(Generic[K]):
             outcome = self._fail(key, priority, reconciliation, stray_cancellation("the reconciler"))
         except Exception as error:
             outcome = self._fail(key, priority, reconciliation, error)
+            if is_out_of_view(error):
+                self._await_view(key, missed_a_join=joins != self._joins)
         else:
             outcome = self._succeed(key, priority, reconciliation, result)
         now = self._clock.monotonic()
         self._metrics.seconds.observe(now - started)
         if self._history is not None:
             self._history.reconciled(reconciliation, waited, now - started, outcome)
+
+    def _await_view(self, key: K, *, missed_a_join: bool) -> None:
+        if missed_a_join:
+            self._scheduler.wake(key, "retry")
+        elif "controllerKind" in self.labels:
+            # Only a key that names an object is kept, since its deletion ends the wait. Others would pile up.
+            self._scheduler.awaiting_view.add(key)
 
     async def _call(self, key: K, run: Run) -> Result | None:
         try:
@@ -228,6 +286,12 @@ def _is_race(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return all(map(_is_race, error.exceptions))
     return any(isinstance(each, Conflict | AlreadyExists) for each in (error, error.__cause__))
+
+
+def is_out_of_view(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(is_out_of_view, error.exceptions))
+    return any(isinstance(each, OutOfView) for each in (error, error.__cause__))
 
 
 def is_terminal(error: BaseException | None, depth: int = 0) -> bool:

@@ -1,7 +1,7 @@
 """What a replica does when it gains, gives up or loses a shard."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 import anyio
@@ -32,14 +32,16 @@ class LeaderCallbacks:
         self,
         shards: Shards | None,
         clusters: Sequence[Cluster],
+        members: Callable[[], Iterable[Cluster]],
         controllers: Sequence[ControllerInternals[Any]],
         fail: Callable[[Exception], None],
         clock: Clock,
         grace: float,
     ) -> None:
-        self._guards = shards.guards if shards else {}
+        shards = shards or Shards(1)
+        self._guards, self._held = shards.guards, shards.held
         self._clusters, self._controllers, self._fail = clusters, controllers, fail
-        self._clock, self._grace = clock, grace
+        self._members, self._clock, self._grace = members, clock, grace
         self._gained: dict[int, Guard] = {}
         self._runnables: list[Runnable] = []
         # How many of the runnables have been started in this term, and those that have not ended.
@@ -71,6 +73,7 @@ class LeaderCallbacks:
         self._close(shard)
         for controller in self._controllers:
             controller.workers.cancel(shard)
+        self._held.leave(shard)
         if shard == 0:
             self._cancel_runnables()
 
@@ -90,6 +93,9 @@ class LeaderCallbacks:
 
     async def _open(self, gained: dict[int, Guard], tasks: TaskGroup) -> None:
         """The last holder's writes must show before any work is based on the cache."""
+        for member in self._members():
+            # A member may be slow, so only those who read it wait for it.
+            cluster_internals(member).informers.doubt()
         caught_up = [await tasks.start(_catch_up, cluster) for cluster in self._clusters]
         with self._clock.move_on_after(_CATCH_UP_SECONDS):
             for each in caught_up:
@@ -97,6 +103,7 @@ class LeaderCallbacks:
         if still_held := [shard for shard, guard in gained.items() if self._gained.get(shard) is guard]:
             for shard in still_held:
                 self._guards[shard] = self._gained.pop(shard)
+                self._held.join(shard)
             for controller in self._controllers:
                 controller.replay(frozenset(still_held))
 

@@ -8,7 +8,7 @@ import asyncio
 import contextvars
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,9 @@ import structlog
 from anyio.abc import TaskStatus
 
 from ctrlrt._cache.cluster import Cluster, cluster_internals
+from ctrlrt._cache.roster import Roster
+from ctrlrt._clusters.clusters import ClustersInternals
+from ctrlrt._clusters.member import Member
 from ctrlrt._controller.controller import ControllerInternals
 from ctrlrt._controller.user_errors import run_task
 from ctrlrt._controller.watch import WatchInternals
@@ -39,6 +42,10 @@ class Lifecycle:
         self, runtime: Runtime, election: LeaderElection | None, install_crds: bool, sync_timeout: float, grace: float
     ) -> None:
         self.clusters = [runtime.cluster]
+        #: One for each call of `manager.clusters`. Unlike `clusters`, members hold up neither the start nor readiness.
+        self.fleets: list[ClustersInternals] = []
+        #: Keeps the roster of the main cluster's namespaces, if they are selected by label. It is filled once entered.
+        self.selection: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
         self.controllers: list[ControllerInternals[Any]] = []
         self.crds: list[type[Resource]] = []
         #: The group and name of each kind that has a conversion webhook.
@@ -60,7 +67,7 @@ class Lifecycle:
         self._runtime, self._install_crds, self._sync_timeout = runtime, install_crds, sync_timeout
         self.grace = math.inf if grace < 0 else grace
         self._callbacks = LeaderCallbacks(
-            runtime.shards, self.clusters, self.controllers, self.fail, runtime.clock, self.grace
+            runtime.shards, self.clusters, self.members, self.controllers, self.fail, runtime.clock, self.grace
         )
         self.coordinator = (
             coordinator_for(
@@ -80,6 +87,9 @@ class Lifecycle:
         self.has_run = False
         self._start_watches: Callable[[Runnable], object] | None = None
         self._start_work: Callable[[Runnable], object] | None = None
+
+    def members(self) -> list[Member]:
+        return [member for fleet in self.fleets for member in fleet.roster]
 
     def reserve(self, name: str) -> None:
         if name in self._names:
@@ -112,7 +122,7 @@ class Lifecycle:
         for name, complete in self._names.items():
             if not complete:
                 raise WiringError(f"the controller {name} has no reconciler: end its wiring with .complete(reconcile)")
-        for cluster in self.clusters:
+        for cluster in (*self.clusters, *(fleet.template for fleet in self.fleets)):
             cluster_internals(cluster).view_users.check()
 
     def stop(self) -> None:
@@ -177,8 +187,7 @@ class Lifecycle:
             from ctrlrt._manager.installing import install_crds
 
             await install_crds(self._runtime.cluster, self.crds, self.converted())
-        for cluster in self.clusters:
-            await stack.enter_async_context(cluster_internals(cluster).informers.running())
+        await self.run_caches(stack)
         self.caches_running.set()
         self._start_watches = await stack.enter_async_context(self._tasks())
         for controller in self.controllers:
@@ -187,6 +196,22 @@ class Lifecycle:
         for hook in self.hooks:
             await run_task(hook, "a start function")
         self.prepared = True
+
+    async def run_caches(self, stack: AsyncExitStack) -> None:
+        """Until `stack` ends. The namespaces and members are known on return, so no reconcile takes them for none."""
+        await stack.enter_async_context(self.selection())
+        for cluster in self.clusters:
+            await stack.enter_async_context(cluster_internals(cluster).informers.running())
+        for fleet in self.fleets:
+            await stack.enter_async_context(fleet.running())
+        namespaces = cluster_internals(self._runtime.cluster).informers.default.namespaces
+        rosters: list[Roster[Any]] = [namespaces] if isinstance(namespaces, Roster) else []
+        for roster in (*rosters, *(fleet.roster for fleet in self.fleets)):
+            stack.enter_context(roster.followed(self._joined, lambda _: None))
+
+    def _joined(self, _: object) -> None:
+        for controller in self.controllers:
+            controller.workers.note_join()
 
     async def _first_lists(self) -> None:
         pending = [informer for cluster in self.clusters for informer in cluster_internals(cluster).informers]
@@ -274,7 +299,7 @@ class Lifecycle:
             self.coordinator.stop_campaigning()
         for controller in self.controllers:
             controller.scheduler.queue.shut_down()
-        if any(controller.workers.running for controller in self.controllers):
+        if any(controller.workers.running or [*controller.workers.tasks] for controller in self.controllers):
             with self._runtime.clock.move_on_after(self.grace) as limit:
                 for controller in self.controllers:
                     await controller.workers.drained()

@@ -10,6 +10,9 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 from ctrlrt._cache.cluster import Cluster, ClusterInternals, cluster_internals
+from ctrlrt._cache.roster import Roster
+from ctrlrt._cache.scope import Scope, namespace_set
+from ctrlrt._clusters.clusters import Clusters, ClustersInternals
 from ctrlrt._config.config import Config, as_config
 from ctrlrt._controller.builder import Builder, ControllerOptions
 from ctrlrt._controller.event import Predicate
@@ -20,12 +23,15 @@ from ctrlrt._manager.debug_endpoint import DEBUG_FLAG, debug_server
 from ctrlrt._manager.field_managers import default_field_manager
 from ctrlrt._manager.lifecycle import Lifecycle
 from ctrlrt._manager.monitoring import Monitoring
+from ctrlrt._manager.namespace_selection import NamespaceSelection
 from ctrlrt._manager.probes import Check
+from ctrlrt._manager.providers import ClusterProvider
 from ctrlrt._manager.webhook_server import WebhookServer
 from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.kind_view import Kind, view_of
 from ctrlrt._objects.request import Request
 from ctrlrt._objects.resource import PartialObjectMetadata, R, Resource, Unstructured, names_of
+from ctrlrt._objects.selectors import Labels
 from ctrlrt._recorder.recorder import Recorder
 from ctrlrt._server.address import parse_address
 from ctrlrt._server.serving import port_of
@@ -70,6 +76,7 @@ class Manager:
         config: "Config | Configuration | Callable[[], Config] | None" = None,
         *,
         namespaces: Iterable[str] = (),
+        namespace_selector: Labels | None = None,
         leader_election: LeaderElection | None = None,
         install_crds: bool = False,
         health_probe_bind_address: str = "0",
@@ -86,13 +93,16 @@ class Manager:
         clock: Clock | None = None,
     ) -> None:
         self.clock, self.metrics = clock or Clock(), Metrics()
-        self.cluster = self._new_cluster(config or Config.load, namespaces)
+        selection = None if namespace_selector is None else NamespaceSelection(namespace_selector, namespaces)
+        self.cluster = self._new_cluster(config or Config.load, selection.roster if selection else namespaces)
         self.client, self.api_reader, self.cache = self.cluster.client, self.cluster.api_reader, self.cluster.cache
         shards = None if leader_election is None else Shards(leader_election.shards or 1)
         self._runtime = Runtime(self.cluster, self.clock, self.metrics, shards)
         self._lifecycle = Lifecycle(
             self._runtime, leader_election, install_crds, cache_sync_timeout, graceful_shutdown_timeout
         )
+        if selection is not None:
+            selection.attach(self._runtime, self._lifecycle, cache_sync_timeout)
         self._monitoring = Monitoring(
             self._runtime,
             self._lifecycle,
@@ -324,6 +334,21 @@ class Manager:
         self._lifecycle.clusters.append(cluster := self._new_cluster(config, namespaces))
         return cluster
 
+    def clusters(self, provider: ClusterProvider, *, namespaces: Iterable[str] = ()) -> Clusters:
+        """Member clusters, which join and leave while the manager runs. `namespaces` limits each one's cache.
+
+        Raises `WiringError` if the manager has started, or for anything but a `ClusterProvider`.
+        """
+        self._lifecycle.check_not_started("clusters")
+        if not isinstance(provider, ClusterProvider):
+            raise WiringError(
+                f"clusters takes a ctrlrt.ClusterProvider, such as KubeconfigSecrets, not a {type(provider).__name__}"
+            )
+        provider.setup(self)
+        fleet = ClustersInternals(self._new_cluster(_no_server, namespaces), partial(provider.members, self))
+        self._lifecycle.fleets.append(fleet)
+        return Clusters(fleet)
+
     def recorder(self, name: str, *, api: Literal["v1", "events.k8s.io/v1"] = "v1") -> Recorder:
         """A recorder of Events whose source is `name`. This also declares the permission to write them."""
         recorder = cluster_internals(self.cluster).events.recorder(name, api=api)
@@ -400,7 +425,12 @@ class Manager:
         self, config: "Config | Configuration | Callable[[], Config]", namespaces: Iterable[str]
     ) -> Cluster:
         load = config if callable(config) else partial(as_config, as_config(config))
-        return Cluster(ClusterInternals(load, namespaces, self.clock, self.metrics, lambda: self._internals.plugin))
+        scope = Scope(namespaces if isinstance(namespaces, Roster) else namespace_set(namespaces))
+        return Cluster(ClusterInternals(load, scope, self.clock, self.metrics, lambda: self._internals.plugin))
+
+
+def _no_server() -> Config:
+    raise WiringError("this stands for all members, and has no server: take one of them, as in members[name]")
 
 
 def manager_internals(manager: Manager) -> ManagerInternals:

@@ -12,3 +12,13 @@ class Request:
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, order=True)
+class ClusterRequest(Request):
+    """Names an object in a member cluster."""
+
+    cluster: str
+
+    def __str__(self) -> str:
+        return f"{self.cluster}:{Request.__str__(self)}"

@@ -128,7 +128,7 @@ class _Run:
         async with AsyncExitStack() as stack:
             for cluster in self._lifecycle.clusters:
                 await stack.enter_async_context(cluster_internals(cluster).connected())
-                await stack.enter_async_context(cluster_internals(cluster).informers.running())
+            await self._lifecycle.run_caches(stack)
             tasks = await stack.enter_async_context(anyio.create_task_group())
             self._start_watches(tasks)
             for hook in self._lifecycle.hooks:

@@ -64,7 +64,7 @@ def grants_of(manager: Manager, election: LeaderElection | None, home: str) -> s
     cached: dict[tuple[str, str], list[frozenset[str]]] = defaultdict(list)
     for kind, verbs, *_ in needs:
         if "watch" in verbs and not isinstance(kind, str):
-            cached[_group_kind(kind.view.gvk)].append(informers.scope_of(kind.view).namespaces)
+            cached[_group_kind(kind.view.gvk)].append(frozenset(informers.scope_of(kind.view).namespaces))
     grants, events = set(), set()
     for kind, verbs, subresource, names in needs:
         namespaces = frozenset[str]()

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import msgspec
 
 from ctrlrt._cache.cached_reads import CachedReads
+from ctrlrt._cache.cluster import Cluster
+from ctrlrt._cache.roster import Roster
 from ctrlrt._cache.scope import NamespaceNotCached, Scope
 from ctrlrt._client.client import Client, ClientParts, parts_of_client
 from ctrlrt._client.listing import Collection
@@ -73,6 +75,8 @@ class OwnedKind:
         """Raise `WiringError` if pruning would not find the child, because of its namespace or a transform."""
         scope = self._scope
         if not scope.covers(child.namespace):
+            if isinstance(scope.namespaces, Roster):
+                raise scope.refusal(child.kind, child.namespace)
             raise NamespaceNotCached(
                 f"{child} was not written, since it could never be pruned: the cache holds that kind only in "
                 f"{', '.join(sorted(scope.namespaces))}. Widen it with --namespace, or with "
@@ -119,7 +123,7 @@ class OwnedKind:
     async def _listed(self) -> list[bytes]:
         live, found = self.parts.sender.live, []
         resource, trim = await live.resource(self.view.gvk), whole(KindView(self.view.gvk, PartialObjectMetadata))
-        for namespace in (resource.namespaced and sorted(self._scope.namespaces)) or [""]:
+        for namespace in sorted(self._scope.namespaces) if resource.namespaced and not self._scope.everywhere else [""]:
             with live.served(resource):
                 found += (await Collection(live.rest, resource, namespace, "", "", True).fetch(trim))[0]
         return found
@@ -131,6 +135,13 @@ class OwnedKind:
 
 
 _EVERYTHING = Scope()
+
+#: What one call of `.owns` declares.
+Owned = OwnedKind
+
+
+def owned_kind(view: KindView, cluster: Cluster, parents: Cluster) -> Owned:
+    return OwnedKind(view, cluster.client, cluster is not parents)
 
 
 async def marked_among(

@@ -1,0 +1,1 @@
+"""Member clusters, which join and leave while the manager runs."""
