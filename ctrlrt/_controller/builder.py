@@ -7,6 +7,7 @@ from functools import partial, wraps
 from typing import Any, Generic, Self, TypeVar, overload
 
 from ctrlrt._cache.cluster import Cluster
+from ctrlrt._clusters.clusters import Clusters
 from ctrlrt._controller.channel import Channel
 from ctrlrt._controller.children.children import Children
 from ctrlrt._controller.children.echoes import with_waking_writes
@@ -25,7 +26,7 @@ from ctrlrt._controller.pipeline import Pipeline
 from ctrlrt._controller.references import Referrers
 from ctrlrt._controller.result import Result
 from ctrlrt._controller.subscriptions import Function
-from ctrlrt._controller.wiring import Permission, Runtime, WatchSpec, check_async
+from ctrlrt._controller.wiring import Permission, Runtime, WatchSpec, check_async, wired_on
 from ctrlrt._controller.workers import Reconciler, Workers
 from ctrlrt._crds.built_in import built_in_model
 from ctrlrt._objects.gvk import GroupVersionKind
@@ -94,7 +95,7 @@ class Builder(Generic[T, K]):
         kind: type[R],
         *,
         predicates: Iterable[Predicate[R]] = (),
-        cluster: Cluster | None = None,
+        cluster: Cluster | Clusters | None = None,
         optional: bool = False,
         delay: float = 0,
     ) -> Self: ...
@@ -104,7 +105,7 @@ class Builder(Generic[T, K]):
         kind: GroupVersionKind,
         *,
         predicates: Iterable[Predicate[Unstructured]] = (),
-        cluster: Cluster | None = None,
+        cluster: Cluster | Clusters | None = None,
         optional: bool = False,
         delay: float = 0,
     ) -> Self: ...
@@ -115,7 +116,7 @@ class Builder(Generic[T, K]):
         *,
         metadata_only: bool,
         predicates: Iterable[Predicate[Any]] = (),
-        cluster: Cluster | None = None,
+        cluster: Cluster | Clusters | None = None,
         optional: bool = False,
         delay: float = 0,
     ) -> Self: ...
@@ -125,7 +126,7 @@ class Builder(Generic[T, K]):
         *,
         predicates: Iterable[Predicate[Any]] = (),
         metadata_only: bool = False,
-        cluster: Cluster | None = None,
+        cluster: Cluster | Clusters | None = None,
         optional: bool = False,
         delay: float = 0,
     ) -> Self:
@@ -137,12 +138,15 @@ class Builder(Generic[T, K]):
         options = self._options
         if options.kind is None:
             raise WiringError(f"{options.name} has no primary kind, which .owns needs: use .watches with a handler")
-        cluster = cluster or options.cluster
+        cluster = options.cluster if cluster is None else cluster
         owners = _owner_handler(options.kind, options.cluster)
         self._watch(kind, owners, predicates, cluster, metadata_only, optional, delay)
-        owned = owned_kind(view_of(kind, metadata_only), cluster, options.cluster)
+        where: Any = cluster
+        owned = owned_kind(view_of(kind, metadata_only), where, options.cluster)
         self._owned[len(self._specs) - 1] = owned
-        self._runtime.permissions.append(Permission(kind, ("create", "update", "patch", "delete"), "", cluster))
+        self._runtime.permissions.append(
+            Permission(kind, ("create", "update", "patch", "delete"), "", wired_on(cluster))
+        )
         if not owned.remote:
             # Needed to set blockOwnerDeletion, where the OwnerReferencesPermissionEnforcement admission plug-in is on.
             self._allow(options.kind, ("update",), "finalizers")
@@ -155,7 +159,7 @@ class Builder(Generic[T, K]):
         handler: Handler[R, K] | None = None,
         *,
         predicates: Iterable[Predicate[R]] = (),
-        cluster: Cluster | None = None,
+        cluster: Cluster | Clusters | None = None,
         optional: bool = False,
         delay: float = 0,
     ) -> Self: ...
@@ -168,7 +172,7 @@ class Builder(Generic[T, K]):
         handler: Handler[Unstructured, K] | None = None,
         *,
         predicates: Iterable[Predicate[Unstructured]] = (),
-        cluster: Cluster | None = None,
+        cluster: Cluster | Clusters | None = None,
         optional: bool = False,
         delay: float = 0,
     ) -> Self: ...
@@ -180,7 +184,7 @@ class Builder(Generic[T, K]):
         *,
         metadata_only: bool,
         predicates: Iterable[Predicate[Any]] = (),
-        cluster: Cluster | None = None,
+        cluster: Cluster | Clusters | None = None,
         optional: bool = False,
         delay: float = 0,
     ) -> Self: ...
@@ -190,7 +194,7 @@ class Builder(Generic[T, K]):
         handler: Handler[Any, K] | None = None,
         *,
         predicates: Iterable[Predicate[Any]] = (),
-        cluster: Cluster | None = None,
+        cluster: Cluster | Clusters | None = None,
         metadata_only: bool = False,
         optional: bool = False,
         delay: float = 0,
@@ -209,7 +213,7 @@ class Builder(Generic[T, K]):
         names: Callable[[T], Iterable[str | Request | None] | Request | None],
         *,
         predicates: Iterable[Predicate[Any]] = (),
-        cluster: Cluster | None = None,
+        cluster: Cluster | Clusters | None = None,
         metadata_only: bool = False,
         optional: bool = False,
     ) -> Self:
@@ -223,7 +227,8 @@ class Builder(Generic[T, K]):
         if options.kind is None:
             raise WiringError(f"{options.name} has no primary kind, which .references needs: use .watches")
         referrers = Referrers(options.name, options.cluster, view_of(options.kind, options.metadata_only), names)
-        self._watch(kind, referrers, predicates, cluster or options.cluster, metadata_only, optional, 0)
+        cluster = options.cluster if cluster is None else cluster
+        self._watch(kind, referrers, predicates, cluster, metadata_only, optional, 0)
         return self
 
     def complete(self, reconcile: Reconciler[K]) -> Controller[K]:
@@ -380,7 +385,7 @@ class Builder(Generic[T, K]):
         source: Source,
         handler: Handler[Any, Any] | None,
         predicates: Iterable[Predicate[Any]],
-        cluster: Cluster | None,
+        cluster: Cluster | Clusters | None,
         metadata_only: bool,
         optional: bool,
         delay: float,

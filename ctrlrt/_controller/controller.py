@@ -11,8 +11,10 @@ import anyio
 from ctrlrt._cache.cluster import Cluster, cluster_internals
 from ctrlrt._cache.roster import Roster
 from ctrlrt._cache.scope import Scope
+from ctrlrt._clusters.clusters import Clusters, clusters_internals
 from ctrlrt._controller.channel import Channel
 from ctrlrt._controller.event import Event, Handler, Predicate, Replayed, is_resync, summarize
+from ctrlrt._controller.member_watches import MembersSubscription
 from ctrlrt._controller.owners import for_object
 from ctrlrt._controller.pipeline import Pipeline
 from ctrlrt._controller.result import check_seconds
@@ -25,7 +27,7 @@ from ctrlrt._controller.subscriptions import (
     Subscription,
 )
 from ctrlrt._controller.watch import Watch, WatchInternals
-from ctrlrt._controller.wiring import READ, Permission, Runtime, WatchSpec, checked_predicates
+from ctrlrt._controller.wiring import READ, Permission, Runtime, WatchSpec, checked_predicates, wired_on
 from ctrlrt._controller.workers import Workers
 from ctrlrt._objects.kind_view import Kind, KindView, view_of
 from ctrlrt._objects.request import Request
@@ -77,14 +79,17 @@ class ControllerInternals(Generic[K]):
         if isinstance(spec.source, Function):
             return FunctionSubscription(spec.source, partial(self.enqueue, after=spec.delay))
         deliver = partial(self.deliver, spec.delay)
-        pipeline = Pipeline(self.name, spec.predicates, spec.handler, deliver, self.runtime)
+        pipeline = partial(Pipeline, self.name, spec.predicates, spec.handler, deliver, self.runtime)
         if isinstance(spec.source, Channel):
-            return ChannelSubscription(spec.source, pipeline)
-        informers = cluster_internals(spec.cluster).informers
+            return ChannelSubscription(spec.source, pipeline())
+        informers = cluster_internals(wired_on(spec.cluster)).informers
         informers.wired.add(spec.source)
         if spec.optional:
             informers.optional.add(spec.source)
-        return KindSubscription(informers, spec.source, pipeline)
+        if isinstance(spec.cluster, Clusters):
+            fleet = clusters_internals(spec.cluster)
+            return MembersSubscription(fleet, fleet.roster, spec.source, pipeline)
+        return KindSubscription(informers, spec.source, pipeline())
 
     def deliver(self, delay: float, key: K, event: Event[Any], position: int) -> None:
         if type(key) is not self.key:
@@ -146,7 +151,7 @@ class Controller(Generic[K]):
         handler: Handler[Any, K] | None = None,
         *,
         predicates: Iterable[Predicate[Any]] = (),
-        cluster: Cluster | None = None,
+        cluster: Cluster | Clusters | None = None,
         metadata_only: bool = False,
         optional: bool = False,
         delay: float = 0,
@@ -167,7 +172,7 @@ def specify(
     source: Source,
     handler: Handler[Any, Any] | None,
     predicates: Iterable[Predicate[Any]],
-    cluster: Cluster | None,
+    cluster: Cluster | Clusters | None,
     metadata_only: bool,
     optional: bool,
     delay: float,
@@ -183,11 +188,11 @@ def specify(
         raise WiringError(f"a handler must be a function of an Event, not a {type(handler).__name__}")
     if not delay >= 0:
         raise WiringError(f"delay must be a number of seconds from 0 up, not {delay}")
-    cluster = cluster or runtime.cluster
+    cluster = runtime.cluster if cluster is None else cluster
     if isinstance(source, Channel | Function):
         return WatchSpec(source, handler or for_object, checked, cluster, optional, delay)
     view: KindView = view_of(source, metadata_only)
-    cluster_internals(cluster).view_users.note_use(view)
-    if (needed := Permission(source, READ, "", cluster, metadata_only)) not in runtime.permissions:
+    cluster_internals(wired_on(cluster)).view_users.note_use(view)
+    if (needed := Permission(source, READ, "", wired_on(cluster), metadata_only)) not in runtime.permissions:
         runtime.permissions.append(needed)
     return WatchSpec(view, handler or for_object, checked, cluster, optional, delay)

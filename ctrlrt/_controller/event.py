@@ -10,7 +10,7 @@ from ctrlrt._cache.entry import Entry
 from ctrlrt._objects.differences import changed_paths
 from ctrlrt._objects.envelope import Metadata, metadata_of
 from ctrlrt._objects.gvk import GroupVersionKind
-from ctrlrt._objects.request import Request
+from ctrlrt._objects.request import Request, located
 
 T = TypeVar("T", covariant=True)
 E = TypeVar("E")
@@ -32,13 +32,15 @@ class EventSummary(msgspec.Struct, frozen=True, gc=False):
     paths: tuple[str, ...]
     #: It came from a list and not from the watch, so it may stand for several changes.
     listed: bool = False
+    #: The name of the member that it happened in, if any.
+    cluster: str = ""
 
     @property
     def request(self) -> Request:
         return Request(namespace=self.namespace, name=self.name)
 
     def __str__(self) -> str:
-        return f"{self.type} {self.gvk.kind} {self.request}"
+        return f"{self.type} {self.gvk.kind} {located(self.request, self.cluster)}"
 
 
 class Event(Generic[T]):
@@ -50,6 +52,7 @@ class Event(Generic[T]):
         "_metadata",
         "_old_entry",
         "_summary",
+        "cluster",
         "final_state_unknown",
         "gvk",
         "initial",
@@ -65,8 +68,11 @@ class Event(Generic[T]):
         old_entry: Entry | None = None,
         initial: bool = False,
         final_state_unknown: bool = False,
+        cluster: str = "",
     ) -> None:
         self.type, self.gvk = type, gvk
+        #: The name of the member that it happened in. Empty unless the watch has `cluster=members`.
+        self.cluster = cluster
         #: The object was there when the watch began, or when this replica took the work over.
         self.initial = initial
         #: The deletion itself was missed, so `object` is the last state that was seen.
@@ -106,7 +112,7 @@ class Event(Generic[T]):
         return f"Event({self})"
 
     def __str__(self) -> str:
-        return f"{'resync' if is_resync(self) else self.type} {self.gvk.kind} {self.request}"
+        return f"{'resync' if is_resync(self) else self.type} {self.gvk.kind} {located(self.request, self.cluster)}"
 
 
 class Replayed(Event[T]):
@@ -115,9 +121,9 @@ class Replayed(Event[T]):
     __slots__ = ("shards",)
 
     def __init__(
-        self, gvk: GroupVersionKind, decode: Callable[[Entry], T], entry: Entry, shards: frozenset[int]
+        self, gvk: GroupVersionKind, decode: Callable[[Entry], T], entry: Entry, shards: frozenset[int], cluster: str
     ) -> None:
-        super().__init__("create", gvk, decode, entry, None, True)
+        super().__init__("create", gvk, decode, entry, None, True, False, cluster)
         self.shards = shards
 
 
@@ -147,8 +153,9 @@ def summarize(event: Event[Any]) -> EventSummary:
                 paths = changed_paths(old.raw, new.raw)
         kind: EventType | Literal["resync"] = "resync" if old is new else event.type
         listed = event.initial or isinstance(event, Relisted)
+        before = old.version if old else ""
         event._summary = EventSummary(
-            kind, event.gvk, new.namespace, new.name, new.uid, old.version if old else "", new.version, paths, listed
+            kind, event.gvk, new.namespace, new.name, new.uid, before, new.version, paths, listed, event.cluster
         )
     return event._summary
 

@@ -57,9 +57,9 @@ class Subscription(ABC):
 
 
 class KindSubscription(Subscription):
-    def __init__(self, informers: Informers, view: KindView, pipeline: Pipeline) -> None:
+    def __init__(self, informers: Informers, view: KindView, pipeline: Pipeline, cluster: str = "") -> None:
         super().__init__()
-        self._informers, self._view, self._pipeline = informers, view, pipeline
+        self._informers, self._view, self._pipeline, self._cluster = informers, view, pipeline, cluster
         self._informer: Informer | None = None
 
     @property
@@ -92,7 +92,7 @@ class KindSubscription(Subscription):
     def replay(self, shards: frozenset[int]) -> None:
         for partition in self._informer.held if self._informer else ():
             for entry in partition.store.entries():
-                self._pipeline.offer(Replayed(self._view.gvk, self._decode, entry, shards))
+                self._pipeline.offer(Replayed(self._view.gvk, self._decode, entry, shards, self._cluster))
 
     def _goes_without(self, informer: Informer) -> bool:
         """An optional kind holds up no controller, even while reads of it raise."""
@@ -101,18 +101,18 @@ class KindSubscription(Subscription):
 
     def _announce(self, entries: list[Entry]) -> None:
         for entry in entries:
-            self._pipeline.offer(Event("create", self._view.gvk, self._decode, entry, None, True))
+            self._pipeline.offer(Event("create", self._view.gvk, self._decode, entry, None, True, False, self._cluster))
 
     def _hear(self, old: Entry | None, new: Entry | None, listed: bool) -> None:
         gvk, make = self._view.gvk, Relisted if listed else Event
         if new is None:
             assert old is not None
-            event = make("delete", gvk, self._decode, old, None, False, listed)
+            event = make("delete", gvk, self._decode, old, None, False, listed, self._cluster)
         elif old is None:
             initial = listed and self._informer is not None and not self._informer.has_listed(new.namespace)
-            event = make("create", gvk, self._decode, new, None, initial)
+            event = make("create", gvk, self._decode, new, None, initial, False, self._cluster)
         else:
-            event = make("update", gvk, self._decode, new, old)
+            event = make("update", gvk, self._decode, new, old, False, False, self._cluster)
         self._pipeline.offer(event)
 
 

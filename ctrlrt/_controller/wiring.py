@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ctrlrt._cache.cluster import Cluster
+from ctrlrt._clusters.clusters import Clusters, clusters_internals
 from ctrlrt._controller.event import Handler, Predicate
 from ctrlrt._controller.history import History
 from ctrlrt._controller.scheduler import Scheduler
@@ -50,9 +51,20 @@ class WatchSpec:
     source: Any
     handler: Handler[Any, Any]
     predicates: Sequence[Predicate[Any]]
-    cluster: Cluster
+    cluster: Cluster | Clusters
     optional: bool
     delay: float
+
+
+def wired_on(cluster: Cluster | Clusters) -> Cluster:
+    """Where the wiring and the permissions for it are noted. For members, that is their template."""
+    if isinstance(cluster, Clusters):
+        return clusters_internals(cluster).template
+    if not isinstance(cluster, Cluster):
+        raise WiringError(
+            f"cluster= takes what manager.add_cluster or manager.clusters returned, not a {type(cluster).__name__}"
+        )
+    return cluster
 
 
 def checked_predicates(predicates: Iterable[Predicate[Any]]) -> tuple[Predicate[Any], ...]:

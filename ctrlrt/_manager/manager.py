@@ -17,7 +17,7 @@ from ctrlrt._config.config import Config, as_config
 from ctrlrt._controller.builder import Builder, ControllerOptions
 from ctrlrt._controller.event import Predicate
 from ctrlrt._controller.shards import Shards
-from ctrlrt._controller.wiring import Permission, Runtime, check_async
+from ctrlrt._controller.wiring import Permission, Runtime, check_async, wired_on
 from ctrlrt._leaderelection.options import LeaderElection
 from ctrlrt._manager.debug_endpoint import DEBUG_FLAG, debug_server
 from ctrlrt._manager.field_managers import default_field_manager
@@ -380,7 +380,7 @@ class Manager:
         verbs: Iterable[str],
         subresource: str = "",
         names: Iterable[str] | None = None,
-        cluster: Cluster | None = None,
+        cluster: Cluster | Clusters | None = None,
     ) -> None:
         """Declare what the role needs beyond what the wiring shows. A string is a resource, as `deployments.apps`.
 
@@ -392,7 +392,7 @@ class Manager:
         only = () if names is None else tuple(names)
         if names is not None and (isinstance(names, str) or not only or not all(only)):
             raise WiringError('names is a list of names, such as names=["view"]; leave it out to mean every object')
-        cluster = cluster or self.cluster
+        cluster = self.cluster if cluster is None else wired_on(cluster)
         for kind in kinds:
             if not isinstance(kind, str):
                 view = view_of(kind)

@@ -22,3 +22,8 @@ class ClusterRequest(Request):
 
     def __str__(self) -> str:
         return f"{self.cluster}:{Request.__str__(self)}"
+
+
+def located(request: Request, cluster: str) -> Request:
+    """The key of that object in the member with this name. Without a name, it is `request` itself."""
+    return ClusterRequest(cluster=cluster, namespace=request.namespace, name=request.name) if cluster else request
