@@ -1,12 +1,13 @@
 """The standard flags."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from ctrlrt._leaderelection.options import LeaderElection
 from ctrlrt._objects.durations import Duration
+from ctrlrt._objects.selectors import Selector
 from ctrlrt._server.address import parse_address
 from ctrlrt._telemetry.logs import LogFormat, LogLevel
 from ctrlrt.errors import ConfigError
@@ -18,6 +19,9 @@ class StandardSettings(BaseModel):
     )
     context: str | None = Field(default=None, description="The kubeconfig's context, if not its current one.")
     namespace: list[str] = Field(default=[], description="Cache only these namespaces of the first cluster.")
+    namespace_selector: str | None = Field(
+        default=None, description="Work only in the namespaces whose labels match, such as team=a, as they come and go."
+    )
     install_crds: bool = Field(default=False, description="Create declared CRDs, or safely update our own.")
     leader_elect: bool = Field(default=False, description="Work only while holding a Lease.")
     shards: int | None = Field(default=None, description="Split the keys into this many shards among the replicas.")
@@ -61,12 +65,26 @@ class StandardSettings(BaseModel):
             raise ValueError(str(error)) from None
         return text
 
+    @field_validator("namespace_selector")
+    @classmethod
+    def _check_selector(cls, text: str | None) -> str | None:
+        if text is not None and Selector(text).empty:
+            raise ValueError("it is empty: give a selector such as team=a, or leave it out to work in all namespaces")
+        return text
+
+    @model_validator(mode="after")
+    def _check_one_choice_of_namespaces(self) -> Self:
+        if self.namespace and self.namespace_selector is not None:
+            raise ValueError("give either --namespace or --namespace-selector, not both; their variables count too")
+        return self
+
     def manager_arguments(self) -> dict[str, Any]:
         """All of `Manager`'s but the cluster's configuration."""
         if "namespace" in self.model_fields_set and not self.namespace:
             raise ConfigError("--namespace is empty: name a namespace, or leave it out to work in all of them")
         return {
             "namespaces": self.namespace,
+            "namespace_selector": self.namespace_selector,
             "leader_election": self._leader_election(),
             "install_crds": self.install_crds,
             "health_probe_bind_address": self.health_probe_bind_address,
