@@ -48,6 +48,7 @@ if TYPE_CHECKING or not _defer_imports(globals()):
     from ctrlrt._health.rules import health
     from ctrlrt._health.state import Health
     from ctrlrt._leaderelection.options import LeaderElection
+    from ctrlrt._manager.kubeconfig_secrets import KubeconfigSecrets
     from ctrlrt._manager.manager import Manager
     from ctrlrt._manager.probes import Check
     from ctrlrt._manager.providers import ClusterProvider
@@ -114,11 +115,11 @@ __all__ = [
     "ClusterUnavailable", "Clusters", "Config", "ConfigError", "Conflict", "Controller", "CredentialPlugin",
     "DecodeError", "DeleteOptions", "Discovery", "Duration", "DynamicWatches", "Error", "Event", "FieldSelector",
     "Fields", "FilePath", "Finalizer", "Forbidden", "Gone", "GroupVersionKind", "Handler", "Health", "Invalid",
-    "IssuedCredential", "Kind", "Labels", "LeaderElection", "LeaseLost", "ListOptions", "ListType", "Manager", "Member",
-    "MemberConfig", "Metadata", "Metrics", "MicroTime", "Model", "NoKindMatch", "NotFound", "OnFailure", "OnInvalid",
-    "OutOfView", "Owner", "PartialObjectMetadata", "Patch", "Predicate", "PrinterColumn", "Quantity", "Reader",
-    "ReadyStatus", "Reconciler", "Recorder", "Request", "Resource", "Result", "ScaleSubresource", "Selector",
-    "ServerError", "Setup", "Source", "TerminalError", "Time", "Timer", "TooManyRequests", "Transform",
+    "IssuedCredential", "Kind", "KubeconfigSecrets", "Labels", "LeaderElection", "LeaseLost", "ListOptions", "ListType",
+    "Manager", "Member", "MemberConfig", "Metadata", "Metrics", "MicroTime", "Model", "NoKindMatch", "NotFound",
+    "OnFailure", "OnInvalid", "OutOfView", "Owner", "PartialObjectMetadata", "Patch", "Predicate", "PrinterColumn",
+    "Quantity", "Reader", "ReadyStatus", "Reconciler", "Recorder", "Request", "Resource", "Result", "ScaleSubresource",
+    "Selector", "ServerError", "Setup", "Source", "TerminalError", "Time", "Timer", "TooManyRequests", "Transform",
     "TransportError", "Trigger", "Unauthorized", "Unhealthy", "Unstructured", "WaitTimeout", "Watch", "Wire",
     "WiringError", "WriteOptions", "YamlError", "YamlReader", "add_reconcile_fields", "apply_json_patch",
     "apply_merge_patch", "controller_of", "crd", "crd_for", "find_condition", "format_duration", "health",

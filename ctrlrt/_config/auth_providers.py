@@ -21,15 +21,23 @@ from ctrlrt._telemetry.clock import Clock
 from ctrlrt.errors import ConfigError
 
 # For each provider, the setting that holds its token, and the one without which it cannot renew it.
-_SETTINGS = {"oidc": ("id-token", "refresh-token"), "gcp": ("access-token", "cmd-path")}
+PROVIDERS = {"oidc": ("id-token", "refresh-token"), "gcp": ("access-token", "cmd-path")}
 
 
 class AuthProvider:
     def __init__(self, name: str, settings: Mapping[str, str], folder: Path) -> None:
-        if name not in _SETTINGS:
+        if name not in PROVIDERS:
             raise ConfigError(f"the auth-provider {name!r} is not supported; use its exec plugin instead")
+        self._given = name, frozenset(settings.items()), folder
         self._name, self._settings, self._folder = name, dict(settings), folder
-        self._token_key, self._renewal_key = _SETTINGS[name]
+        self._token_key, self._renewal_key = PROVIDERS[name]
+
+    def __eq__(self, other: object) -> bool:
+        """Renewals do not count, so the same kubeconfig always gives an equal `Config`."""
+        return isinstance(other, AuthProvider) and self._given == other._given
+
+    def __hash__(self) -> int:
+        return hash(self._given)
 
     async def issue(self, clock: Clock, *, rejected: bool) -> IssuedCredential:
         if self._settings.get(self._renewal_key):

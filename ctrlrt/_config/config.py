@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -99,6 +99,20 @@ class Config:
         from ctrlrt._config.kubeconfig import load_kubeconfig
 
         return load_kubeconfig(paths, context, cls)
+
+    @classmethod
+    def from_untrusted(
+        cls, kubeconfig: bytes | str, *, allow_commands: Iterable[str] = (), allow_fields: Iterable[str] = ()
+    ) -> Self:
+        """The current context of a kubeconfig that somebody else wrote, given as its text.
+
+        Raises `ConfigError`, before anything is run or read, if it is broken or would use this process's programs,
+        files or network settings. `allow_commands` names the credential plugins that it may run, and `allow_fields`
+        the refused fields that it may set, such as `proxy-url`. Raises `WiringError` if either is not such a list.
+        """
+        from ctrlrt._config.untrusted import Allowed, untrusted_keywords
+
+        return cls(**untrusted_keywords(kubeconfig, Allowed(allow_commands, allow_fields)))
 
     @classmethod
     def in_cluster(cls) -> Self:

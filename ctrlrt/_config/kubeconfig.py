@@ -6,103 +6,27 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
-
 from ctrlrt._config.auth_providers import AuthProvider
 from ctrlrt._config.files import read_file
+from ctrlrt._config.kubeconfig_format import (
+    ClusterSection,
+    ContextSection,
+    ExecSection,
+    Kubeconfig,
+    Named,
+    UserSection,
+    parse_kubeconfig,
+)
 from ctrlrt._config.plugins import CredentialPlugin, ExecPlugin
 from ctrlrt._config.urls import is_loopback, server_url
 from ctrlrt._objects.yaml_reader import YamlReader
-from ctrlrt.errors import ConfigError, YamlError
+from ctrlrt.errors import ConfigError
 
 EXEC_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
 EXEC_EXTENSION = "client.authentication.k8s.io/exec"
 
 
-class _Section(msgspec.Struct, rename="kebab"):
-    """Any field may be null or missing, and unknown ones are ignored."""
-
-
-class _Named(_Section):
-    name: str | None = None
-
-
-class _Extension(_Named):
-    extension: Any = None
-
-
-class _Variable(_Named):
-    value: str | None = None
-
-
-class _Provider(_Named):
-    config: dict[str, str | None] | None = None
-
-
-class _Exec(msgspec.Struct, rename="camel"):
-    api_version: str | None = None
-    command: str | None = None
-    args: list[str] | None = None
-    env: list[_Variable] | None = None
-    install_hint: str | None = None
-    provide_cluster_info: bool | None = None
-    interactive_mode: str | None = None
-
-
-class _Cluster(_Section):
-    server: str | None = None
-    certificate_authority: str | None = None
-    certificate_authority_data: str | None = None
-    insecure_skip_tls_verify: bool | None = None
-    tls_server_name: str | None = None
-    proxy_url: str | None = None
-    disable_compression: bool | None = None
-    extensions: list[_Extension] | None = None
-
-
-class _User(_Section):
-    token: str | None = None
-    token_file: str | None = msgspec.field(default=None, name="tokenFile")
-    username: str | None = None
-    password: str | None = None
-    client_certificate: str | None = None
-    client_certificate_data: str | None = None
-    client_key: str | None = None
-    client_key_data: str | None = None
-    exec: _Exec | None = None
-    auth_provider: _Provider | None = None
-    as_user: str | None = msgspec.field(default=None, name="as")
-    as_uid: str | None = None
-    as_groups: list[str] | None = None
-    as_user_extra: dict[str, list[str]] | None = None
-
-
-class _Context(_Section):
-    cluster: str | None = None
-    user: str | None = None
-    namespace: str | None = None
-
-
-class _NamedCluster(_Named):
-    cluster: _Cluster | None = None
-
-
-class _NamedUser(_Named):
-    user: _User | None = None
-
-
-class _NamedContext(_Named):
-    context: _Context | None = None
-
-
-class _File(_Section):
-    current_context: str | None = None
-    clusters: list[_NamedCluster] | None = None
-    users: list[_NamedUser] | None = None
-    contexts: list[_NamedContext] | None = None
-
-
-Entry = TypeVar("Entry", bound=_Named)
+Entry = TypeVar("Entry", bound=Named)
 T = TypeVar("T")
 
 
@@ -119,7 +43,7 @@ def context_names(path: Path) -> list[str]:
     return [context.name or "" for context in _read(path).contexts or ()]
 
 
-def _resolve(files: Sequence[tuple[Path, _File]], context_name: str | None) -> dict[str, Any]:
+def _resolve(files: Sequence[tuple[Path, Kubeconfig]], context_name: str | None) -> dict[str, Any]:
     contexts = _merge("context", ((folder, file.contexts) for folder, file in files))
     clusters = _merge("cluster", ((folder, file.clusters) for folder, file in files))
     users = _merge("user", ((folder, file.users) for folder, file in files))
@@ -127,23 +51,30 @@ def _resolve(files: Sequence[tuple[Path, _File]], context_name: str | None) -> d
     context_name = context_name or next((file.current_context for _, file in files if file.current_context), None)
     if not context_name:
         raise ConfigError(f"no current-context is set; set it or pass --context ({_choices('context', contexts)})")
-    context = _find("context", context_name, contexts)[1].context or _Context()
+    context = _find("context", context_name, contexts)[1].context or ContextSection()
 
     cluster_folder, named_cluster = _find("cluster", context.cluster or "", clusters)
-    cluster = named_cluster.cluster or _Cluster()
+    cluster = named_cluster.cluster or ClusterSection()
     if not cluster.server:
         raise ConfigError(f"the cluster {context.cluster!r} has no server; add one like https://host:6443")
-    server = server_url(cluster.server)
-    keywords = {"namespace": context.namespace or "default", **_cluster_keywords(cluster, cluster_folder)}
-
+    user_folder, user = cluster_folder, UserSection()
     if context.user and users:
         user_folder, named_user = _find("user", context.user, users)
-        user = named_user.user or _User()
-        keywords |= _impersonation_keywords(user)
-        # Like kubectl, never send a kubeconfig's credentials over a network in the clear.
-        if server.scheme == "https" or is_loopback(server.host):
-            keywords |= _credential_keywords(user, user_folder)
-            keywords["plugin"] = _plugin(user, user_folder, cluster, keywords["ca_file"])
+        user = named_user.user or user
+    return config_keywords(context, cluster, cluster_folder, user, user_folder)
+
+
+def config_keywords(
+    context: ContextSection, cluster: ClusterSection, cluster_folder: Path, user: UserSection, user_folder: Path
+) -> dict[str, Any]:
+    """The keywords of the `Config` for one context. This reads the files that the sections name."""
+    server = server_url(cluster.server or "")
+    keywords = {"namespace": context.namespace or "default", **_cluster_keywords(cluster, cluster_folder)}
+    keywords |= _impersonation_keywords(user)
+    # Like kubectl, never send a kubeconfig's credentials over a network in the clear.
+    if server.scheme == "https" or is_loopback(server.host):
+        keywords |= _credential_keywords(user, user_folder)
+        keywords["plugin"] = _plugin(user, user_folder, cluster, keywords["ca_file"])
     return keywords
 
 
@@ -171,7 +102,7 @@ def _choices(what: str, entries: Mapping[str, object]) -> str:
     return f"its {what}s: {', '.join(names[:10])}{', ...' if names[10:] else ''}" if names else f"it has no {what}s"
 
 
-def _cluster_keywords(cluster: _Cluster, folder: Path) -> dict[str, Any]:
+def _cluster_keywords(cluster: ClusterSection, folder: Path) -> dict[str, Any]:
     ca_data = _decode(cluster.certificate_authority_data, "certificate-authority-data")
     return {
         "server": cluster.server,
@@ -184,7 +115,7 @@ def _cluster_keywords(cluster: _Cluster, folder: Path) -> dict[str, Any]:
     }
 
 
-def _impersonation_keywords(user: _User) -> dict[str, Any]:
+def _impersonation_keywords(user: UserSection) -> dict[str, Any]:
     return {
         "impersonate_user": user.as_user or None,
         "impersonate_uid": user.as_uid or None,
@@ -193,7 +124,7 @@ def _impersonation_keywords(user: _User) -> dict[str, Any]:
     }
 
 
-def _credential_keywords(user: _User, folder: Path) -> dict[str, Any]:
+def _credential_keywords(user: UserSection, folder: Path) -> dict[str, Any]:
     cert_data = _decode(user.client_certificate_data, "client-certificate-data")
     key_data = _decode(user.client_key_data, "client-key-data")
     return {
@@ -208,20 +139,20 @@ def _credential_keywords(user: _User, folder: Path) -> dict[str, Any]:
     }
 
 
-def _plugin(user: _User, folder: Path, cluster: _Cluster, ca_file: Path | None) -> CredentialPlugin | None:
+def _plugin(user: UserSection, folder: Path, cluster: ClusterSection, ca_file: Path | None) -> CredentialPlugin | None:
     """As in kubectl, a credential that is given outright wins, and the plugin is not run."""
     if user.token or user.token_file or user.username:
         return None
     if user.auth_provider and user.auth_provider.name:
         settings = {key: value for key, value in (user.auth_provider.config or {}).items() if value}
         return AuthProvider(user.auth_provider.name, settings, folder)
-    if user.exec in (None, _Exec()) or user.client_certificate or user.client_certificate_data:
+    if user.exec in (None, ExecSection()) or user.client_certificate or user.client_certificate_data:
         return None
     assert user.exec
     return _exec_plugin(user.exec, folder, cluster, ca_file)
 
 
-def _exec_plugin(section: _Exec, folder: Path, cluster: _Cluster, ca_file: Path | None) -> ExecPlugin:
+def _exec_plugin(section: ExecSection, folder: Path, cluster: ClusterSection, ca_file: Path | None) -> ExecPlugin:
     if not section.command:
         raise ConfigError("the user's exec section has no command; name the credential plugin there")
     if section.api_version not in EXEC_VERSIONS:
@@ -240,7 +171,7 @@ def _exec_plugin(section: _Exec, folder: Path, cluster: _Cluster, ca_file: Path 
     )
 
 
-def _cluster_info(cluster: _Cluster) -> dict[str, Any]:
+def _cluster_info(cluster: ClusterSection) -> dict[str, Any]:
     info = {
         "server": cluster.server,
         "tls-server-name": cluster.tls_server_name,
@@ -268,16 +199,5 @@ def _locate(path: str | None, folder: Path, field: str) -> Path | None:
     return folder / path
 
 
-def _read(path: Path) -> _File:
-    """Like kubectl, reads only the first document."""
-    try:
-        _, document = next(iter(YamlReader(read_file(path, "kubeconfig"))), (1, {}))
-        return msgspec.convert(document, _File)
-    except YamlError as error:
-        problem = f"is not valid YAML or JSON ({error}); correct it, or get the file again"
-    except msgspec.ValidationError as error:
-        problem = (
-            f"has a field of the wrong type ({error}); correct it, "
-            "with quotes round text that looks like a number or a boolean"
-        )
-    raise ConfigError(f"the kubeconfig {path} {problem}")
+def _read(path: Path) -> Kubeconfig:
+    return parse_kubeconfig(YamlReader(read_file(path, "kubeconfig")), f"the kubeconfig {path}")

@@ -115,7 +115,7 @@ BAD = {
     "no current-context": "",
     "not valid YAML or JSON (line 2: ": f"a: b\ntoken: {SECRET}: [",
     "not valid YAML": f"token: !!int {SECRET}",
-    "wrong type": f"just {SECRET}",
+    "one piece of text": f"just {SECRET}",
     "$.users[0].user.token": document(user={"token": [SECRET]}),
     "not UTF-8": b"token: \xff\xfe" + SECRET.encode(),
     "nested more than 128": "[" * 100_000,
