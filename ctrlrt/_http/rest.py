@@ -79,6 +79,16 @@ class Rest:
     def _transport(self) -> Transport:
         return HttpTransport(self.config)
 
+    def check(self) -> None:
+        """Raise if the server is known to be unusable. Only a member cluster ever is."""
+
+    async def available(self) -> None:
+        """After `ClusterUnavailable`, wait until requests are sent again."""
+
+    def error_in(self, status: int, body: bytes, retry_after: str | None = None) -> ApiError:
+        """The error for a refusal, or with a status of 0 for a watch's ERROR event."""
+        return api_error(status, body, retry_after)
+
     def _route(self) -> Transport:
         diversion = self.diversion or current_diversion()
         return self._transport if diversion is None else diversion(self.config, self._transport)
@@ -200,7 +210,7 @@ class Rest:
 
     def _refusal(self, status: int, body: bytes, headers: Mapping[str, str], secret: bool) -> ApiError:
         """`str(error)` names a rule that RBAC lacks, while its `message` stays the server's."""
-        error = api_error(status, body, headers.get("Retry-After"))
+        error = self.error_in(status, body, headers.get("Retry-After"))
         if secret:
             error = redact_error(error)
         if rule := missing_rule(error):

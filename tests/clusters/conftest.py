@@ -46,7 +46,7 @@ def provider():
 
 @pytest.fixture
 async def member_proxy(control_plane):
-    """`proxy = await member_proxy()` is one more way to a control plane: `Config.load(proxy.kubeconfig)` is a member."""
+    """Makes another proxy to a control plane. `Config.load(proxy.kubeconfig)` is then a member."""
     async with AsyncExitStack() as stack:
 
         async def member_proxy(plane=control_plane):
