@@ -85,6 +85,11 @@ class Rest:
     async def available(self) -> None:
         """After `ClusterUnavailable`, wait until requests are sent again."""
 
+    async def log_in(self) -> None:
+        """Load the credentials, if that is due."""
+        if not self.credentials.fresh():
+            await self.credentials.load()
+
     def error_in(self, status: int, body: bytes, retry_after: str | None = None) -> ApiError:
         """The error for a refusal, or with a status of 0 for a watch's ERROR event."""
         return api_error(status, body, retry_after)
