@@ -199,9 +199,9 @@ class Lifecycle:
 
     async def run_caches(self, stack: AsyncExitStack) -> None:
         """Until `stack` ends. The namespaces and members are known on return, so no reconcile takes them for none."""
-        await stack.enter_async_context(self.selection())
         for cluster in self.clusters:
             await stack.enter_async_context(cluster_internals(cluster).informers.running())
+        await stack.enter_async_context(self.selection())
         for fleet in self.fleets:
             await stack.enter_async_context(fleet.running())
         namespaces = cluster_internals(self._runtime.cluster).informers.default.namespaces
