@@ -24,6 +24,8 @@ class Change(msgspec.Struct, frozen=True, gc=False):
     uid: str
     old_version: str
     new_version: str
+    #: The name of the member that it went to, if any. Two members may have the same UIDs and resourceVersions.
+    cluster: str = ""
 
 
 class Write(msgspec.Struct, frozen=True):
@@ -37,6 +39,7 @@ class Write(msgspec.Struct, frozen=True):
     body: Any
     reply: bytes
     error: str
+    cluster: str = ""
 
 
 def summary_of(error: BaseException) -> str:
@@ -106,7 +109,7 @@ class Reconciliation:
     def log_fields(self) -> dict[str, Any]:
         """The fields that name this reconcile in a log line. Built on demand, as most reconciles log nothing."""
         self.logged_id = self.logged_id or str(uuid.uuid4())
-        named = {field: text for field in ("namespace", "name") if (text := getattr(self.key, field, ""))}
+        named = {field: text for field in ("cluster", "namespace", "name") if (text := getattr(self.key, field, ""))}
         whole = {} if type(self.key).__name__ == "Request" else {"key": str(self.key)}
         return {**self.labels, **named, **whole, "reconcileID": self.logged_id, "triggers": [*map(str, self.causes)]}
 
