@@ -25,7 +25,7 @@ from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.partial import decode_partly
 from ctrlrt._objects.resource import PartialObjectMetadata, decode
-from ctrlrt.errors import DecodeError, Error, Forbidden, NoKindMatch, ServerError, TooManyRequests
+from ctrlrt.errors import ClusterUnavailable, DecodeError, Error, Forbidden, NoKindMatch, ServerError, TooManyRequests
 
 # Seconds between asking whether a missing kind has been installed.
 _FIRST_POLL, _LAST_POLL = 1.0, 10.0
@@ -212,6 +212,13 @@ class Informer:
                 return await self._look_up()
             except (NoKindMatch, Unserved) as error:
                 self.missing, delay, poll = error, poll, min(poll * 2, _LAST_POLL)
+            except ClusterUnavailable as error:
+                # The member reports that itself, and knows when it is over.
+                self.missing = self.missing if self.absent else error
+                self._note_change()
+                await self._rest.available()
+                self.missing = self.missing if self.absent else None
+                continue
             except Error as error:
                 # A kind that was absent stays so until the server says otherwise.
                 self.missing, delay = self.missing if self.absent else error, backoff.next(error)

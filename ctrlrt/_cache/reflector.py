@@ -26,7 +26,16 @@ from ctrlrt._client.discovery import Discovery
 from ctrlrt._client.listing import UnreadableEvent, WatchEvent
 from ctrlrt._objects.envelope import identity_of
 from ctrlrt._telemetry.clock import Clock
-from ctrlrt.errors import ApiError, Error, Gone, NoKindMatch, NotFound, TooManyRequests, TransportError
+from ctrlrt.errors import (
+    ApiError,
+    ClusterUnavailable,
+    Error,
+    Gone,
+    NoKindMatch,
+    NotFound,
+    TooManyRequests,
+    TransportError,
+)
 
 # A watch that lasts this long shows that the trouble is over.
 _RECOVERED = 10.0
@@ -246,6 +255,13 @@ class Reflector:
             silence = follower.staleness()
             self._good_at = self._clock.monotonic() - (silence if silence > _PAUSE_SECONDS else 0)
         self._state = then = _after(self._state, error)
+        if isinstance(error, ClusterUnavailable):
+            # The member reports that itself, and knows when it is over.
+            self.failure = error
+            self._changed()
+            await self.partition.collection.rest.available()
+            self.failure = None
+            return
         if isinstance(error, NotFound):
             await self._check_served()
         if follower and isinstance(then, Resuming) and isinstance(error, TransportError):

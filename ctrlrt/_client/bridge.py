@@ -21,6 +21,7 @@ _WEBSOCKET_PATH = re.compile(r"/api/v1/namespaces/[^/]+/pods/[^/]+/(?:exec|attac
 
 def api_client(rest: Rest) -> ApiClient:
     """Needs a running event loop, and the caller closes it."""
+    rest.check()
     configuration = Configuration(host=rest.config.server)
     configuration.trust_env = False
     client = _Client(configuration)
@@ -61,6 +62,7 @@ class _Session:
         async def send(credential: Credential) -> aiohttp.ClientResponse:
             return await self._session.request(allow_redirects=False, **options | self._options(credential, headers))
 
+        self._rest.check()
         self._check_plan(options["method"], options["url"])
         credential = self._credentials.fresh() or await self._credentials.load()
         response = await send(credential)
@@ -77,6 +79,7 @@ class _Session:
         await self._session.close()
 
     async def _ws_connect(self, url: str, headers: Mapping[str, str], options: Mapping[str, Any]) -> Any:
+        self._rest.check()
         self._check_plan("CONNECT", url)
         credential = self._credentials.fresh() or await self._credentials.load()
         try:

@@ -191,22 +191,21 @@ class Collection:
         silence = max(seconds + WATCH_GRACE, open_within or 0)
         stream = self.rest.stream(path, accept=accept(self.metadata_only), read_timeout=silence)
         # An exec plug-in may take its time to log in.
-        if not self.rest.credentials.fresh():
-            await self.rest.credentials.load()
+        await self.rest.log_in()
         async with AsyncExitStack() as stack:
             try:
                 async with asyncio.timeout(open_within):
                     chunks = await stack.enter_async_context(stream)
             except TimeoutError:
                 raise TransportError(f"the server did not open a watch within {open_within} s") from None
-            yield EventStream(chunks)
+            yield EventStream(chunks, self.rest.error_in)
 
 
 class EventStream:
     """Cuts a stream of chunks into whole events. Whatever precedes a fault is handed out before it is raised."""
 
-    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
-        self._chunks = chunks
+    def __init__(self, chunks: AsyncIterator[bytes], error_in: Callable[[int, bytes], Exception] = api_error) -> None:
+        self._chunks, self._error_in = chunks, error_in
         self._unfinished = bytearray()
         self._fault: Exception | None = None
 
@@ -245,7 +244,7 @@ class EventStream:
                 self._fault = UnreadableEvent("the watch sent a line that is not an event")
                 break
             if event.type == "ERROR":
-                self._fault = api_error(0, msgspec.json.encode(event.object))
+                self._fault = self._error_in(0, msgspec.json.encode(event.object))
                 break
             events.append(event)
         return events

@@ -12,7 +12,16 @@ from ctrlrt._client.watching import PACE_SECONDS, changes_since
 from ctrlrt._health.rules import health, holds_condition
 from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.resource import PartialObjectMetadata, R, decode
-from ctrlrt.errors import Gone, NotFound, ServerError, TooManyRequests, TransportError, Unhealthy, WaitTimeout
+from ctrlrt.errors import (
+    ClusterUnavailable,
+    Gone,
+    NotFound,
+    ServerError,
+    TooManyRequests,
+    TransportError,
+    Unhealthy,
+    WaitTimeout,
+)
 
 
 async def wait_until(live: LiveReads, obj: R, condition: Callable[[R], object] | str | None, timeout: float) -> R:
@@ -71,6 +80,8 @@ async def _states(live: LiveReads, obj: R, target: Target) -> AsyncGenerator[R |
                 async with aclosing(changes_since(collection, view, version)) as changes:
                     async for change, changed in changes:
                         yield None if change == "DELETED" else changed
+        except ClusterUnavailable:
+            raise  # Waiting for a member that is away would keep the worker from the others.
         except (Gone, ServerError, TooManyRequests, TransportError) as fault:
             yield fault
             await anyio.sleep(max(PACE_SECONDS, getattr(fault, "retry_after", None) or 0))
