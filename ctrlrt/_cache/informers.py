@@ -9,6 +9,7 @@ from typing import Any
 import anyio
 import structlog
 
+from ctrlrt._cache.divisions import Divisions
 from ctrlrt._cache.entry import Entry
 from ctrlrt._cache.informer import Informer, Subscriber
 from ctrlrt._cache.partition import Partition
@@ -34,6 +35,7 @@ class Informers:
         self.indexes: defaultdict[KindView, dict[str, IndexFunction]] = defaultdict(dict)
         #: Views that will be watched from the start, which metadata-only watches can then share.
         self.wired: set[KindView] = set()
+        self.divisions = Divisions(lambda view: self.scope_of(view).sharded)
         #: Told the UID of each object that leaves the cache.
         self.dropped: Callable[[str], None] = lambda uid: None
         self._rest, self._discovery, self._events = rest, discovery, events

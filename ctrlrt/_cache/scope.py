@@ -29,6 +29,7 @@ class Scope:
     transform: Transform | None = None
     managed_fields: bool = False
     resync: float = DEFAULT_RESYNC
+    sharded: bool = False
 
     @property
     def everywhere(self) -> bool:
@@ -46,7 +47,8 @@ class Scope:
         """The error for a read in a namespace that it does not cover."""
         if isinstance(self.namespaces, Roster):
             return OutOfView(
-                f"the namespace {namespace!r} does not match --namespace-selector, so the cache holds no {kind} of it"
+                f"the namespace {namespace!r} does not match --namespace-selector, or the role is not bound in it, "
+                f"so the cache holds no {kind} of it"
             )
         return NamespaceNotCached(
             f"the cache holds {kind} only in {', '.join(sorted(self.namespaces))}, not in {namespace!r}: "
@@ -60,7 +62,8 @@ class Scope:
     def hides_part_of(self, other: "Scope") -> bool:
         ours, theirs = self.namespaces, other.namespaces
         listed = isinstance(ours, frozenset) and isinstance(theirs, frozenset) and bool(theirs) and ours >= theirs
-        return not (self.everywhere or ours is theirs or listed) or self.selective or self.transform is not None
+        narrowed = self.selective or self.sharded or self.transform is not None
+        return narrowed or not (self.everywhere or ours is theirs or listed)
 
 
 def namespace_set(names: Iterable[str]) -> frozenset[str]:

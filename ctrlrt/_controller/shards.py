@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable
 
+from ctrlrt._cache.division import Lessee
 from ctrlrt._cache.roster import Roster
 
 
@@ -14,6 +15,12 @@ def shard_of(text: str, count: int) -> int:
 class Shards:
     def __init__(self, count: int) -> None:
         self.count = count
+        #: A shard joins as soon as its Lease is won, so that sharded caches can load it. It leaves just after `held`.
+        self.leased = Roster[int]()
+        #: Told whenever a sharded cache may have loaded a shard.
+        self.on_loaded: Callable[[], None] = lambda: None
+        #: None with a single shard: a standby then keeps a whole cache, and so takes over at once.
+        self.lessee = Lessee(count, self.leased, lambda: self.on_loaded()) if count > 1 else None
         #: A shard joins before its first key may start, and leaves once its reconciles have ended or been cancelled.
         self.held = Roster[int]()
         #: For each shard whose keys may start, a check that raises `LeaseLost` once this replica no longer holds it.
