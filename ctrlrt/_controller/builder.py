@@ -333,7 +333,9 @@ class Builder(Generic[T, K]):
 
         It starts afresh when the object's generation changes, and with backoff if it raises. It is cancelled when the
         object's deletion begins or its key moves, and never runs twice at once. It takes no worker and has no timeout.
-        Raises `WiringError` if the controller has no kind or is `plannable`, or if the function is not async.
+        An object has a task while a create event of it would pass the predicates.
+        Raises `WiringError` if the function is not async, or if the controller has no kind, is `plannable`, or has a
+        `rate_limiter`, `.watches` or `.references`.
         """
         check_async(run, "a task")
         self._check_owns_nothing_remote()
@@ -341,8 +343,15 @@ class Builder(Generic[T, K]):
         if options.plannable:
             raise WiringError(f"a task has no end that a plan could wait for: leave out plannable for {options.name}")
         view = view_of(self._primary_kind(), options.metadata_only)
-        tasks = ObjectTasks(options.cluster, view, run, runtime.clock, runtime.metrics)
-        self._specs[0] = replace(self._specs[0], predicates=[*map(tasks.or_has_task, self._specs[0].predicates)])
+        if options.rate_limiter is not None:
+            raise WiringError(f"tasks have a backoff of their own: leave out rate_limiter for {options.name}")
+        if len(self._specs) > 1 + len(self._owned):
+            raise WiringError(
+                f"only its own object starts a task afresh, so .watches and .references do nothing for {options.name}: "
+                "read the other objects in the task's loop, or give them a controller of their own"
+            )
+        tasks = ObjectTasks(options.cluster, view, run, self._specs[0].predicates, runtime.clock, runtime.metrics)
+        self._specs[0] = replace(self._specs[0], predicates=[])
         reconcile: Any = tasks.reconcile
         controller: ControllerInternals[Any] = self._build(reconcile)
         tasks.workers = controller.workers

@@ -73,13 +73,16 @@ class Overdue:
 
 
 def _log_stack(text: str, run: Run, now: float) -> None:
-    """The stack has source lines and no local variables, which may hold a Secret's data."""
-    frames = list(_awaiting(run.task.get_coro()))[-_FRAMES:]
-    stack = "".join(traceback.StackSummary.extract(iter(frames)).format())
-    log.warning(text, **run.reconciliation.log_fields(), seconds=round(now - run.started), stack=stack)
+    log.warning(text, **run.reconciliation.log_fields(), seconds=round(now - run.started), stack=stack_of(run.task))
 
 
-def _awaiting(coroutine: Any) -> Iterator[tuple[FrameType, int]]:
+def stack_of(task: "asyncio.Task[Any]") -> str:
+    """It has source lines and no local variables, which may hold a Secret's data."""
+    frames = list(awaiting(task.get_coro()))[-_FRAMES:]
+    return "".join(traceback.StackSummary.extract(iter(frames)).format())
+
+
+def awaiting(coroutine: Any) -> Iterator[tuple[FrameType, int]]:
     """`Task.get_stack` gives only the outermost frame of a suspended task."""
     while (frame := getattr(coroutine, "cr_frame", None)) is not None:
         yield frame, frame.f_lineno

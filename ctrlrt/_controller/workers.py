@@ -9,8 +9,8 @@ import anyio
 import structlog
 from structlog.contextvars import bind_contextvars, clear_contextvars, get_contextvars
 
-from ctrlrt._cache.roster import Job, Stays
 from ctrlrt._controller.history import Outcome
+from ctrlrt._controller.key_tasks import KeyTask, KeyTasks
 from ctrlrt._controller.metrics import ControllerMetrics
 from ctrlrt._controller.overdue import Overdue, Run, TimedOut
 from ctrlrt._controller.result import Result, check_result
@@ -63,8 +63,8 @@ class Workers(Generic[K]):
         #: How many keys the workers have finished with, whatever the result.
         self.finished = 0
         self._one_ended = asyncio.Event()
-        #: The tasks of `complete_with_task`, and what each was started for. One that has returned keeps its stamp.
-        self.tasks, self._stamps = Stays[K](), dict[K, object]()
+        #: The tasks of `complete_with_task`.
+        self.tasks = KeyTasks[K](name, runtime.clock)
         # How often a namespace or cluster has joined.
         self._joins = 0
 
@@ -96,19 +96,10 @@ class Workers(Generic[K]):
             self._scheduler.awaiting_view.remove(key)
             self._scheduler.wake(key, "retry")
 
-    def ensure_task(self, key: K, stamp: object, job: Job) -> None:
-        """From the key's reconcile: make `job` its task, unless it already has one with that stamp."""
-        if self._stamps.get(key) != stamp and not self.running[key].scope.cancel_called:
-            self._stamps[key] = stamp
-            self.tasks.begin(key, job)
-
-    def end_task(self, key: K) -> None:
-        self._stamps.pop(key, None)
-        self.tasks.end(key)
-
-    def is_concerned_with(self, key: K) -> bool:
-        """Whether the key has a task, or a reconcile that may start one."""
-        return key in self._stamps or key in self.running
+    def ensure_task(self, key: K, stamp: object, job: Callable[[KeyTask], Awaitable[object]]) -> None:
+        """From the key's reconcile. One that has been cancelled starts no task, since nobody would cancel that."""
+        if not self.running[key].scope.cancel_called:
+            self.tasks.ensure(key, stamp, job)
 
     def _cancel(self, leaving: Callable[[K], bool]) -> None:
         for key, run in self.running.items():
@@ -116,8 +107,7 @@ class Workers(Generic[K]):
                 # It gets no retry here.
                 run.timed_out = False
                 run.scope.cancel()
-        for key in list(filter(leaving, self._stamps)):
-            self.end_task(key)
+        self.tasks.end_all(leaving)
 
     def timeout_of(self, key: K) -> TimedOut | None:
         """The error that a running key will end with, if it is being cancelled for its timeout."""
@@ -132,11 +122,7 @@ class Workers(Generic[K]):
         while any(shard in (None, run.shard) for run in self.running.values()):
             self._one_ended.clear()
             await self._one_ended.wait()
-        ending = [key for key in self.tasks if shard in (None, self._scheduler.shard(key))]
-        for key in ending:
-            self.end_task(key)
-        for key in ending:
-            await self.tasks.ended(key)
+        await self.tasks.drain(lambda key: shard in (None, self._scheduler.shard(key)))
 
     async def _work(self) -> None:
         """One worker's loop.

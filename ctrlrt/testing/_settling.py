@@ -7,6 +7,7 @@ from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt._cache.entry import same_version
 from ctrlrt._cache.partition import Partition
 from ctrlrt._manager.manager import Manager, manager_internals
+from ctrlrt.testing._busy_tasks import busy_task
 from ctrlrt.testing._pending.inspector import inspector_for
 
 
@@ -15,7 +16,7 @@ async def settled(manager: Manager, *, timeout: float = 30) -> None:
 
     On a `ControlPlane` it also waits for the garbage collector and for workloads, in the manager's namespaces.
     Keys that wait for a `requeue_after` do not count, but those that wait for a retry do: after `timeout` seconds
-    this fails with their errors.
+    this fails with their errors. An object's task counts while it starts, ends, backs off or is in a call of a client.
     """
     __tracebackhide__ = True
     problem, pause = "the server did not answer", 0.002
@@ -41,8 +42,10 @@ def _busy(manager: Manager) -> str:
     if (failure := manager_internals(manager).lifecycle.failure) is not None:
         raise AssertionError(f"the manager has failed: {failure}") from failure
     for controller in manager_internals(manager).lifecycle.controllers:
-        for key, error in controller.workers.failing.items():
+        for key, error in (controller.workers.failing | controller.workers.tasks.failing()).items():
             return f"{controller.name} keeps failing on {key}: {error}"
+        if problem := busy_task(controller):
+            return problem
         for watch in controller.watches:
             if not (watch.synced and watch.subscription.idle):
                 return f"{controller.name} is waiting for {watch.subscription.obstacle() or 'a source or a handler'}"

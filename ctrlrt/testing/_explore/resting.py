@@ -13,6 +13,7 @@ from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt._cache.partition import Partition
 from ctrlrt._controller.controller import ControllerInternals
 from ctrlrt._manager.manager import Manager, manager_internals
+from ctrlrt.testing._busy_tasks import busy_task, task_sleeps
 from ctrlrt.testing._explore.journal import Journal
 from ctrlrt.testing._explore.skipping import SkippingClock
 from ctrlrt.testing._explore.surroundings import Surroundings
@@ -65,7 +66,7 @@ class Resting:
         return [
             f"{controller.name} keeps failing on {key}: {error}"
             for controller in self._controllers
-            for key, error in controller.workers.failing.items()
+            for key, error in (controller.workers.failing | controller.workers.tasks.failing()).items()
         ]
 
     @property
@@ -76,6 +77,7 @@ class Resting:
         """Run each key that waits for a retry, or else those whose timer is next. False if there is none."""
         waits, retried = [], False
         for controller in self._controllers:
+            waits += [each for each in task_sleeps(controller) if self._clock.monotonic() + each <= until]
             queue = controller.scheduler.queue
             for key in list(controller.scheduler.causes):
                 if key in controller.workers.failing or (due := queue.due(key)) is None:
@@ -117,6 +119,8 @@ class Resting:
                 # The scheduler holds back echoes and hot loops in real time, outside the queue.
                 if causes != ["timer"] and queue.due(key) is None:
                     queue.add(key)
+            if problem := busy_task(controller):
+                return problem
             if not queue.idle:
                 return f"{controller.name} is still reconciling {', '.join(map(str, controller.workers.running))}"
         # A key may be polling for the result of a runnable or a source, which no queue shows.
