@@ -11,6 +11,7 @@ from pathlib import Path
 from ctrlrt._scaffold.chart.files import Chart
 from ctrlrt._scaffold.chart.folder import write_chart
 from ctrlrt._scaffold.installation import PARTS, Installation
+from ctrlrt._scaffold.rbac import Account, binding_command
 from ctrlrt._scaffold.yaml_output import to_yaml
 from ctrlrt.errors import ConfigError
 
@@ -54,6 +55,7 @@ def run(options: argparse.Namespace) -> int:
         )
     if "rbac" in parts:
         _warn_of_guesses(installation)
+        _explain_selection(installation, installation.account)
     sys.stdout.write(to_yaml(documents))
     return 0
 
@@ -75,6 +77,7 @@ def _write_chart(options: argparse.Namespace) -> int:
             file=sys.stderr,
         )
     _warn_of_guesses(chart.installation)
+    _explain_selection(chart.installation, Account("RELEASE_NAMESPACE", chart.installation.account.name))
     print(f"Wrote the chart {chart.installation.account.name} to {options.helm}")
     return 0
 
@@ -86,6 +89,17 @@ def _warn_of_guesses(installation: Installation) -> None:
             "To be exact, import a model of each kind, such as `ctrlrt models` prints",
             file=sys.stderr,
         )
+
+
+def _explain_selection(installation: Installation, account: Account) -> None:
+    if beyond := installation.beyond_selection:
+        print(
+            f"Warning: in spite of --namespace-selector, the role is cluster-wide for {', '.join(beyond)}, and so for "
+            "Events. Only a kind that is given by its model, and not cached with all_namespaces, can be limited",
+            file=sys.stderr,
+        )
+    if installation.selects_namespaces:
+        print(f"In each namespace that you select, run: {binding_command(account)}", file=sys.stderr)
 
 
 def _folder(text: str) -> Path:

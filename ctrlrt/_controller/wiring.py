@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ctrlrt._cache.cluster import Cluster
+from ctrlrt._cache.roster import Roster
 from ctrlrt._clusters.clusters import Clusters, clusters_internals
 from ctrlrt._controller.event import Handler, Predicate
 from ctrlrt._controller.history import History
@@ -29,6 +30,8 @@ class Permission(NamedTuple):
     metadata_only: bool = False
     #: Empty for every object.
     names: tuple[str, ...] = ()
+    #: Exactly where it is needed, as in a `Scope`. None leaves that to the kind's cache.
+    namespaces: frozenset[str] | Roster[str] | None = None
 
 
 @dataclass

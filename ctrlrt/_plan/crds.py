@@ -11,6 +11,7 @@ from ctrlrt._crds.markers import options_of
 from ctrlrt._manager import crd_api
 from ctrlrt._manager.installing import Declared, declared_crds, find_live, find_losses
 from ctrlrt._manager.manager import Manager, manager_internals
+from ctrlrt._manager.namespace_selection import namespaces_now
 from ctrlrt._objects import Json
 from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.resource import Resource
@@ -22,7 +23,7 @@ async def plan_crds(manager: Manager, keys: Collection[str], namespaces: Collect
     """Sends only reads and dry runs. `keys` and `namespaces` narrow the objects that are read, if given."""
     lifecycle = manager_internals(manager).lifecycle
     async with Client(manager.config) as client:
-        review = _Review(client, keys, namespaces or manager.namespaces)
+        review = _Review(client, keys, namespaces or await namespaces_now(manager.cluster, lifecycle, client))
         for declared in declared_crds(lifecycle.crds, lifecycle.converted()):
             await review.add_change(declared)
             if not declared.stand_in:
@@ -33,7 +34,7 @@ async def plan_crds(manager: Manager, keys: Collection[str], namespaces: Collect
 
 
 class _Review:
-    def __init__(self, client: Client, keys: Collection[str], namespaces: Collection[str]) -> None:
+    def __init__(self, client: Client, keys: Collection[str], namespaces: Collection[str] | None) -> None:
         self._client, self._rest = client, parts_of_client(client).sender.live.rest
         self._keys, self._namespaces = keys, namespaces
         self.plan = Plan()
@@ -102,9 +103,8 @@ class _Review:
         # Without a converter, the server only relabels an object. With one, the converter is given the old version.
         version = served if declared.converted else declared.gvk
         readers = [model for model in dict.fromkeys(models) if model.gvk == version and not options_of(model).partial]
-        for namespace in (
-            self._namespaces if crd_api.resource_of(declared.crd).namespaced and self._namespaces else [""]
-        ):
+        namespaces = self._namespaces if crd_api.resource_of(declared.crd).namespaced else None
+        for namespace in [""] if namespaces is None else namespaces:
             try:
                 objects = await self._client.list(served, namespace=namespace)
             except ApiError as error:

@@ -54,7 +54,8 @@ def planning_manager(config: Config | Callable[[], Config] | None = None, **argu
 
     Those for Leases, shards, ports and the installation of CRDs are ignored.
     """
-    manager = Manager(config, **{name: arguments[name] for name in arguments.keys() & {"namespaces", "clock"}})
+    kept = arguments.keys() & {"namespaces", "namespace_selector", "clock"}
+    manager = Manager(config, **{name: arguments[name] for name in kept})
     internals, _shared[manager] = manager_internals(manager), (Activity(), Narrowing())
     internals.planning = True
     internals.runtime.new_scheduler = partial(PlanScheduler, *_shared[manager])

@@ -13,7 +13,7 @@ from ctrlrt._objects.resource import Resource
 from ctrlrt._program.plugins import load_plugins
 from ctrlrt._program.program import Program
 from ctrlrt._scaffold.deployment import deployment
-from ctrlrt._scaffold.rbac import Account, grants_of, guessed_resources, role_documents
+from ctrlrt._scaffold.rbac import Account, beyond_selection, grants_of, guessed_resources, role_documents
 from ctrlrt._scaffold.webhooks import certificate_documents, own_certificate_flags, webhook_documents, with_conversion
 from ctrlrt.errors import ConfigError
 
@@ -86,6 +86,14 @@ class Installation:
     @property
     def guessed_resources(self) -> list[str]:
         return guessed_resources(self._manager)
+
+    @property
+    def selects_namespaces(self) -> bool:
+        return self._settings.namespace_selector is not None
+
+    @property
+    def beyond_selection(self) -> list[str]:
+        return beyond_selection(self._manager)
 
     def documents(self, parts: Collection[str], *, image: str = "", replicas: int = 1) -> list[Json]:
         account, webhooks = self.account, manager_internals(self._manager).webhook_server.registry

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ctrlrt._cache.cluster import cluster_internals
+from ctrlrt._cache.roster import Roster
 from ctrlrt._controller.wiring import READ
 from ctrlrt._crds.built_in import built_in_model
 from ctrlrt._leaderelection.options import LeaderElection
@@ -14,16 +15,21 @@ from ctrlrt._objects import Json
 from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.kind_view import KindView, view_of
 from ctrlrt._objects.resource import Resource, plural_of
+from ctrlrt._server.scraping import REVIEWS
 from ctrlrt.errors import WiringError
 
 CLUSTER_WIDE = ""
+SELECTED = "(selected)"
+"""Stands for each namespace that `--namespace-selector` chooses. No namespace can have this name."""
+# The resources that the library itself names by a string, and that are in no namespace.
+_CLUSTER_SCOPED = ("namespaces", "customresourcedefinitions.apiextensions.k8s.io", *REVIEWS)
 _RBAC = "rbac.authorization.k8s.io"
 _RESOURCE = re.compile(r"(\*|[a-z][-a-z0-9]*)(?:\.(\*|[a-z0-9][-a-z0-9.]*))?")
 _WORD = re.compile(r"\*|[a-z][-a-z0-9:]*")
 
 
 class Grant(NamedTuple):
-    """One verb on one resource, in a namespace or cluster-wide."""
+    """One verb on one resource, in a namespace, in the selected ones or cluster-wide."""
 
     namespace: str
     group: str
@@ -52,6 +58,8 @@ class _Need(NamedTuple):
     verbs: tuple[str, ...]
     subresource: str = ""
     names: tuple[str, ...] = ()
+    namespaces: frozenset[str] | None = None
+    """Where it is granted, and empty for cluster-wide. None until that is worked out from the kind's cache."""
 
 
 def grants_of(manager: Manager, election: LeaderElection | None, home: str) -> set[Grant]:
@@ -59,24 +67,13 @@ def grants_of(manager: Manager, election: LeaderElection | None, home: str) -> s
 
     A kind that is cached in only some namespaces is granted in those alone. A resource given by name never is.
     """
-    informers, needs = cluster_internals(manager.cluster).informers, _needs(manager)
-    # Metadata has a cache of its own, whose namespaces may be others than those of the whole objects.
-    cached: dict[tuple[str, str], list[frozenset[str]]] = defaultdict(list)
-    for kind, verbs, *_ in needs:
-        if "watch" in verbs and not isinstance(kind, str):
-            cached[_group_kind(kind.view.gvk)].append(frozenset(informers.scope_of(kind.view).namespaces))
     grants, events = set(), set()
-    for kind, verbs, subresource, names in needs:
-        namespaces = frozenset[str]()
-        if isinstance(kind, str):
-            group, plural = _parse(kind)
-        else:
-            group, plural = kind.view.gvk.group, kind.plural
-            if kind.namespaced and all(scopes := cached[_group_kind(kind.view.gvk)]):
-                namespaces = namespaces.union(*scopes)
-            if plural == "events" and group in ("", "events.k8s.io") and set(verbs) <= {"create", "patch"}:
-                events.add(group)
-                continue
+    for need in _placed_needs(manager):
+        kind, verbs, subresource, names, namespaces = need
+        group, plural = _resource_of(kind)
+        if _is_recording(need):
+            events.add(group)
+            continue
         if bad := [word for word in (*verbs, *filter(None, [subresource])) if not _WORD.fullmatch(word)]:
             raise WiringError(f"permissions: {bad[0]!r} is neither a verb nor a subresource, which are in lower case")
         resource = f"{plural}/{subresource}" if subresource else plural
@@ -86,8 +83,23 @@ def grants_of(manager: Manager, election: LeaderElection | None, home: str) -> s
             for verb in verbs
             for name in names or [""]
         }
-    grants |= _event_grants(grants, events) | _certificate_grants(manager)
-    return grants | _lease_grants(election, home) | _crd_grants(informers.optional)
+    places = {grant.namespace for grant in grants}
+    if _selects(manager) and not beyond_selection(manager):
+        # The Events of a cluster-scoped object, such as a Namespace, are stored in `default`.
+        places = places - {CLUSTER_WIDE} | {SELECTED, "default"}
+    grants |= _event_grants(places, events) | _certificate_grants(manager)
+    return grants | _lease_grants(election, home) | _crd_grants(cluster_internals(manager.cluster).informers.optional)
+
+
+def beyond_selection(manager: Manager) -> list[str]:
+    """The resources that may be namespaced, and are granted cluster-wide in spite of a namespace selector."""
+    found = {
+        ".".join(filter(None, reversed(_resource_of(need.kind))))
+        for need in _placed_needs(manager)
+        if not (need.namespaces or _is_recording(need))
+        if (need.kind not in _CLUSTER_SCOPED if isinstance(need.kind, str) else need.kind.namespaced is not False)
+    }
+    return sorted(found) if _selects(manager) else []
 
 
 def guessed_resources(manager: Manager) -> list[str]:
@@ -95,13 +107,13 @@ def guessed_resources(manager: Manager) -> list[str]:
     needs = _needs(manager)
     everywhere = {
         (verb, subresource)
-        for kind, verbs, subresource, names in needs
+        for kind, verbs, subresource, names, _ in needs
         if not names and kind == "*.*"
         for verb in verbs
     }
     guesses = {
         f"{kind.plural}.{kind.view.gvk.group}".rstrip(".")
-        for kind, verbs, subresource, _ in needs
+        for kind, verbs, subresource, *_ in needs
         if not isinstance(kind, str) and kind.namespaced is None
         if not everywhere.issuperset((verb, subresource) for verb in verbs)
     }
@@ -109,25 +121,57 @@ def guessed_resources(manager: Manager) -> list[str]:
 
 
 def role_documents(grants: set[Grant], account: Account) -> Iterator[Json]:
-    """A role and its binding for each scope. Their name cannot be that of a built-in role, or of another operator's."""
-    name = f"ctrlrt:{account.namespace}:{account.name}"
+    """A role and its binding for each scope. Their name cannot be that of a built-in role, or of another operator's.
+
+    The role for selected namespaces has no binding: whoever labels a namespace binds it there.
+    """
+    name = _role_name(account)
     for namespace in sorted({grant.namespace for grant in grants}):
+        rules = _rules({grant for grant in grants if grant.namespace == namespace})
+        if namespace == SELECTED:
+            advice = f"Bind it in each selected namespace: {binding_command(account)}"
+            about = {"name": _selected_role_name(account), "annotations": {"kubernetes.io/description": advice}}
+            yield {"apiVersion": f"{_RBAC}/v1", "kind": "ClusterRole", "metadata": about, "rules": rules}
+            continue
         kind = "ClusterRole" if namespace == CLUSTER_WIDE else "Role"
         metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
-        rules = _rules({grant for grant in grants if grant.namespace == namespace})
         yield {"apiVersion": f"{_RBAC}/v1", "kind": kind, "metadata": metadata, "rules": rules}
-        yield {
-            "apiVersion": f"{_RBAC}/v1",
-            "kind": f"{kind}Binding",
-            "metadata": metadata,
-            "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": name},
-            "subjects": [{"kind": "ServiceAccount", "name": account.name, "namespace": account.namespace}],
-        }
+        yield _binding(kind, name, namespace, account)
 
 
-def _event_grants(others: set[Grant], groups: set[str]) -> set[Grant]:
+def selected_binding(account: Account, namespace: str) -> Json:
+    """The RoleBinding that `binding_command` makes."""
+    return _binding("ClusterRole", _selected_role_name(account), namespace, account)
+
+
+def binding_command(account: Account) -> str:
+    role = _selected_role_name(account)
+    return (
+        f"kubectl create rolebinding {role} --clusterrole={role} "
+        f"--serviceaccount={account.namespace}:{account.name} --namespace=NAMESPACE"
+    )
+
+
+def _role_name(account: Account) -> str:
+    return f"ctrlrt:{account.namespace}:{account.name}"
+
+
+def _selected_role_name(account: Account) -> str:
+    return f"{_role_name(account)}:selected"
+
+
+def _binding(role_kind: str, name: str, namespace: str, account: Account) -> Json:
+    return {
+        "apiVersion": f"{_RBAC}/v1",
+        "kind": "RoleBinding" if namespace else "ClusterRoleBinding",
+        "metadata": {"name": name} | ({"namespace": namespace} if namespace else {}),
+        "roleRef": {"apiGroup": _RBAC, "kind": role_kind, "name": name},
+        "subjects": [{"kind": "ServiceAccount", "name": account.name, "namespace": account.namespace}],
+    }
+
+
+def _event_grants(namespaces: set[str], groups: set[str]) -> set[Grant]:
     """An Event goes where its object is. The cache records one itself for an object that it cannot decode."""
-    namespaces = {grant.namespace for grant in others}
     return {
         Grant(namespace, group, "events", verb)
         for namespace in ([CLUSTER_WIDE] if CLUSTER_WIDE in namespaces or not namespaces else namespaces)
@@ -182,11 +226,53 @@ def _rules(grants: set[Grant]) -> list[Json]:
 def _needs(manager: Manager) -> list[_Need]:
     informers = cluster_internals(manager.cluster).informers
     needs = [_Need(_named(view, view.model), READ) for view in informers.scopes.keys() | informers.indexes.keys()]
-    for kind, verbs, subresource, cluster, metadata_only, names in manager_internals(manager).runtime.permissions:
-        if cluster is manager.cluster:
-            named = kind if isinstance(kind, str) else _named(view_of(kind, metadata_only), view_of(kind).model)
-            needs.append(_Need(named, verbs, subresource, names))
+    for each in manager_internals(manager).runtime.permissions:
+        if each.cluster is manager.cluster:
+            kind = each.kind
+            named = kind if isinstance(kind, str) else _named(view_of(kind, each.metadata_only), view_of(kind).model)
+            places = None if each.namespaces is None else _places(each.namespaces)
+            needs.append(_Need(named, each.verbs, each.subresource, each.names, places))
     return needs
+
+
+def _placed_needs(manager: Manager) -> Iterator[_Need]:
+    """A namespaced kind is needed where it is cached. If it is not cached, that is wherever the manager may work."""
+    informers, needs = cluster_internals(manager.cluster).informers, _needs(manager)
+    # Metadata has a cache of its own, whose namespaces may be others than those of the whole objects.
+    cached: dict[tuple[str, str], list[frozenset[str]]] = defaultdict(list)
+    for need in needs:
+        if "watch" in need.verbs and need.namespaces is None and not isinstance(need.kind, str):
+            cached[_group_kind(need.kind.view.gvk)].append(_places(informers.scope_of(need.kind.view).namespaces))
+    uncached = [frozenset([SELECTED] if _selects(manager) else [])]
+    for need in needs:
+        if need.namespaces is None and not isinstance(need.kind, str) and need.kind.namespaced:
+            scopes = cached.get(_group_kind(need.kind.view.gvk), uncached)
+            yield need._replace(namespaces=frozenset[str]().union(*scopes) if all(scopes) else frozenset())
+        else:
+            yield need
+
+
+def _places(namespaces: frozenset[str] | Roster[str]) -> frozenset[str]:
+    """A roster's present content says nothing: it is empty until the manager runs, which would read as cluster-wide."""
+    return frozenset([SELECTED]) if isinstance(namespaces, Roster) else namespaces
+
+
+def _selects(manager: Manager) -> bool:
+    return isinstance(cluster_internals(manager.cluster).informers.default.namespaces, Roster)
+
+
+def _is_recording(need: _Need) -> bool:
+    """Whether it is a recorder's need to write Events, which are granted wherever their objects may be."""
+    return (
+        not isinstance(need.kind, str)
+        and _resource_of(need.kind) in (("", "events"), ("events.k8s.io", "events"))
+        and set(need.verbs) <= {"create", "patch"}
+    )
+
+
+def _resource_of(kind: _NamedKind | str) -> tuple[str, str]:
+    """Its group and plural."""
+    return _parse(kind) if isinstance(kind, str) else (kind.view.gvk.group, kind.plural)
 
 
 def _parse(resource: str) -> tuple[str, str]:

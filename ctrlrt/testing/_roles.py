@@ -9,10 +9,11 @@ from ctrlrt._client.client import Client
 from ctrlrt._config.config import Config
 from ctrlrt._leaderelection.options import LeaderElection
 from ctrlrt._manager.manager import Manager, manager_internals
+from ctrlrt._manager.namespace_selection import selection_of
 from ctrlrt._objects.resource import Unstructured
-from ctrlrt._scaffold.rbac import Account, Grant, grants_of, role_documents
+from ctrlrt._scaffold.rbac import SELECTED, Account, Grant, grants_of, role_documents, selected_binding
 from ctrlrt.api.authorization.v1 import ResourceAttributes, SubjectAccessReview
-from ctrlrt.errors import ApiError
+from ctrlrt.errors import AlreadyExists, ApiError, Forbidden, NotFound
 from ctrlrt.testing._waiting import eventually
 
 
@@ -37,18 +38,31 @@ class Role:
             )
         )
         grants = grants_of(manager, election, self._account.namespace)
+        samples = {grant.namespace: grant for grant in grants}
         async with installer:
             for document in role_documents(grants, self._account):
                 await installer.client.create(Unstructured.from_dict(document))
             # The server learns of each role and binding through a watch of its own.
-            for grant in {grant.namespace: grant for grant in grants}.values():
-                await eventually(partial(self._is_allowed, installer.client, grant))
+            for grant in samples.values():
+                if grant.namespace != SELECTED:
+                    await eventually(partial(self._is_allowed, installer.client, grant))
+        if SELECTED in samples and (selection := selection_of(manager_internals(manager).lifecycle)):
+            selection.before_check = partial(self._bind, samples[SELECTED])
 
         def fail(error: ApiError) -> None:
             manager_internals(manager).lifecycle.fail(AssertionError(f"a permission is missing: {error}"))
 
         for cluster in manager_internals(manager).lifecycle.clusters:
             cluster_internals(cluster).rest.on_denial = fail
+
+    async def _bind(self, sample: Grant, namespace: str) -> None:
+        """Do what an administrator does on labelling a namespace."""
+        async with Client(self._admin) as client:
+            try:
+                await client.create(Unstructured.from_dict(selected_binding(self._account, namespace)))
+            except (AlreadyExists, Forbidden, NotFound):
+                return  # It was selected before, or it is being deleted.
+            await eventually(partial(self._is_allowed, client, sample._replace(namespace=namespace)))
 
     async def _is_allowed(self, client: Client, grant: Grant) -> bool:
         resource, _, subresource = grant.resource.partition("/")

@@ -25,7 +25,10 @@ class Starter:
         """`settings` default to the model's own defaults. `options` are arguments of `Manager`.
 
         `under_role` allows it only what `ctrlrt manifests` would, and any request beyond that fails the test.
+        A `namespace_selector` takes the place of the test's namespace, and the role is bound in each that it selects.
         """
+        if options.get("namespace_selector") is not None:
+            options.setdefault("namespaces", [])
         options, role = self._defaults | options, None
         if under_role:
             role = Role(options["config"], self._namespace)

@@ -24,6 +24,8 @@ _FREE_STANDARD = (
     "leader_election_renew_deadline",
     "leader_election_retry_period",
 )
+# Whether these are given shapes the roles, but their values do not.
+_FREE_IF_GIVEN = ("shards", "namespace_selector")
 _STAND_IN = "stand-in-for-a-secret-that-the-release-provides"
 
 
@@ -53,8 +55,12 @@ class Setting:
 
     @property
     def required(self) -> bool:
-        """Whether a release must set it. A secret that was given is not kept, but the operator was wired for one."""
-        return self.flag.info.is_required() or (self.secret and bool(self.given))
+        """Whether a release must set it. A secret that was given is not kept, but the operator was wired for one.
+
+        Nor can it drop a namespace selector, which would mean every namespace.
+        """
+        kept = self.secret or self.flag.field == "namespace_selector"
+        return self.flag.info.is_required() or (kept and bool(self.given))
 
     @property
     def arguments(self) -> list[str]:
@@ -93,7 +99,9 @@ def free_settings(settings: Sequence[Setting], shape_of: Callable[[list[str]], o
 
     def is_free(setting: Setting, folder: str) -> bool:
         if setting.flag.origin is StandardSettings:
-            return setting.flag.field in _FREE_STANDARD or (setting.name == "shards" and bool(setting.given))
+            return setting.flag.field in _FREE_STANDARD or (
+                setting.flag.field in _FREE_IF_GIVEN and bool(setting.given)
+            )
         if setting.secret and setting.required:
             return True
         for trial in _trials(setting, folder):
