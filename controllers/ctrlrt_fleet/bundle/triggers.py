@@ -31,14 +31,14 @@ def is_news(event: ctrlrt.Event[Any]) -> bool:
 
 class Triggers:
     def __init__(self, manager: ctrlrt.Manager, note_cluster_change: Callable[[ctrlrt.Request, str], None]) -> None:
-        self._client, self._namespaces = manager.client, manager.namespaces
+        self._client, self._covers = manager.client, manager.cluster.covers
         self._note_cluster_change = note_cluster_change
         manager.cache.add_index(Bundle, _BY_AUDIENCE, _audience, metadata_only=True)
 
     def of_deployment(self, metadata: ctrlrt.Metadata) -> Keys:
         # A Bundle outside our namespaces is somebody else's, and must not be taken for one that is gone.
         key = bundle_of(metadata.labels)
-        return [key] if key and (not self._namespaces or key.namespace in self._namespaces) else []
+        return [key] if key and self._covers(key.namespace) else []
 
     async def of_cluster(self, event: ctrlrt.Event[Cluster]) -> Keys:
         metadata, keys = event.metadata, []
@@ -72,7 +72,7 @@ class Triggers:
     async def _offered_to(self, name: str) -> list[tuple[str, ctrlrt.Selector]]:
         """Where the Bundles for a namespace's clusters are, and which of them there."""
         namespace = await self._client.find(NAMESPACE, name, metadata_only=True)
-        own = [(name, ctrlrt.Selector(""))] if not self._namespaces or name in self._namespaces else []
+        own = [(name, ctrlrt.Selector(""))] if self._covers(name) else []
         return own + (await self._mapped_to(namespace.metadata.labels) if namespace else [])
 
     async def _mapped_to(self, labels: Mapping[str, str]) -> list[tuple[str, ctrlrt.Selector]]:

@@ -1,7 +1,7 @@
 """The loops, and what they watch."""
 
 import ctrlrt
-from ctrlrt.api.core.v1 import ConfigMap, Secret
+from ctrlrt.api.core.v1 import Secret
 from ctrlrt_gardener.api import ManagedResource
 from ctrlrt_gardener.managed_resource import secret_finalizers, triggers
 from ctrlrt_gardener.managed_resource.classes import ResourceClass
@@ -67,7 +67,8 @@ def _declare(manager: ctrlrt.Manager, settings: Settings) -> None:
     manager.crds(ManagedResource)
     manager.permissions(ManagedResource, Secret, verbs=["patch"])
     if settings.cluster_id in ("<cluster>", "<default>"):
-        manager.permissions(ConfigMap, verbs=["get"])
+        # As a string, since it is in kube-system, whichever namespaces the manager works in.
+        manager.permissions("configmaps", verbs=["get"])
     if settings.target_kubeconfig is None:
         # A manifest may be of any kind, and a Role in it may grant anything.
         verbs = ["get", "list", "watch", "create", "update", "patch", "delete", "bind", "escalate"]

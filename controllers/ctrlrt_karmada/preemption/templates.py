@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ctrlrt import APIResource, Event, GroupVersionKind, Manager, PartialObjectMetadata
+from ctrlrt import APIResource, ConfigError, Event, GroupVersionKind, Manager, PartialObjectMetadata, WiringError
 from ctrlrt_karmada.preemption.marks import Marks, Policy, PolicyName
 from ctrlrt_karmada.preemption.matching import GroupKind, selector_term, selectors_of, template_terms
 from ctrlrt_karmada.preemption.skipping import is_skipped_object
@@ -30,7 +30,7 @@ class Templates:
     """
 
     def __init__(self, manager: Manager, skipped_namespaces: Iterable[str]) -> None:
-        self._live, self._namespaces = manager.api_reader, manager.namespaces
+        self._live, self._namespaces = manager.api_reader, _fixed_namespaces(manager)
         self._skipped = [re.compile(pattern) for pattern in skipped_namespaces]
         self._keys: dict[_Term, set[TemplateKey]] = {}
         self._terms: dict[TemplateKey, tuple[_Term, ...]] = {}
@@ -80,3 +80,13 @@ class Templates:
 
     def _is_skipped(self, gvk: GroupVersionKind, namespace: str, name: str) -> bool:
         return is_skipped_object(gvk, namespace, name, self._skipped)
+
+
+def _fixed_namespaces(manager: Manager) -> tuple[str, ...]:
+    try:
+        return manager.namespaces
+    except WiringError:
+        raise ConfigError(
+            "policy-preemption cannot run with --namespace-selector: a deleted ClusterPropagationPolicy would be let "
+            "go while a namespace that has left still holds its claims. Use --namespace, or run it on its own"
+        ) from None

@@ -1,6 +1,6 @@
 """The binding-status controller: members' reports go into the binding's status, and from there into the template's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import partial
 
 from pydantic import Field
@@ -47,7 +47,7 @@ def setup(manager: Manager, settings: Settings) -> None:
             predicates=[_binding_matters],
             plannable=True,
         )
-        handler = map_metadata(partial(_binding_of, kind, manager.namespaces))
+        handler = map_metadata(partial(_binding_of, kind, manager.cluster.covers))
         builder.watches(SlimWork, handler, predicates=[partial(_work_matters, kind)])
         builder.complete(Reconciler(manager, kind, backoff).reconcile)
 
@@ -69,11 +69,11 @@ def _work_matters(kind: BindingKind, event: Event[Work]) -> bool:
     return bool(json_patch(old.status.to_dict() if old else {}, event.object.status.to_dict()))
 
 
-def _binding_of(kind: BindingKind, namespaces: Sequence[str], work: Metadata) -> list[Request]:
-    """The binding that a Work's annotations name, unless `namespaces` are given and it is in none of them."""
+def _binding_of(kind: BindingKind, covers: Callable[[str], bool], work: Metadata) -> list[Request]:
+    """The binding that a Work's annotations name, unless it is outside the manager's namespaces."""
     if not (name := work.annotations.get(kind.name_annotation)):
         return []
     if kind.namespace_annotation is None:
         return [Request(name=name)]
     namespace = work.annotations.get(kind.namespace_annotation)
-    return [Request(namespace=namespace, name=name)] if namespace and namespace in (namespaces or [namespace]) else []
+    return [Request(namespace=namespace, name=name)] if namespace and covers(namespace) else []
