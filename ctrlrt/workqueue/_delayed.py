@@ -3,7 +3,7 @@
 import heapq
 import itertools
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Generic, TypeVar
 
 from ctrlrt._telemetry.clock import Alarm, Clock
@@ -21,6 +21,9 @@ class DelayedKeys(Generic[K]):
         self._heap: list[tuple[float, int, K]] = []
         self._serial = itertools.count()
         self._alarm = Alarm(clock, self._release_due)
+
+    def __iter__(self) -> Iterator[K]:
+        return iter(self._live)
 
     def put(self, key: K, priority: int, seconds: float) -> None:
         """A key that already waits keeps the earlier time and the higher priority."""

@@ -53,10 +53,11 @@ class WorkQueue(Generic[K]):
         self._ready: ReadyKeys[K] = ReadyKeys()
         self._delayed: DelayedKeys[K] = DelayedKeys(self._clock, self._make_ready)
         self._held: dict[K, float] = {}
+        self._failed: set[K] = set()
         self._getters: deque[asyncio.Future[None]] = deque()
         self._slice_ends = self._last_wait = 0.0
         self._shut_down = False
-        self._metrics = QueueMetrics(self._ready.depths, self._held_for)
+        self._metrics = QueueMetrics(lambda: self._ready.depths(), self._held_for)
         if metrics is not None:
             self._metrics.register(metrics, name)
 
@@ -96,12 +97,15 @@ class WorkQueue(Generic[K]):
     def add_rate_limited(self, key: K, *, priority: int = 0) -> float:
         """Count a failure and add the key after the rate limiter's delay, which is returned."""
         seconds = self._limiter.when(key)
+        self._failed.add(key)
         self.add_after(key, seconds, priority=priority)
         return seconds
 
     def forget(self, key: K) -> None:
         """Reset the key's failures. It stays queued."""
         self._limiter.forget(key)
+        if self._failed:
+            self._failed.discard(key)
 
     def failures(self, key: K) -> int:
         """How often the key has been added with `add_rate_limited` since `forget`, as the rate limiter counts it."""
@@ -185,6 +189,11 @@ class WorkQueue(Generic[K]):
     def _held_for(self) -> list[float]:
         now = self._clock.monotonic()
         return [now - since for since in self._held.copy().values()]
+
+
+def known_keys(queue: WorkQueue[K]) -> set[K]:
+    """Those that are ready or delayed, or whose failures are still counted."""
+    return {*queue._ready, *queue._delayed, *queue._failed}  # noqa: SLF001 - for controllers, and not part of the API
 
 
 def last_wait(queue: WorkQueue[K]) -> float:

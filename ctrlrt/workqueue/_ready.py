@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, insort
 from collections import OrderedDict
-from collections.abc import Container, Hashable
+from collections.abc import Container, Hashable, Iterator
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
@@ -28,6 +28,9 @@ class ReadyKeys(Generic[K]):
 
     def __contains__(self, key: K) -> bool:
         return key in self._by_age
+
+    def __iter__(self) -> Iterator[K]:
+        return iter(self._by_age)
 
     def depths(self) -> dict[int, int]:
         return {priority: len(level) for priority, level in self._levels.copy().items()}
