@@ -269,8 +269,8 @@ class Builder(Generic[T, K]):
         controller.plannable = options.plannable
         if options.kind is not None:
             controller.primary = options.cluster, view_of(options.kind, options.metadata_only)
-        for spec in self._specs:
-            controller.add(spec)
+        for position, spec in enumerate(self._specs):
+            controller.add(spec, owned=position in self._owned)
         self._done = True
         self._completed(controller)
         return controller

@@ -17,6 +17,7 @@ from ctrlrt._controller.event import Event, Handler, Predicate, Replayed, is_res
 from ctrlrt._controller.member_watches import MembersSubscription
 from ctrlrt._controller.owners import for_object
 from ctrlrt._controller.pipeline import Pipeline
+from ctrlrt._controller.placing import note_watch
 from ctrlrt._controller.result import check_seconds
 from ctrlrt._controller.scheduler import Scheduler
 from ctrlrt._controller.subscriptions import (
@@ -65,7 +66,10 @@ class ControllerInternals(Generic[K]):
         self._enqueued_at = now
         self.scheduler.wake(key, "enqueue", _priority_at(self._enqueued), after)
 
-    def add(self, spec: WatchSpec) -> WatchInternals:
+    def add(self, spec: WatchSpec, *, owned: bool = False) -> WatchInternals:
+        if isinstance(spec.source, KindView) and isinstance(spec.cluster, Cluster):
+            parent = self.primary if owned else None
+            note_watch(self.name, self.scheduler, spec.cluster, spec.source, spec.handler, parent)
         return self.attach(self._subscription(spec))
 
     def attach(self, subscription: Subscription) -> WatchInternals:
