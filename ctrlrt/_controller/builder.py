@@ -141,8 +141,7 @@ class Builder(Generic[T, K]):
         cluster = options.cluster if cluster is None else cluster
         owners = _owner_handler(options.kind, options.cluster)
         self._watch(kind, owners, predicates, cluster, metadata_only, optional, delay)
-        where: Any = cluster
-        owned = owned_kind(view_of(kind, metadata_only), where, options.cluster)
+        owned = owned_kind(view_of(kind, metadata_only), cluster, options.cluster)
         self._owned[len(self._specs) - 1] = owned
         self._runtime.permissions.append(
             Permission(kind, ("create", "update", "patch", "delete"), "", wired_on(cluster))
@@ -326,6 +325,8 @@ class Builder(Generic[T, K]):
             by_key, departures = passes.then_cleanup(by_key), [*departures, cleanup.departures]
         reported: Any = reporter.around(by_key)
         reporter.attach(controller := self._build(reported))
+        passes.attach(controller)
+        controller.scheduler.is_quiet = reporter.is_quiet
         return self._following(controller, departures)
 
     def complete_with_task(self, run: Callable[[T], Awaitable[object]]) -> Controller[K]:

@@ -7,7 +7,7 @@ import msgspec
 import structlog
 
 from ctrlrt._client.client import Client
-from ctrlrt._controller.children.kinds import Marked, OwnedKind
+from ctrlrt._controller.children.kinds import Marked, OwnedKind, marked_among
 from ctrlrt._controller.children.marks import Name, mark_on
 from ctrlrt._controller.children.membership import ChildSet
 from ctrlrt._objects.envelope import Metadata, metadata_of
@@ -37,12 +37,36 @@ async def delete_members(children: ChildSet, members: Iterable[Marked], reason: 
     for member in members:
         try:
             if await _delete(children, member):
-                on_deleted(children.parent, member.mark.child, reason)
+                where = f", in the cluster {member.mark.cluster}" if member.mark.cluster else ""
+                on_deleted(children.parent, member.mark.child, reason + where)
         except (ApiError, TransportError) as error:
             failures.append(error)
     if failures:
         # A Conflict is routine, and must not hide a refusal.
         raise min(failures, key=lambda error: isinstance(error, Conflict))
+
+
+async def delete_all(
+    children: ChildSet, kinds: list[OwnedKind], marked: list[Marked], on_deleted: OnDeleted
+) -> list[Marked]:
+    """Delete those of a deleted parent's children that are the finalizer's to delete. Gives those that are left."""
+
+    async def unowned(marked: list[Marked]) -> list[Marked]:
+        return [each for each in await deletable(children, marked) if each.mark.cleanup == "finalizer"]
+
+    left = await unowned(marked)
+    if not (due := [each for each in left if each.metadata.deletion_timestamp is None]):
+        return left
+    await delete_members(children, due, "its parent was deleted", on_deleted)
+    return await unowned(await marked_among(kinds, children.uid, fresh=True))
+
+
+async def unwanted_among(children: ChildSet, others: list[Marked], named: set[tuple[Client, Name]]) -> list[Marked]:
+    """Those that a pass may prune, of the objects whose UIDs it has not seen."""
+    # A child that has just been replaced may still be in a cache, under its old UID.
+    others = [each for each in others if (each.kind.client, each.mark.child) not in named]
+    others = [each for each in others if each.metadata.deletion_timestamp is None or each.mark.cleanup == "never"]
+    return await deletable(children, others, named) if others else []
 
 
 async def deletable(

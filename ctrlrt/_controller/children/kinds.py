@@ -15,6 +15,7 @@ from ctrlrt._cache.scope import NamespaceNotCached, Scope
 from ctrlrt._client.client import Client, ClientParts, parts_of_client
 from ctrlrt._client.listing import Collection
 from ctrlrt._client.live import Stored, Target, whole
+from ctrlrt._clusters.clusters import Clusters
 from ctrlrt._controller.children.marks import ANNOTATION, Mark, Name, mark_on, parent_uids
 from ctrlrt._objects import Json
 from ctrlrt._objects.envelope import Metadata, metadata_of
@@ -34,12 +35,14 @@ class Marked(NamedTuple):
 
 @dataclass(frozen=True)
 class OwnedKind:
-    """One call of `.owns`."""
+    """One call of `.owns`, in one cluster."""
 
     view: KindView
     client: Client
     #: Whether `client` is that of another cluster than the parent's.
     remote: bool
+    #: The name of that cluster, if it is a member.
+    cluster: str = ""
 
     @property
     def parts(self) -> ClientParts:
@@ -48,6 +51,11 @@ class OwnedKind:
     @property
     def optional(self) -> bool:
         return isinstance(source := self.parts.source, CachedReads) and source.is_optional(self.view)
+
+    @property
+    def selection(self) -> Roster[str] | None:
+        """The namespaces that the cache holds in the parent's cluster, if they can change."""
+        return namespaces if not self.remote and isinstance(namespaces := self._scope.namespaces, Roster) else None
 
     async def stored(self, target: Target) -> Stored | None:
         """The whole object. A cache's word that there is none is enough, since the write that follows only creates."""
@@ -116,8 +124,8 @@ class OwnedKind:
         return [
             Marked(self, metadata, mark)
             for metadata in sorted(map(metadata_of, found), key=lambda each: (each.namespace, each.name))
-            if (mark := mark_on(self.view.gvk, metadata)) and (mark.uid, mark.remote) == (parent_uid, self.remote)
-            if metadata.uid not in but
+            if (mark := mark_on(self.view.gvk, metadata)) and metadata.uid not in but
+            if (mark.uid, mark.remote, mark.cluster) == (parent_uid, self.remote, self.cluster)
         ]
 
     async def _listed(self) -> list[bytes]:
@@ -136,11 +144,23 @@ class OwnedKind:
 
 _EVERYTHING = Scope()
 
+
+@dataclass(frozen=True)
+class MemberKind:
+    """One call of `.owns`, for all present and future members."""
+
+    view: KindView
+    members: Clusters
+    remote: bool = True
+
+
 #: What one call of `.owns` declares.
-Owned = OwnedKind
+Owned = OwnedKind | MemberKind
 
 
-def owned_kind(view: KindView, cluster: Cluster, parents: Cluster) -> Owned:
+def owned_kind(view: KindView, cluster: Cluster | Clusters, parents: Cluster) -> Owned:
+    if isinstance(cluster, Clusters):
+        return MemberKind(view, cluster)
     return OwnedKind(view, cluster.client, cluster is not parents)
 
 

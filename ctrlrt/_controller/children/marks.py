@@ -13,6 +13,7 @@ from ctrlrt._objects.request import Request
 
 PREFIX = "children.ctrlrt.dev/"
 ANNOTATION = f"{PREFIX}member"
+PLACES_PREFIX = "places.ctrlrt.dev/"
 
 _IN_JSON = ANNOTATION.encode()
 
@@ -47,6 +48,13 @@ class Mark(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     cleanup: Cleanup
     #: Whether the child is in another cluster than its parent.
     remote: bool = False
+    #: The name of its member cluster. Another name may reach the same server, and must leave the child alone.
+    cluster: str = ""
+
+    @property
+    def subject(self) -> str:
+        """The child, for a message."""
+        return f"Cluster {self.cluster}: {self.child}" if self.cluster else str(self.child)
 
     def __str__(self) -> str:
         return msgspec.json.encode(self).decode()
@@ -73,6 +81,10 @@ def parent_uids(entry: Entry) -> tuple[str, ...]:
 
 def finalizer_of(set_name: str) -> str:
     return PREFIX + annotation_of(set_name).removeprefix(ANNOTATION_PREFIX)
+
+
+def places_annotation_of(set_name: str) -> str:
+    return PLACES_PREFIX + finalizer_of(set_name).removeprefix(PREFIX)
 
 
 def _written_in(annotations: Mapping[str, str]) -> Mark | None:

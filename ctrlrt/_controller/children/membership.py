@@ -11,8 +11,8 @@ from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.resource import PartialObjectMetadata
 from ctrlrt.errors import AlreadyOwned
 
-# The server's name for whoever wrote an object whose managedFields were cleared.
-_UNRECORDED = "before-first-apply"
+#: The server's name for whoever wrote an object whose managedFields were cleared.
+UNRECORDED = "before-first-apply"
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class ChildSet:
         if any(each.get("controller") and each["uid"] == self.uid for each in metadata.get("ownerReferences", ())):
             return False
         writers = {entry.get("manager") for entry in metadata.get("managedFields", ())}
-        return bool(writers) and writers.isdisjoint((*self.names, _UNRECORDED))
+        return bool(writers) and writers.isdisjoint((*self.names, UNRECORDED))
 
     async def check_may_take(self, gvk: GroupVersionKind, metadata: Metadata, adopt: bool) -> None:
         """Raise `AlreadyOwned` unless this existing object may be written as a child."""

@@ -11,7 +11,13 @@ class PassOutcome:
 
     #: The live object of each child that `ensure` or `create_once` returned, in that order. One may be terminating.
     children: list[Resource] = field(default_factory=list)
+    #: By UID, the member cluster of each child that is in one.
+    clusters: dict[str, str] = field(default_factory=dict)
     #: Whether `prune()` was called, with every child made or on its way.
     complete: bool = False
     #: What else keeps the parent from being ready, as in "Job migrate is being recreated". These hold no field's value.
     waiting: list[str] = field(default_factory=list)
+    #: For each member cluster whose children could not be seen to, its name and the reason.
+    unavailable: list[str] = field(default_factory=list)
+    #: The clusters that may hold children, and are no longer members.
+    departed: list[str] = field(default_factory=list)

@@ -1,18 +1,24 @@
 """Joins a reconciler that is given a parent and its `Children` to a controller."""
 
-from collections.abc import Awaitable, Callable
-from functools import cache
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext, suppress
+from functools import cache, partial
 from typing import Any
 
 from ctrlrt._cache.cluster import Cluster, cluster_internals
-from ctrlrt._controller.children.children import Children, ChildrenInternals, children_over
+from ctrlrt._clusters.member import Member
+from ctrlrt._controller.children.children import Children, children_over
 from ctrlrt._controller.children.cleanup import Cleanup
 from ctrlrt._controller.children.deleting import log_deletion
 from ctrlrt._controller.children.echoes import quiet_writes
+from ctrlrt._controller.children.fleet import fleet_of
 from ctrlrt._controller.children.inputs import Inputs
-from ctrlrt._controller.children.kinds import OwnedKind
+from ctrlrt._controller.children.kinds import MemberKind, Owned, OwnedKind
 from ctrlrt._controller.children.marks import Name, mark_on
-from ctrlrt._controller.children.status import note_pass
+from ctrlrt._controller.children.one_pass import ChildrenInternals
+from ctrlrt._controller.children.status import note_pass, was_reported_on
+from ctrlrt._controller.children.waking import Surroundings
+from ctrlrt._controller.controller import ControllerInternals
 from ctrlrt._controller.event import Event, Handler
 from ctrlrt._controller.history import History
 from ctrlrt._controller.result import Result
@@ -21,6 +27,7 @@ from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.request import Request
 from ctrlrt._objects.resource import Resource
 from ctrlrt._telemetry.reconciliation import FieldManager
+from ctrlrt.errors import Error
 
 
 class Passes:
@@ -32,26 +39,60 @@ class Passes:
         field_manager: Callable[[], FieldManager],
         cluster: Cluster,
         view: KindView,
-        kinds: list[OwnedKind],
+        kinds: Sequence[Owned],
         reconcile: Callable[[Any, Children], Awaitable[Result | None]],
         after: str | None,
         history: History | None,
     ) -> None:
         self._controller, self._client, self._history = controller, cluster.client, history
-        self._view, self._kinds, self._reconcile = view, kinds, reconcile
+        self._view, self._reconcile, self._in_member = view, reconcile, isinstance(cluster, Member)
+        self._kinds = [kind for kind in kinds if isinstance(kind, OwnedKind)]
+        self._fleet = fleet_of([kind for kind in kinds if isinstance(kind, MemberKind)])
+        self._wake_after: Callable[[Request, float], None] = lambda key, seconds: None
         self._reads = cluster_internals(cluster).reads
         self._set_names = cache(lambda: (field_manager().name, *field_manager().replaces))
         self._inputs = Inputs()
-        self.cleanup = Cleanup(cluster, view, kinds, self._set_names, after, self._deleted)
+        self.cleanup = Cleanup(cluster, view, self._kinds, self._fleet, self._set_names, after, self._deleted)
+
+    def attach(self, controller: ControllerInternals[Any]) -> None:
+        """Call it once the controller is built. The passes over one member's parents go with that member."""
+        if self._in_member:
+            return
+        scope = partial(self._reads.scope_of, self._view)
+        controller.attach(Surroundings(controller, scope, self._fleet, self.cleanup.forget))
+        self._wake_after = lambda key, seconds: controller.scheduler.wake(key, "timer", delay=seconds)
 
     async def run(self, parent: Resource) -> Result | None:
         with self._inputs.of(parent) as confirm, quiet_writes(False):
-            internals = ChildrenInternals(self._client, parent, self._kinds, self.cleanup.hold, self._deleted, confirm)
+            internals = ChildrenInternals(
+                self._client, parent, self._kinds, self.cleanup.hold, self._deleted, confirm, self._fleet
+            )
             note_pass(parent, internals.outcome)
             try:
-                return await self._reconcile(parent, children_over(internals))
+                with quiet_writes():
+                    await internals.begin(was_reported_on)
+                with internals.members.watching() if internals.members else nullcontext():
+                    result = await self._reconcile(parent, children_over(internals))
+            except Exception:
+                with quiet_writes(), suppress(Error):
+                    await internals.tidy_record()
+                raise
+            else:
+                await self._finish(internals, parent, result)
+                return result
             finally:
                 internals.end()
+
+    async def _finish(self, internals: ChildrenInternals, parent: Resource, result: object) -> None:
+        try:
+            with quiet_writes():
+                await internals.finish()
+        except Error:
+            # The backoff for one member's sake must not put off the next pass over the others.
+            if isinstance(result, Result) and result.requeue_after:
+                key = Request(namespace=parent.metadata.namespace, name=parent.metadata.name)
+                self._wake_after(key, result.requeue_after)
+            raise
 
     def then_cleanup(self, by_key: Reconciler[Request]) -> Reconciler[Request]:
         async def both(request: Request) -> Result | None:

@@ -48,6 +48,7 @@ log = structlog.get_logger()
 class _Pass:
     """It stays empty if the reconcile ends before the parent is handed to the reconciler."""
 
+    reporter: "Reporter"
     parent: Resource | None = None
     outcome: PassOutcome = field(default_factory=PassOutcome)
     generation: int = 0
@@ -63,9 +64,17 @@ def note_pass(parent: Resource, outcome: PassOutcome) -> None:
     current.parent, current.outcome, current.generation = parent, outcome, parent.metadata.generation
 
 
-def note_undeleted(children: Iterable[object]) -> None:
-    """The parent's deletion waits for these children."""
-    _current.get().outcome.waiting[:] = [f"{child} is still being deleted" for child in children]
+def note_awaited(texts: Iterable[str]) -> None:
+    """What the parent's deletion waits for."""
+    _current.get().outcome.waiting[:] = texts
+
+
+def was_reported_on(parent: Resource) -> bool:
+    """Whether its status shows an earlier pass of this controller. Unlike metadata, that outlasts `kubectl replace`."""
+    types = {each.get("type", "") for each in (parent.to_dict().get("status") or {}).get("conditions") or ()}
+    reporter = _current.get().reporter
+    shared = any(type.startswith(SHARE) for type in types)
+    return reporter.sets_conditions and (reporter.share if shared else "Ready") in types
 
 
 class Reporter:
@@ -80,12 +89,14 @@ class Reporter:
     ) -> None:
         self._cluster, self._view, self._field_manager, self.selective = cluster, view, field_manager, selective
         self._sender, self._echoes = parts_of_client(cluster.client).sender, Echoes()
+        #: For the controller's scheduler.
+        self.is_quiet = self._echoes.is_echo
         self._status_fields, self._condition_fields = _reported_fields(view)
         self._repeats: dict[str, tuple[tuple[Verdict, int], int]] = {}
 
     def attach(self, controller: ControllerInternals[Any]) -> None:
         """Call it once the controller is built."""
-        self._controller, controller.scheduler.is_quiet = controller, self._echoes.is_echo
+        self._controller = controller
         gvk = self._view.gvk
         self._peers: list[Reporter] = controller.runtime.reporters.setdefault((self._cluster, gvk.group, gvk.kind), [])
         if self._condition_fields:
@@ -93,7 +104,7 @@ class Reporter:
 
     def around(self, reconcile: Reconciler[Request]) -> Reconciler[Request]:
         async def by_key(request: Request) -> Result | None:
-            token = _current.set(current := _Pass())
+            token = _current.set(current := _Pass(self))
             try:
                 with self._echoes.of(request):
                     return await self._run(reconcile, request, current)
@@ -208,6 +219,10 @@ class Reporter:
         )
         observed = {"observedGeneration": generation} if "observedGeneration" in self._status_fields else {}
         return status | observed | {"conditions": conditions}
+
+    @property
+    def sets_conditions(self) -> bool:
+        return bool(self._condition_fields)
 
     @cached_property
     def share(self) -> str:

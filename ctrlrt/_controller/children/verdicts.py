@@ -18,6 +18,7 @@ _TYPES = ("Ready", "Reconciling", "Stalled")
 # Kubernetes allows a condition 32,768 bytes. This is far less, since each watcher of the parent is sent it.
 _MAX_MESSAGE = 1024
 _MAX_NAMED = 3
+_MAX_PART = 320
 
 
 class Verdict(NamedTuple):
@@ -36,18 +37,28 @@ def verdict_on(outcome: PassOutcome, namespace: str) -> Verdict:
         if not (found := health(child)).ready:
             elsewhere = "" if child.metadata.namespace in ("", namespace) else f"{child.metadata.namespace}/"
             text = f"{child.kind} {elsewhere}{child.metadata.name}: {found.message or found.state}"
+            if cluster := outcome.clusters.get(child.metadata.uid):
+                text = shortened(f"Cluster {cluster}: {text}")
             (failed if found.state == "Failed" else waiting).append(text)
     if failed:
         return Verdict("ChildFailed", listed(failed))
+    if outcome.unavailable:
+        return Verdict("ClusterUnavailable", listed(outcome.unavailable))
     if waiting or not outcome.complete:
         return Verdict("Progressing", listed(waiting) or "The reconciler returned before children.prune()")
-    return Verdict(_READY, "All children are ready")
+    left = f". Some may be left in clusters that are no longer members: {listed(outcome.departed)}"
+    return Verdict(_READY, f"All children are ready{left if outcome.departed else ''}")
 
 
 def listed(texts: Sequence[str]) -> str:
     """Sorted, as children that are made concurrently come in any order."""
     more = [f"and {len(texts) - _MAX_NAMED} more"] if len(texts) > _MAX_NAMED else []
     return "; ".join([*sorted(texts)[:_MAX_NAMED], *more])
+
+
+def shortened(text: str) -> str:
+    """For `listed`, so that a long text leaves room for the others and for their number."""
+    return text if len(text) <= _MAX_PART else f"{text[: _MAX_PART - 3]}..."
 
 
 def is_managed(type: str) -> bool:

@@ -1,20 +1,21 @@
 """The writes that make one object a child."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Literal
 
 import msgspec
 
-from ctrlrt._client.ensure.wanted import ANNOTATION_PREFIX, Wanted, body_of
+from ctrlrt._client.ensure.wanted import ANNOTATION_PREFIX, Wanted, annotation_of, body_of
 from ctrlrt._client.live import Stored, Target
 from ctrlrt._client.sending import MERGE_PATCH, WriteOptions, with_guard
 from ctrlrt._client.upserting import converge
 from ctrlrt._controller.children.deleting import delete_version
 from ctrlrt._controller.children.immutable import is_immutable
 from ctrlrt._controller.children.kinds import OwnedKind, metadata_in
-from ctrlrt._controller.children.marks import ANNOTATION, Cleanup, Mark, name_of
+from ctrlrt._controller.children.marks import ANNOTATION, PLACES_PREFIX, Cleanup, Mark, mark_on, name_of
 from ctrlrt._controller.children.membership import ChildSet
+from ctrlrt._controller.children.named import Naming
 from ctrlrt._objects import Json
 from ctrlrt._objects.envelope import Metadata
 from ctrlrt._objects.resource import Resource
@@ -22,14 +23,22 @@ from ctrlrt.errors import AlreadyExists, AlreadyOwned, ApiError, Conflict, NotFo
 
 _ATTEMPTS = 8
 # What the library stores about one object. A body whose annotations were copied from another must not carry them.
-_BOOKKEEPING = (ANNOTATION_PREFIX, "finalizer.ctrlrt.dev/")
+_BOOKKEEPING = (ANNOTATION_PREFIX, PLACES_PREFIX, "finalizer.ctrlrt.dev/")
 
 
-class Terminating(Exception):
-    """The child is being deleted, and can be made again only once it is gone."""
+class Unwritten(Exception):
+    """The child is returned as it is."""
 
     def __init__(self, live: Json) -> None:
         self.raw = msgspec.json.encode(live)
+
+
+class Terminating(Unwritten):
+    """The child is being deleted, and can be made again only once it is gone."""
+
+
+class NamedAlready(Unwritten):
+    """The pass has named this very object, under another name for its cluster."""
 
 
 class ChildWriter:
@@ -45,17 +54,33 @@ class ChildWriter:
         adopt: bool,
         keep: bool,
         confirm_inputs: Callable[[], Awaitable[None]],
+        first: Mapping[str, Naming],
     ) -> None:
         self._children, self._kind, self._target, self._adopt = children, kind, target, adopt
         self._parts, self._confirm_inputs = kind.parts, confirm_inputs
         self._options: WriteOptions = {"field_manager": children.names[0]}
+        self._first = first
         self._checked: Metadata | None = None
         ownable = not kind.remote and children.parent.namespace in ("", target.namespace)
         cleanup: Cleanup = "never" if keep else "owner" if ownable else "finalizer"
         child = name_of(kind.view.gvk, target.namespace, target.name)
-        self.mark = Mark(children.names[0], children.parent, children.uid, child, cleanup, kind.remote)
+        self.mark = Mark(children.names[0], children.parent, children.uid, child, cleanup, kind.remote, kind.cluster)
         self._body = self._marked(body_of(obj, parent if cleanup == "owner" else None, target.resource.namespaced))
         kind.check_cached(child, self._body)
+
+    @property
+    def former_cluster(self) -> str:
+        """The name of the member that the object was marked with, if it existed."""
+        mark = self._checked and mark_on(self._kind.view.gvk, self._checked)
+        return mark.cluster if mark and mark.uid == self.mark.uid else ""
+
+    def naming(self, live: Resource) -> Naming:
+        return Naming(self.mark, self._body, self._stamps(live.metadata.annotations))
+
+    async def look(self) -> None:
+        """Raises if the child cannot be read, or needs no write of its own."""
+        if (stored := await self._kind.current(self._target)) is not None:
+            self._check_unshared(stored.decode())
 
     async def ensure(self) -> bytes:
         parts, kind = self._parts, self._kind
@@ -127,6 +152,7 @@ class ChildWriter:
         return (await self._parts.sender.save("PATCH", self._target, patch, self._options, MERGE_PATCH)).raw
 
     async def _check(self, live: Json) -> None:
+        self._check_unshared(live)
         metadata, gvk = metadata_in(live), self._kind.view.gvk
         if metadata.deletion_timestamp is None:
             await self._children.check_may_take(gvk, metadata, self._adopt)
@@ -147,6 +173,23 @@ class ChildWriter:
             raise AlreadyOwned(f"{self.mark.child} is not a child, and is still being deleted") from None
         raise Terminating(live)
 
+    def _check_unshared(self, live: Json) -> None:
+        """Two names may reach one cluster. The first that a pass uses for an object has it, so they do not fight."""
+        first = self._first.get(live["metadata"]["uid"])
+        if first is None or first.mark.cluster == self.mark.cluster:
+            return
+        # A cluster that was made from another's backup has the same UIDs, but not the other's latest write.
+        if self._stamps(live["metadata"].get("annotations") or {}) != first.annotations:
+            return
+        keeps = first.mark.cleanup == "never", self.mark.cleanup == "never"
+        if keeps[0] == keeps[1] and _content(first.body) == _content(self._body):
+            raise NamedAlready(live)
+        other = f"the cluster {first.mark.cluster}" if first.mark.cluster else "a cluster that is not a member"
+        raise AlreadyOwned(f"{self.mark.child} was named with other content in {other}, which is the same server")
+
+    def _stamps(self, annotations: Mapping[str, str]) -> dict[str, str]:
+        return {key: annotations.get(key, "") for key in (ANNOTATION, annotation_of(self.mark.set))}
+
     def _new_body(self) -> Json:
         """`Wanted` adds an annotation to the body that it is given."""
         metadata = self._body["metadata"]
@@ -165,3 +208,10 @@ class ChildWriter:
         if references := [each for each in references if mark.cleanup == "owner" or each["uid"] != mark.uid]:
             metadata["ownerReferences"] = references
         return body
+
+
+def _content(body: Json) -> Json:
+    """Without what depends on the name that its cluster was given."""
+    metadata = body["metadata"]
+    annotations = {**metadata["annotations"], ANNOTATION: None}
+    return {**body, "metadata": {**metadata, "annotations": annotations, "ownerReferences": None}}
