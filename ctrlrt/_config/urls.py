@@ -3,10 +3,14 @@
 import os
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
+from urllib.parse import urlsplit
 
 from yarl import URL
 
 from ctrlrt.errors import ConfigError
+
+# Checked before a name is encoded too, which takes a minute for some thousands of different letters.
+_MAX_HOST_NAME = 255
 
 
 def server_url(text: str) -> URL:
@@ -39,7 +43,7 @@ def is_loopback(host: str | None) -> bool:
 def is_host_name(text: str) -> bool:
     """The resolver and `ssl` encode a name like this, and refuse empty or overlong labels."""
     try:
-        return text.isprintable() and 0 < len(text.encode("idna")) <= 255
+        return text.isprintable() and len(text) <= _MAX_HOST_NAME and 0 < len(text.encode("idna")) <= _MAX_HOST_NAME
     except UnicodeError:
         return False
 
@@ -48,8 +52,11 @@ def _parse(text: str, default_scheme: str) -> URL | None:
     text = text.strip()
     if not text.isprintable() or " " in text:
         return None
+    text = text if "://" in text else f"{default_scheme}://{text}"
     try:
-        url = URL(text if "://" in text else f"{default_scheme}://{text}")
+        if len(urlsplit(text).netloc.rpartition("@")[2]) > _MAX_HOST_NAME + len(":65535"):
+            return None
+        url = URL(text)
         return url if is_host_name(url.host or "") else None
     except (ValueError, IndexError):
         return None
