@@ -184,7 +184,14 @@ def _cluster_info(cluster: ClusterSection) -> dict[str, Any]:
     return {key: value for key, value in info.items() if value}
 
 
+def refuse_placeholder(text: str | None, field: str) -> None:
+    """What `kubectl config view` prints in place of a secret is valid base64, and a well-formed token."""
+    if text in ("DATA+OMITTED", "REDACTED"):
+        raise ConfigError(f"{field} was blanked out by `kubectl config view`; run that again with --raw")
+
+
 def _decode(text: str | None, field: str) -> bytes | None:
+    refuse_placeholder(text, field)
     try:
         return base64.b64decode("".join((text or "").split()), validate=True) or None
     except ValueError:

@@ -97,8 +97,8 @@ def parse_kubeconfig(reader: YamlReader, subject: str) -> Kubeconfig:
         _, document = next(iter(reader), (1, {}))
         if isinstance(document, str):
             raise ConfigError(
-                f"{subject} is one piece of text, where clusters, users and contexts should be; "
-                "if it is base64, decode it, and if it is a file's name, put that file's contents in its place"
+                f"{subject} is one piece of text, not YAML or JSON with clusters; "
+                "if it is base64, decode it, or else look for a stray line, quote or no-break space at its start"
             )
         return msgspec.convert(document, Kubeconfig)
     except YamlError as error:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ctrlrt._config.auth_providers import PROVIDERS
-from ctrlrt._config.kubeconfig import config_keywords
+from ctrlrt._config.kubeconfig import config_keywords, refuse_placeholder
 from ctrlrt._config.kubeconfig_format import (
     ClusterSection,
     ContextSection,
@@ -27,11 +27,12 @@ MAX_AUTHORITIES = 32
 MAX_CLIENT_PEM = 16 << 10
 
 _READS = "which would read a file of the operator's"
+_READS_PEM = f"{_READS}; embed it with `kubectl config view --minify --flatten`"
 #: What each refused field would do, and what to write in its place.
 _REFUSED = {
-    "certificate-authority": f"{_READS}; embed it with `kubectl config view --minify --flatten`",
-    "client-certificate": f"{_READS}; embed it with `kubectl config view --minify --flatten`",
-    "client-key": f"{_READS}; embed it with `kubectl config view --minify --flatten`",
+    "certificate-authority": _READS_PEM,
+    "client-certificate": _READS_PEM,
+    "client-key": _READS_PEM,
     "tokenFile": f"{_READS}; give the token itself, as token",
     "idp-certificate-authority": f"{_READS}; embed it as idp-certificate-authority-data",
     "auth-provider": "which would run a program or call another server; give a token or a client certificate",
@@ -66,8 +67,9 @@ def untrusted_keywords(text: bytes | str, allowed: Allowed) -> dict[str, Any]:
     if user.exec and user.exec.command:
         # It never gets the operator's terminal, and its hint would be quoted in errors.
         user.exec.interactive_mode, user.exec.install_hint = "Never", None
-    folder = Path.cwd() if allowed.commands or allowed.fields else Path()
+    folder = Path.cwd()
     keywords = config_keywords(context, cluster, folder, user, folder)
+    refuse_placeholder(user.token, "token")
     _check_headers(user)
     _check_pems(keywords["ca_data"] or b"", keywords["cert_data"] or b"", keywords["key_data"] or b"")
     return keywords

@@ -66,7 +66,7 @@ class KubeconfigSecrets(ClusterProvider):
     def setup(self, manager: Manager) -> None:
         """Declares the right to list and watch Secrets in its namespaces."""
         manager_internals(manager).runtime.permissions.append(
-            Permission(Secret, ("list", "watch"), "", manager.cluster)
+            Permission("secrets", ("list", "watch"), "", manager.cluster, namespaces=self._where(manager))
         )
 
     async def members(self, manager: Manager) -> AsyncIterator[Mapping[str, MemberConfig]]:
