@@ -10,6 +10,7 @@ from functools import partial
 from typing import Generic, TypeVar
 
 import anyio
+import anyio.lowlevel
 from anyio.abc import TaskGroup
 
 T = TypeVar("T", bound=Hashable)
@@ -102,10 +103,12 @@ class Stays(Generic[T]):
     ) -> None:
         try:
             if earlier is not None:
-                await earlier.wait()
+                # Even if all are cancelled, this one's end must imply that of the earlier one.
+                with anyio.CancelScope(shield=True):
+                    await earlier.wait()
             with scope:
-                if not scope.cancel_called:
-                    await job()
+                await anyio.lowlevel.checkpoint_if_cancelled()
+                await job()
         finally:
             if self._latest.get(item) == (scope, ended):
                 del self._latest[item]
