@@ -7,7 +7,6 @@ from tests.children.family import Family, Scene
 @pytest.fixture(scope="session")
 def families(control_plane):
     control_plane.install_crds([ctrlrt.crd_for(Family)])
-    control_plane.restart_garbage_collector()
 
 
 @pytest.fixture

@@ -73,7 +73,6 @@ class Scene:
 @pytest.fixture(scope="module")
 def databases(control_plane):
     control_plane.install_crds([ctrlrt.crd_for(Database)])
-    control_plane.restart_garbage_collector()
 
 
 def test_it_fits_in_a_hundred_lines():
