@@ -58,8 +58,9 @@ zoo: venv
 		ZOO_FULL=1 $(BIN)/$(PYTEST) $(or $(ARGS),$(ZOO_TESTS)) || failed=$$((failed + 1)); \
 	done; echo "$$failed of $(REPEATS) repeats failed"; test $$failed = 0
 
-# About 55 minutes, on a machine that does nothing else. Each part fails if it misses a limit, but all of them run.
-BENCHMARKS := 'mirror --chart=docs/performance.svg' children scaling managed_resource karmada lua bundle shards faults
+# About 70 minutes, on a machine that does nothing else. Each part fails if it misses a limit, but all of them run.
+BENCHMARKS := 'mirror --chart=docs/performance.svg' children scaling managed_resource karmada lua bundle shards faults \
+	sharded_cache members
 bench: $(BENCH_VENV)/.bench
 	@missed=0; for each in $(BENCHMARKS); do $(BENCH_VENV)/bin/python -m e2e.bench.$$each || missed=1; done; exit $$missed
 

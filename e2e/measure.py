@@ -2,12 +2,13 @@
 
 import compileall
 import contextlib
+import ctypes
 import re
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import psutil
 
@@ -16,6 +17,8 @@ from e2e.cluster import Cluster
 from e2e.manager import ManagerProcess
 
 T = TypeVar("T")
+#: What was measured, its value, and its limit if it has one.
+Figure = tuple[str, float, float | None]
 
 _WRITE_VERBS = {"POST", "PUT", "PATCH", "APPLY", "DELETE", "DELETECOLLECTION"}
 # What the API server itself keeps writing.
@@ -39,14 +42,31 @@ def cpu_seconds(manager: ManagerProcess) -> float:
     return _total(manager, lambda process: sum(process.cpu_times()[:4]))
 
 
+def exact_cpu_seconds(pid: int) -> float:
+    """Of one process, to the nanosecond. `cpu_seconds` moves in steps of 10 ms, too coarse for an idle one."""
+    clock = ctypes.c_int()
+    if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise OSError(error, f"the process {pid} has no CPU clock")
+    return time.clock_gettime(clock.value)
+
+
+def memory_mib(pid: int, field: Literal["VmRSS", "VmHWM"] = "VmRSS") -> float:
+    """What one process has resident, now or at its peak. One that has just exited has nothing."""
+    found = re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) / 1024 if found else 0
+
+
+def report(figure: Figure) -> bool:
+    """Print it. Returns whether it is over its limit."""
+    title, value, limit = figure
+    over = limit is not None and not value <= limit
+    print(f"{title:84}{value:9.2f}" + ("" if limit is None else f"  (at most {limit:g}{': OVER' * over})"), flush=True)
+    return over
+
+
 def peak_rss_mib(manager: ManagerProcess) -> float:
     """The sum of the peaks of it and its running children."""
-
-    def peak(process: psutil.Process) -> float:
-        found = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-        return int(found[1]) / 1024 if found else 0
-
-    return _total(manager, peak)
+    return _total(manager, lambda process: memory_mib(process.pid, "VmHWM"))
 
 
 def wait_until_idle(manager: ManagerProcess, quiet: float = 3, timeout: float = 1800) -> float:

@@ -23,12 +23,10 @@ from e2e.bench import canned
 from e2e.bench.pods import pod
 from e2e.bench.widgets import widget
 from e2e.manager import CTRLRT_MANAGER, ManagerProcess
-from e2e.measure import compile_library
+from e2e.measure import Figure, compile_library, report
 from examples import greeting
 
 Json = dict[str, Any]
-#: What was measured, its value, and its limit if it has one.
-Figure = tuple[str, float, float | None]
 
 _IDLE_SECONDS = 60
 
@@ -154,9 +152,7 @@ def main() -> int:
     compile_library()
     for name in names:
         for title, value, limit in benchmarks[name]():
-            missed |= (over := limit is not None and value > limit)
-            verdict = "" if limit is None else f"  (at most {limit:g}{': OVER' * over})"
-            print(f"{name:9}{title:62}{value:9.2f}{verdict}", flush=True)
+            missed |= report((f"{name:9}{title}", value, limit))
     return int(missed)
 
 
