@@ -29,13 +29,14 @@ class ViewUsers:
         self._used_by[view].add(self._plugin())
 
     def check(self) -> None:
-        """Raise `WiringError` if one plug-in's settings would hide objects from another plug-in."""
+        """Raise `WiringError` if settings would hide objects from another plug-in, or from a controller."""
         for view, scope in self._informers.scopes.items():
             narrowing, others = self._configured_by[view], self._used_by[view] - self._configured_by[view]
             if others and scope.hides_part_of(self._informers.default):
                 raise WiringError(
                     f"{min(narrowing)} narrows the cache of {view.gvk}, which {min(others)} uses whole; {_OWN_MODEL}"
                 )
+        self._informers.divisions.settle(self._informers.scopes)
 
 
 class Cache:
@@ -60,11 +61,14 @@ class Cache:
         resync: float = DEFAULT_RESYNC,
         optional: bool = False,
         metadata_only: bool = False,
+        sharded: bool = False,
     ) -> None:
         """Say which objects of a kind to hold, and how much of each. Any other object then counts as missing.
 
         `transform` edits or replaces an object's JSON before it is stored. Every `resync` seconds (0: never) all
         objects are announced again, from memory. An `optional` kind counts as empty while it is not installed.
+        With `--shards`, a replica holds of a `sharded` kind only the objects whose key, or whose parent's, is in its
+        shards. The others do not count as missing: a get of one, and every list, asks the server.
         Raises `WiringError` for invalid settings, for a second and different call, or if the kind is cached already.
         """
         view, informers = view_of(kind, metadata_only), self._informers
@@ -76,12 +80,14 @@ class Cache:
         _check_plain(transform, "a transform")
         if not resync >= 0:
             raise WiringError(f"resync must be a number of seconds, or 0 for never, not {resync}")
-        scope = Scope(chosen, Selector(labels), FieldSelector(fields), transform, managed_fields, resync)
+        scope = Scope(chosen, Selector(labels), FieldSelector(fields), transform, managed_fields, resync, sharded)
         if scope != informers.scope_of(view):
             if view in informers.scopes:
                 raise WiringError(f"the cache has been given two different settings for {view.gvk}; {_OWN_MODEL}")
             if informers.existing(view):
                 raise WiringError(f"{view.gvk} is cached already: configure it in setup, before its first use")
+            if sharded and informers.divisions.closed:
+                raise WiringError(f"sharded=True for {view.gvk} must be given in setup, before the manager starts")
         informers.scopes[view] = scope
         self._users.note_configured(view)
         if optional:

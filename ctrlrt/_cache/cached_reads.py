@@ -11,7 +11,7 @@ import anyio.lowlevel
 import msgspec
 import structlog
 
-from ctrlrt._cache import reading
+from ctrlrt._cache import other_shards, reading
 from ctrlrt._cache.entry import Entry, labels_of, same_version
 from ctrlrt._cache.index import Indexer
 from ctrlrt._cache.informer import Informer
@@ -28,7 +28,7 @@ from ctrlrt._client.sending import Sender
 from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.partial import noting_reads
 from ctrlrt._telemetry.reconciliation import current_reconciliation
-from ctrlrt.errors import DecodeError, NoKindMatch, WiringError
+from ctrlrt.errors import DecodeError, NoKindMatch, OutOfView, WiringError
 
 log = structlog.get_logger()
 
@@ -49,6 +49,8 @@ class CachedReads:
 
     async def find(self, view: KindView, namespace: str, name: str) -> Any:
         informer, entry = await self.entry(view, namespace, name)
+        if entry is None and informer.division:
+            entry = await other_shards.get(informer, namespace, name)
         if (reads := _noted_reads()) is not None:
             reads.setdefault((self, view, namespace, name), partial(self._still_finds, view, namespace, name, entry))
         return None if entry is None else informer.decode(view.model, entry)
@@ -56,10 +58,18 @@ class CachedReads:
     async def _still_finds(self, view: KindView, namespace: str, name: str, found: Entry | None) -> bool:
         if resource := self._informers.get(view).resource:
             self.own_writes.doubt(Target(resource, namespace_for(resource, namespace), name))
-        return same_version(found, (await self.entry(view, namespace, name))[1])
+        return same_version(found, await self._in_any_shard(view, namespace, name))
+
+    async def _in_any_shard(self, view: KindView, namespace: str, name: str) -> Entry | None:
+        informer, entry = await self.entry(view, namespace, name)
+        return await other_shards.get(informer, namespace, name) if entry is None and informer.division else entry
 
     async def entry(self, view: KindView, namespace: str, name: str) -> tuple[Informer, Entry | None]:
-        """The undecoded object, if it exists, and the informer that holds it."""
+        """The undecoded object, if it exists, and the informer that holds it.
+
+        A sharded informer answers for this replica's shards alone. That suits a reconcile's own object, and a child
+        whose write can only create.
+        """
         while True:
             informer = self._informers.get(view)
             try:
@@ -80,7 +90,8 @@ class CachedReads:
         return await decode_all(entries, partial(informer.decode, view.model), on_invalid)
 
     async def _still_lists(self, view: KindView, query: Query, listed: builtins.list[Entry]) -> bool:
-        for partition in self._informers.get(view).partitions:
+        informer = self._informers.get(view)
+        for partition in () if informer.division else informer.partitions:
             partition.doubt()
         _, entries = await self._select(view, query, _pass_over)
         return len(entries) == len(listed) and all(map(same_version, entries, listed))
@@ -97,7 +108,11 @@ class CachedReads:
         while True:
             informer = self._informers.get(view)
             try:
-                entries, unplaced = await reading.select(informer, namespace, self._index(view, informer, query))
+                index = self._index(view, informer, query)
+                if informer.division:
+                    entries, unplaced = await other_shards.select(informer, namespace, query, index)
+                else:
+                    entries, unplaced = await reading.select(informer, namespace, index)
                 break
             except reading.Stopped:
                 continue
@@ -124,9 +139,10 @@ class CachedReads:
         return view in self._informers.optional
 
     async def indexed(self, view: KindView, indexer: Indexer, value: str, *, fresh: bool) -> builtins.list[Entry]:
-        """The entries for which `indexer` gives that value. If `fresh`, none is older than this call.
+        """The entries for which `indexer` gives that value, which is their parent's UID.
 
-        Otherwise it does not wait for a namespace that has joined and is yet to be listed, whose events will follow.
+        If `fresh`, none is older than this call. Otherwise it does not wait for a namespace that has joined and is yet
+        to be listed, whose events will follow.
         """
         while True:
             informer = self._informers.get(view)
@@ -134,12 +150,15 @@ class CachedReads:
                 partition.doubt()
             try:
                 index = indexer, indexer, value
+                if not other_shards.holds_children(informer, value):
+                    return (await other_shards.select(informer, "", None, index))[0]
                 if fresh or informer.synced or not (informer.usable and isinstance(informer.scope.namespaces, Roster)):
                     return (await reading.select(informer, "", index))[0]
                 found: builtins.list[Entry] = []
                 for namespace in list(informer.reflectors):
                     if informer.has_listed(namespace):
-                        found += (await reading.select(informer, namespace, index))[0]
+                        with suppress(OutOfView):  # It has left while the read waited.
+                            found += (await reading.select(informer, namespace, index))[0]
                 return found
             except reading.Stopped:
                 continue
@@ -155,7 +174,7 @@ class CachedReads:
         scope = self._informers.scope_of(view)
         if not scope.covers(target.namespace) or scope.transform is not None:
             return False, None
-        _, entry = await self.entry(view, target.namespace, target.name)
+        entry = await self._in_any_shard(view, target.namespace, target.name)
         return entry is not None or not scope.selective, entry
 
     async def _check_misses_no_write(self, view: KindView, informer: Informer, query: Query) -> None:

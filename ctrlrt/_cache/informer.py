@@ -11,11 +11,15 @@ import anyio.lowlevel
 import structlog
 
 from ctrlrt._cache.backoff import Backoff
+from ctrlrt._cache.division import Division
 from ctrlrt._cache.entry import Entry, Key
 from ctrlrt._cache.partition import Partition
 from ctrlrt._cache.reflector import Reflector
 from ctrlrt._cache.roster import Roster
 from ctrlrt._cache.scope import Scope
+from ctrlrt._cache.sharded_partition import ShardedPartition
+from ctrlrt._cache.sharded_reflector import ShardedReflector
+from ctrlrt._cache.sweeping import free_leaving_shards
 from ctrlrt._client.discovery import APIResource, Discovery, came_from_crd
 from ctrlrt._client.listing import BATCH, Collection
 from ctrlrt._client.live import whole
@@ -54,6 +58,7 @@ class Informer:
 
     `report` is called once for each version of an object that fails to decode, `dropped` with the UID of each object
     that leaves the cache, and `rewound` when the server's history turns out to have been restored from a backup.
+    With a `division`, it holds only the objects of this replica's shards.
     """
 
     def __init__(
@@ -66,8 +71,9 @@ class Informer:
         report: Callable[[GroupVersionKind, Entry, DecodeError], None],
         dropped: Callable[[str], None],
         rewound: Callable[[], None],
+        division: Division | None,
     ) -> None:
-        self.gvk, self.metadata_only, self.scope = gvk, metadata_only, scope
+        self.gvk, self.metadata_only, self.scope, self.division = gvk, metadata_only, scope, division
         namespaces = scope.namespaces
         self._namespaces = namespaces if isinstance(namespaces, Roster) else Roster(sorted(namespaces) or [""])
         self.subscribers: list[Subscriber] = []
@@ -146,6 +152,10 @@ class Informer:
         reflector = self.reflectors.get("") or self.reflectors.get(namespace)
         return reflector is not None and reflector.synced
 
+    def has_loaded(self, shard: int) -> bool:
+        """Whether a read for one of the shard's keys would find all that it should, wait, or raise."""
+        return all(each.has_loaded(shard) for each in self.reflectors.values() if isinstance(each, ShardedReflector))
+
     def staleness(self) -> float:
         ages = (reflector.staleness() for reflector in self.reflectors.values())
         return max(ages, default=0 if self.following else self._clock.monotonic() - self._missing_since)
@@ -155,6 +165,8 @@ class Informer:
             async with anyio.create_task_group() as tasks:
                 if self.scope.resync:
                     tasks.start_soon(self._resync)
+                if self.division:
+                    await tasks.start(free_leaving_shards, self.division.lessee.leased, lambda: self.held)
                 while True:
                     await self._reflect(await self._discover())
 
@@ -267,17 +279,28 @@ class Informer:
     def _add_reflector(self, resource: APIResource, namespace: str) -> None:
         selectors = str(self.scope.labels), str(self.scope.fields)
         collection = Collection(self._rest, resource, namespace, *selectors, self.metadata_only)
-        partition = self._kept.pop(namespace, None) or Partition(collection, self.scope, self._publish, self._rewound)
-        self.reflectors[namespace] = Reflector(partition, self._discovery, self._clock, self._note_change)
+        partition = self._kept.pop(namespace, None) or self._new_partition(collection)
+        if isinstance(partition, ShardedPartition):
+            self.reflectors[namespace] = ShardedReflector(partition, self._discovery, self._clock, self._note_change)
+        else:
+            self.reflectors[namespace] = Reflector(partition, self._discovery, self._clock, self._note_change)
         self.synced = False
+
+    def _new_partition(self, collection: Collection) -> Partition:
+        if self.division is None:
+            return Partition(collection, self.scope, self._publish, self._rewound)
+        return ShardedPartition(collection, self.scope, self._publish, self._rewound, self.division, self._release)
+
+    def _release(self, key: Key, uid: str) -> None:
+        self._dropped(uid)
+        self.invalid.pop(key, None)
 
     def _drop(self, namespace: str) -> None:
         """The namespace has left. Its objects may well exist, so no subscriber hears of it."""
         reflector = self.reflectors.pop(namespace, None)
         if partition := (reflector.partition if reflector else self._kept.pop(namespace, None)):
             for entry in partition.store.entries():
-                self._dropped(entry.uid)
-                self.invalid.pop((entry.namespace, entry.name), None)
+                self._release((entry.namespace, entry.name), entry.uid)
             self._note_change()
 
     def _note_away(self, away: bool) -> None:
@@ -327,6 +350,8 @@ class Informer:
         self.synced = self.following and all(reflector.synced for reflector in self.reflectors.values())
         self._changed.set()
         self._changed.clear()
+        if self.division:
+            self.division.lessee.on_loaded()
 
 
 def obstacle(reflector: Reflector) -> Error | None:

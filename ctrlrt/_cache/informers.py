@@ -50,7 +50,7 @@ class Informers:
     async def running(self, *, eagerly: bool = True) -> AsyncIterator[None]:
         """Unless `eagerly`, not even a wired or indexed kind is watched before its first use."""
         # An informer that a reconcile starts must not inherit that reconcile's log fields or guard.
-        context = contextvars.copy_context()
+        context, self.divisions.closed = contextvars.copy_context(), True
         async with anyio.create_task_group() as tasks:
             self._start = lambda run: context.run(tasks.start_soon, run)
             try:
@@ -91,8 +91,14 @@ class Informers:
     def is_optional(self, informer: Informer) -> bool:
         return all(view in self.optional for view, other in self._by_view.items() if other is informer)
 
+    def has_loaded(self, shard: int) -> bool:
+        return all(informer.has_loaded(shard) for informer in self)
+
     async def catch_up(self) -> None:
-        """From now on no read is older than this moment. Where the server cannot be asked now, readers will ask it."""
+        """From now on no read is older than this moment. Where the server cannot be asked now, readers will ask it.
+
+        It is for a replica that has gained a shard. Sharded informers are left out: loading it has caught them up.
+        """
 
         async def settle(partition: Partition) -> None:
             with suppress(Error):
@@ -100,7 +106,7 @@ class Informers:
 
         async with anyio.create_task_group() as tasks:
             for informer in self:
-                for partition in informer.partitions:
+                for partition in () if informer.division else informer.partitions:
                     partition.doubt()
                     if informer.synced:
                         tasks.start_soon(settle, partition)
@@ -137,7 +143,15 @@ class Informers:
             )
         scope = self.scope_of(view)
         informer = Informer(
-            view.gvk, view.metadata_only, scope, self._rest, self._discovery, self._report, self.dropped, self.doubt
+            view.gvk,
+            view.metadata_only,
+            scope,
+            self._rest,
+            self._discovery,
+            self._report,
+            self.dropped,
+            self.doubt,
+            self.divisions.of(view),
         )
         informer.optional = lambda: any(each.gvk == view.gvk for each in self.optional)
         of_kind = self._by_kind.setdefault((view.gvk.group, view.gvk.kind), [])

@@ -48,7 +48,9 @@ class Partition:
         #: Under a key without a name, a whole namespace is in doubt.
         self.doubts: dict[Key, Doubt] = {}
         self._scope, self._listener, self._rewound = scope, listener, rewound
-        self._pack = Packer(collection.resource.gvk, collection.metadata_only, scope)
+        self._pack: Callable[[Parts, Identity], Entry] = Packer(
+            collection.resource.gvk, collection.metadata_only, scope
+        )
         self._catching_up = anyio.Lock()
         self._listed_at = 0
         #: Told when catching up shows that the store must be rebuilt.
@@ -57,10 +59,17 @@ class Partition:
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(self.collection, self.store)
 
-    def entry_for(self, parts: Parts, identity: Identity | None = None) -> Entry:
-        """An entry that is held already is used again: a relist or an echo then costs no memory and little time."""
+    def entry_for(self, parts: Parts, identity: Identity | None = None) -> Entry | None:
+        """An entry that is held already is used again: a relist or an echo then costs no memory and little time.
+
+        Only a sharded partition gives None, for an object that is not its to hold.
+        """
         identity = identity or identity_of(parts)
         return self._held(identity) or self._pack(parts, identity)
+
+    def _identify(self, parts: Parts) -> Identity | None:
+        """None where `entry_for` would give no entry to keep."""
+        return identity_of(parts)
 
     def _held(self, identity: Identity) -> Entry | None:
         held = self.store.get(identity.namespace, identity.name)
@@ -70,10 +79,9 @@ class Partition:
 
     def apply(self, kind: str, parts: Parts, identity: Identity) -> None:
         """Take in one event of the watch."""
-        if kind == "BOOKMARK":
+        if kind == "BOOKMARK" or (entry := self.entry_for(parts, identity)) is None:
             self.store.advance(identity.resource_version)
             return
-        entry = self.entry_for(parts, identity)
         old = self.store.follow((entry.namespace, entry.name), None if kind == "DELETED" else entry)
         self.store.advance(identity.resource_version)
         if kind == "DELETED":
@@ -100,17 +108,20 @@ class Partition:
                 self._announce(old, entry, True)
             if number % BATCH == 0:
                 await anyio.lowlevel.checkpoint()
-        masks, doubts = overruled
         unheard = [shown for key in store.masks if (shown := store.get(*key)) and not store.has_heard_of(shown)]
-        for key, mask in masks.items():
-            if store.masks.get(key) is mask:
-                store.lift(key)
-        for key, doubt in doubts.items():
-            self._end_doubt(key, doubt)
+        self._overrule(overruled)
         store.advance(version)
         self._listed_at = store.position
         for entry in unheard:
             self._note_if_vanished(entry)
+
+    def _overrule(self, known: Known) -> None:
+        masks, doubts = known
+        for key, mask in masks.items():
+            if self.store.masks.get(key) is mask:
+                self.store.lift(key)
+        for key, doubt in doubts.items():
+            self._end_doubt(key, doubt)
 
     async def forget_history(self) -> None:
         """After a rewind. Entries stay for `replace` to compare with, but lose their versions, which will be reused."""
@@ -205,11 +216,16 @@ class Partition:
 
     async def _read(self, namespace: str, name: str = "") -> bool:
         """Download one object or, without a name, all of them."""
-        entries, listed_at = await self.collection.only(namespace, name).fetch(self.entry_for)
+        convert = self._any_entry if name else self.entry_for
+        entries, listed_at = await self.collection.only(namespace, name).fetch(convert)
         found: dict[Key, Entry | None] = {(entry.namespace, entry.name): entry for entry in entries}
         for each in [(namespace, name)] if name else self.store.keys(namespace):
             found.setdefault(each, None)
         return self._show(found, as_number(listed_at), None if name else namespace)
+
+    def _any_entry(self, parts: Parts) -> Entry:
+        identity = identity_of(parts)
+        return self._held(identity) or self._pack(parts, identity)
 
     async def _catch_up(self, namespace: str) -> bool:
         """Show readers a namespace, or all, as it is now, and download only what has changed.
@@ -235,7 +251,7 @@ class Partition:
                 return True
             if collection.metadata_only:
                 return await self._read(namespace)
-            listed, listed_at = await metadata.fetch(identity_of)
+            listed, listed_at = await metadata.fetch(self._identify)
         return await self._read_differing(namespace, listed, as_number(listed_at))
 
     async def _read_differing(self, namespace: str, listed: list[Identity], version: int | None) -> bool:

@@ -39,10 +39,7 @@ async def select(
     informer: Informer, namespace: str, index: tuple[object, Indexer, str] | None
 ) -> tuple[list[Entry], list[tuple[Entry, DecodeError]]]:
     """The entries of a namespace or of all, narrowed by an index if given, and those that it could not place."""
-    await _until_readable(informer, namespace)
-    assert informer.resource is not None
-    namespace = namespace if informer.resource.namespaced else ""
-    partitions = [informer.partition(namespace) or _refuse(informer, namespace)] if namespace else informer.partitions
+    namespace, partitions = await partitions_for(informer, namespace)
     if doubted := [partial(_settle, informer, partition, namespace) for partition in partitions if partition.doubts]:
         await side_by_side(doubted)
     entries: list[Entry] = []
@@ -60,6 +57,15 @@ async def select(
             if namespace in ("", key[0]) and (entry := store.get(*key)):
                 unplaced.append((entry, copy.copy(error)))
     return entries, unplaced
+
+
+async def partitions_for(informer: Informer, namespace: str) -> tuple[str, list[Partition]]:
+    """The namespace that a list is of, which is none for a cluster-scoped kind, and the partitions that cover it."""
+    await _until_readable(informer, namespace)
+    assert informer.resource is not None
+    if not (namespace and informer.resource.namespaced):
+        return "", informer.partitions
+    return namespace, [informer.partition(namespace) or _refuse(informer, namespace)]
 
 
 def _needed_for(informer: Informer, namespace: str) -> Iterable[Reflector]:

@@ -119,10 +119,13 @@ class Reflector:
         """Ends only by raising `NoKindMatch`, once discovery confirms that the kind is no longer served."""
         while True:
             with self._until_rewound:
-                while not self._until_rewound.cancel_called:
-                    await self._advance()
+                await self._keep_up()
             self._state, self._until_rewound = Listing(), anyio.CancelScope()
             await self.partition.forget_history()
+
+    async def _keep_up(self) -> None:
+        while not self._until_rewound.cancel_called:
+            await self._advance()
 
     async def _advance(self) -> None:
         try:
@@ -178,6 +181,7 @@ class Reflector:
         self, batches: AsyncIterator[list[WatchEvent]]
     ) -> tuple[list[Entry], str, list[WatchEvent]] | None:
         entries: dict[Key, Entry] = {}
+        received = 0
         while batch := await _next_batch(batches):
             for position, event in enumerate(batch):
                 identity = identity_of(event.object)
@@ -185,12 +189,12 @@ class Reflector:
                     annotations = msgspec.json.decode(event.object.get("metadata", b"{}"), type=_Annotated).annotations
                     if annotations.get("k8s.io/initial-events-end") == "true":
                         return list(entries.values()), identity.resource_version, batch[position + 1 :]
-                elif event.type == "DELETED":
+                elif event.type == "DELETED" or (entry := self.partition.entry_for(event.object, identity)) is None:
                     entries.pop((identity.namespace, identity.name), None)
                 else:
-                    entry = self.partition.entry_for(event.object, identity)
                     entries[entry.namespace, entry.name] = entry
-            self.partition.collection.progress.note("objects", len(entries), self._clock.monotonic())
+            received += sum(event.type == "ADDED" for event in batch)
+            self.partition.collection.progress.note("objects", received, self._clock.monotonic())
         return None
 
     async def _replace(self, entries: list[Entry], version: str, known: Known, checkpoint: Checkpoint) -> None:

@@ -17,7 +17,7 @@ _SILENCE_SECONDS = _WATCH_SECONDS + 1
 
 
 async def replay(
-    collection: Collection, since: int, until: int, convert: Callable[[Parts], Entry]
+    collection: Collection, since: int, until: int, convert: Callable[[Parts], Entry | None]
 ) -> tuple[dict[Key, Entry | None], int] | None:
     """The last state of each key that changed after `since`, and the version reached, which is at least `until`.
 

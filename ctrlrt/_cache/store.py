@@ -69,9 +69,12 @@ class Store:
         plain = [entry for entry in self.entries() if (entry.namespace, entry.name) not in self.masks]
         return plain + [mask.watched for mask in self.masks.values() if mask.watched is not None]
 
-    def follow(self, key: Key, entry: Entry | None) -> Entry | None:
-        """Store the watch's entry for a key, and return the previous one."""
-        if self._floors and key not in self.masks and (floor := self._floor(key[0])):
+    def follow(self, key: Key, entry: Entry | None, *, late: bool = False) -> Entry | None:
+        """Store the watch's entry for a key, and return the previous one.
+
+        It is `late` if the watch has passed over its event, and a list has now shown that it is still current.
+        """
+        if self._floors and not late and key not in self.masks and (floor := self._floor(key[0])):
             self.show(key, self.get(*key), floor)
         if entry is not None and entry.uid in self._deleted and key not in self.masks:
             self.show(key, None, 0, gone=entry.uid)
@@ -84,6 +87,14 @@ class Store:
         if old is not None and (entry is None or entry.uid != old.uid):
             self._dropped.add(old.uid)
         return old
+
+    def evict(self, key: Key) -> None:
+        """Let go of the watch's entry for an object that is not known to be gone."""
+        if (mask := self.masks.get(key)) is None:
+            self._set(key, None)
+        else:
+            mask.watched = None
+            self._lift_if_passed(key, self.position)
 
     def advance(self, version: str) -> None:
         """Note that the watch has delivered every event up to `version`."""

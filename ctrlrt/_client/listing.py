@@ -120,8 +120,8 @@ class Collection:
         selectors = {"labelSelector": self.labels, "fieldSelector": self.fields}
         return path_to(self.resource, self.namespace, query={**selectors, **query})
 
-    async def fetch(self, convert: Callable[[Parts], T]) -> tuple[list[T], str]:
-        """A consistent list, whole or not at all, and its resourceVersion."""
+    async def fetch(self, convert: Callable[[Parts], T | None]) -> tuple[list[T], str]:
+        """A consistent list, whole or not at all, and its resourceVersion. `convert` gives None to skip an item."""
         try:
             return await self._pages(convert, paged=True)
         except Gone:
@@ -129,7 +129,7 @@ class Collection:
         finally:
             self.progress.end()
 
-    async def _pages(self, convert: Callable[[Parts], T], *, paged: bool) -> tuple[list[T], str]:
+    async def _pages(self, convert: Callable[[Parts], T | None], *, paged: bool) -> tuple[list[T], str]:
         """A page that is cut short is asked for again, smaller. Any other failure shrinks the next list's pages."""
         sizes, key, clock = self.rest.page_sizes, (self.resource.gvk, self.metadata_only), self.rest.clock
         items: list[T] = []
@@ -154,7 +154,8 @@ class Collection:
                 sizes[key] = min(2 * size, PAGE_SIZE)
             for number, parts in enumerate(page.items or (), 1):
                 try:
-                    items.append(convert(parts))
+                    if (item := convert(parts)) is not None:
+                        items.append(item)
                 except _MALFORMED:
                     raise self._not_a_list() from None
                 if number % BATCH == 0:

@@ -65,7 +65,9 @@ class Departures:
         scope, lasting = self._scope, _lasting(self._view, self._scope.fields)
         if scope.labels.empty and lasting == scope.fields:
             return False
-        self.informers.scopes[self.unselected] = Scope(scope.namespaces, fields=lasting, transform=self._trim, resync=0)
+        self.informers.scopes[self.unselected] = Scope(
+            scope.namespaces, fields=lasting, transform=self._trim, resync=0, sharded=scope.sharded
+        )
         if self._view in self.informers.optional:
             self.informers.optional.add(self.unselected)
         return True

@@ -1,4 +1,4 @@
-"""Tells a cache which keys a controller's watch wakes, so that a sharded one can hold just the objects that it needs."""
+"""Tells a cache which keys a controller's watch wakes, so that a sharded one holds just the objects that they need."""
 
 from collections.abc import Iterator
 from typing import Any

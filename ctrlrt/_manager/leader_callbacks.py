@@ -39,15 +39,18 @@ class LeaderCallbacks:
         grace: float,
     ) -> None:
         shards = shards or Shards(1)
-        self._guards, self._held = shards.guards, shards.held
+        self._guards, self._held, self._leased = shards.guards, shards.held, shards.leased
         self._clusters, self._controllers, self._fail = clusters, controllers, fail
         self._members, self._clock, self._grace = members, clock, grace
         self._gained: dict[int, Guard] = {}
+        # Whether a shard has left since the controllers last forgot the keys of those that are not ours.
+        self._shard_left = False
         self._runnables: list[Runnable] = []
         # How many of the runnables have been started in this term, and those that have not ended.
         self._started = 0
         self._running: set[anyio.CancelScope] = set()
         self._news, self._one_ended = asyncio.Event(), asyncio.Event()
+        shards.on_loaded = self._news.set
 
     def add_runnable(self, runnable: Runnable) -> None:
         self._runnables.append(runnable)
@@ -55,6 +58,7 @@ class LeaderCallbacks:
 
     def gained(self, shard: int, guard: Guard) -> None:
         self._gained[shard] = guard
+        self._leased.join(shard)
         self._news.set()
 
     async def drain(self, shard: int) -> None:
@@ -74,6 +78,9 @@ class LeaderCallbacks:
         for controller in self._controllers:
             controller.workers.cancel(shard)
         self._held.leave(shard)
+        self._leased.leave(shard)
+        self._shard_left = True
+        self._news.set()
         if shard == 0:
             self._cancel_runnables()
 
@@ -82,14 +89,28 @@ class LeaderCallbacks:
             while True:
                 await self._news.wait()
                 self._news.clear()
-                if self._gained:
-                    await self._open(self._gained.copy(), tasks)
+                if self._shard_left:
+                    self._shard_left = False
+                    for controller in self._controllers:
+                        self._forget_others_keys(controller)
+                if loaded := {shard: guard for shard, guard in self._gained.items() if self._has_loaded(shard)}:
+                    await self._open(loaded, tasks)
                 last_term_has_ended = self._started or not self._running
                 if (guard := self._guards.get(0)) is not None and last_term_has_ended:
                     for runnable in self._runnables[self._started :]:
                         self._running.add(scope := anyio.CancelScope())
                         tasks.start_soon(self._lead, runnable, guard, scope)
                     self._started = len(self._runnables)
+
+    def _has_loaded(self, shard: int) -> bool:
+        return all(cluster_internals(cluster).informers.has_loaded(shard) for cluster in self._clusters)
+
+    def _forget_others_keys(self, controller: ControllerInternals[Any]) -> None:
+        """A generic key stays queued, since no replay would bring it back. It is passed on when its turn comes."""
+        scheduler = controller.scheduler
+        controller.workers.release(
+            lambda key: key not in scheduler.generic.unfinished and scheduler.shard(key) not in self._leased
+        )
 
     async def _open(self, gained: dict[int, Guard], tasks: TaskGroup) -> None:
         """The last holder's writes must show before any work is based on the cache."""
