@@ -1,5 +1,6 @@
 """Everything that a manager holds for one API server."""
 
+import inspect
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
@@ -36,14 +37,16 @@ class ClusterInternals:
         metrics: Metrics,
         plugin: Callable[[], str],
     ) -> None:
-        self.rest = Rest(config, clock=clock, metrics=metrics)
+        self.rest = self._new_rest(config, clock, metrics)
         self.metrics, discovery = metrics, Discovery(self.rest)
         self.events = EventSink(self.rest, clock)
         self.informers = Informers(self.rest, discovery, self.events, default)
-        self.reads = CachedReads(LiveReads(self.rest, discovery), self.informers)
+        self.reads = self._new_reads(LiveReads(self.rest, discovery))
         self.client = self.reads.new_client()
         self.api_reader = Reader(self.reads.live)
         self.view_users = ViewUsers(self.informers, plugin)
+        #: Told the name of each namespace that leaves the selection.
+        self.leave_listeners: list[Callable[[str], object]] = []
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
@@ -59,6 +62,12 @@ class ClusterInternals:
         finally:
             with anyio.CancelScope(shield=True):
                 await self.rest.aclose()
+
+    def _new_rest(self, config: Callable[[], Config], clock: Clock, metrics: Metrics) -> Rest:
+        return Rest(config, clock=clock, metrics=metrics)
+
+    def _new_reads(self, live: LiveReads) -> CachedReads:
+        return CachedReads(live, self.informers)
 
     async def _greet(self) -> None:
         try:
@@ -104,6 +113,16 @@ class Cluster:
     def covers(self, namespace: str) -> bool:
         """Whether the cache holds that namespace now, for kinds without settings of their own."""
         return self._internals.informers.default.covers(namespace)
+
+    def on_namespace_leave(self, forget: Callable[[str], object]) -> None:
+        """Have a plain function called with each namespace that leaves `--namespace-selector`, on every replica.
+
+        Leaving makes no delete event, so this is where to drop what you keep in memory about its objects.
+        Raises `WiringError` if the function is async.
+        """
+        if inspect.iscoroutinefunction(forget):
+            raise WiringError("on_namespace_leave takes a plain function, not an async one")
+        self._internals.leave_listeners.append(forget)
 
 
 def cluster_internals(cluster: Cluster) -> ClusterInternals:

@@ -1,4 +1,4 @@
-"""Show a running manager's queues, informers and Leases."""
+"""Show a running manager's queues, informers, member clusters and Leases."""
 
 import argparse
 import json
@@ -50,11 +50,21 @@ def _tables(page: dict[str, Any]) -> Iterator[str]:
     yield table(
         ("INFORMER", "SYNCED", "OBJECTS", "UNDECODABLE", "AGE", "LAST ERROR"), list(map(_informer, page["informers"]))
     )
+    # An older manager sends no members.
+    if members := list(map(_member, page.get("members", ()))):
+        yield table(("MEMBER", "STATE", "PROBLEM"), members)
     if leases := [
         (each["lease"], each["shard"], seconds(each["heldSeconds"]), seconds(each["remainingSeconds"]))
         for each in page["leases"]
     ]:
         yield table(("LEASE", "SHARD", "HELD FOR", "GOOD FOR"), leases)
+
+
+def _member(member: dict[str, Any]) -> tuple[object, ...]:
+    if member["problem"]:
+        return member["name"], "unavailable", member["problem"]
+    kinds = "; ".join(f"{kind}: {problem}" for kind, problem in member["kinds"].items())
+    return member["name"], "failing" if kinds else "available" if member["inUse"] else "not in use", kinds or "-"
 
 
 def _informer(informer: dict[str, Any]) -> tuple[object, ...]:

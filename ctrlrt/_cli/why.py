@@ -12,7 +12,10 @@ from ctrlrt.errors import ConfigError, Error
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "subject", metavar="KIND/NAMESPACE/NAME", help="KIND/NAME if cluster-scoped; a controller's name works as KIND"
+        "subject",
+        metavar="KIND/NAMESPACE/NAME",
+        help="KIND/NAME if cluster-scoped, and KIND/CLUSTER:NAMESPACE/NAME in a member cluster; "
+        "a controller's name works as KIND",
     )
     add_common_arguments(parser)
 

@@ -95,10 +95,16 @@ class HttpTransport:
             if connection is not None:
                 self._put_back(connection, request.pool, now())
 
-    async def aclose(self) -> None:
-        self._closed = True
+    def disconnect(self) -> None:
+        """Close every connection, which fails the exchanges on them."""
         for connection in list(self._open):
             connection.abort()
+        for idle in self._idle.values():
+            idle.clear()
+
+    async def aclose(self) -> None:
+        self._closed = True
+        self.disconnect()
         # Sockets are closed by the loop's next turn, and those under TLS by the one after.
         for _ in range(2):
             await asyncio.sleep(0)

@@ -1,10 +1,11 @@
-"""What may be repeated of the server's words about a Secret.
+"""What may be repeated of the server's words about a Secret, and of a member cluster's about anything.
 
-The server and its webhooks quote values whole, in part, decoded or escaped, also ones that the request did not hold.
-Searching for them cannot be safe, so this works the other way round: only wording that is known to be harmless stays.
+The server and its webhooks quote a Secret's values whole, in part, decoded or escaped, also ones that the request did
+not hold. Searching for them cannot be safe, so only wording that is known to be harmless stays.
 """
 
 import re
+from collections.abc import Iterable
 
 from ctrlrt._http.status import BY_REASON, describe_code
 from ctrlrt.errors import ApiError, Cause
@@ -69,6 +70,8 @@ _CAUSE_REASON = re.compile(
     "|FieldManagerConflict|NamespaceTerminating"
 )
 _WITHHELD = "(details withheld, as they may quote a Secret)"
+MAX_QUOTED = 4096
+_LONG_WORD, _HIDDEN = re.compile(r"[\w+/-]{8,}"), "(credential)"
 
 
 def redact_text(text: str) -> str:
@@ -93,6 +96,18 @@ def redact_error(error: ApiError) -> ApiError:
         causes=causes,
         retry_after=error.retry_after,
     )
+
+
+def without_credentials(text: str, credentials: Iterable[str]) -> str:
+    """Text from a server that may echo what it was sent, whole or cut short. It is cut to `MAX_QUOTED` characters."""
+    shown = text[:MAX_QUOTED]
+    for credential in credentials:
+        # A short one could be part of any word.
+        shown = re.sub(rf"(?<![\w-]){re.escape(credential)}(?![\w-])", _HIDDEN, shown)
+        for word in sorted(set(_LONG_WORD.findall(shown)), key=len, reverse=True):
+            if word in credential or (_LONG_WORD.fullmatch(credential) and credential in word):
+                shown = shown.replace(word, _HIDDEN)
+    return shown if len(text) <= MAX_QUOTED else f"{shown}..."
 
 
 def harmless_words(text: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property, partial
 from urllib.parse import urlsplit
+from weakref import WeakKeyDictionary
 
 import structlog
 from prometheus_client import Counter
@@ -32,6 +33,8 @@ RESET_DELAY = 1.0
 MAX_ERROR_BYTES = 1 << 20
 
 _NO_ANSWER = "<error>"
+# How many connections count in each series.
+_sharers: WeakKeyDictionary[Counter, int] = WeakKeyDictionary()
 
 log = structlog.get_logger()
 
@@ -59,6 +62,8 @@ class Rest:
         self._counters: dict[tuple[int | str, str], Counter] = {}
         #: What the User-Agent names. By default, the program that Python was started with.
         self.programs: tuple[str, ...] = ()
+        #: The name of the member cluster that it leads to, if it does.
+        self.member = ""
         #: The size of a list's next page, for each resource whose pages have had to shrink.
         self.page_sizes: dict[object, int] = {}
         self._stream_warnings: set[str] = set()
@@ -117,6 +122,7 @@ class Rest:
         after the first attempt did. Time spent waiting for a free slot does not count.
         With `secret`, errors and warnings keep only wording that cannot hold a value.
         """
+        self.check()
         compress = method == "GET" and not self.config.disable_compression
         headers = self._headers(accept, "gzip" if compress else "identity")
         if body is not None:
@@ -165,12 +171,20 @@ class Rest:
             # A quiet watch is probed again and again, and would repeat its warnings for ever.
             for warning in set(_warnings(stream.headers)) - self._stream_warnings:
                 self._stream_warnings.add(warning)
-                _log_warning(warning, "GET", path)
+                self._log_warning(warning, "GET", path)
             yield stream.chunks
 
     async def aclose(self) -> None:
         if "config" in vars(self) or not callable(self._config):
             await self._transport.aclose()
+
+    def remove_metrics(self) -> None:
+        """Remove its series, except those in which another connection to the same host counts too."""
+        while self._counters:
+            key, counter = self._counters.popitem()
+            _sharers[counter] -= 1
+            if not _sharers[counter]:
+                self._requests_total.remove(*self._labels(*key))
 
     def _headers(self, accept: str, encoding: str) -> Headers:
         return ("User-Agent", user_agent(self.programs)), ("Accept-Encoding", encoding), ("Accept", accept)
@@ -184,7 +198,7 @@ class Rest:
         secret = secret and request.method != "GET"
         if "Warning" in response.headers:
             for warning in _warnings(response.headers):
-                _log_warning(redact_text(warning) if secret else warning, request.method, request.path)
+                self._log_warning(redact_text(warning) if secret else warning, request.method, request.path)
         if response.status == 201:
             for listener in creation_listeners:
                 listener(request, response)
@@ -223,6 +237,9 @@ class Rest:
             self.on_denial(error)
         return error
 
+    def _log_warning(self, warning: str, method: str, path: str) -> None:
+        log.warning("The API server sent a warning", warning=warning, method=method, path=path.partition("?")[0])
+
     def _note_failure(self, request: Request) -> None:
         self._count(_NO_ANSWER, request.method)
         # The cause may be a CA or a client certificate that has been rotated since its file was read.
@@ -230,9 +247,12 @@ class Rest:
 
     def _count(self, code: int | str, method: str) -> None:
         if (counter := self._counters.get((code, method))) is None:
-            host = urlsplit(self.config.server).netloc
-            counter = self._counters[code, method] = self._requests_total.labels(str(code), method, host)
+            counter = self._counters[code, method] = self._requests_total.labels(*self._labels(code, method))
+            _sharers[counter] = _sharers.get(counter, 0) + 1
         counter.inc()
+
+    def _labels(self, code: int | str, method: str) -> tuple[str, ...]:
+        return str(code), method, urlsplit(self.config.server).netloc
 
 
 def _retry_delay(request: Request, error: ApiError | TransportError) -> float | None:
@@ -256,7 +276,3 @@ def _warnings(headers: Mapping[str, str]) -> Iterator[str]:
         if name.lower() == "warning":
             for quoted in re.findall(r'299 \S+ "((?:[^"\\]|\\.)*)"', value):
                 yield re.sub(r"\\(.)", r"\1", quoted)
-
-
-def _log_warning(warning: str, method: str, path: str) -> None:
-    log.warning("The API server sent a warning", warning=warning, method=method, path=path.partition("?")[0])

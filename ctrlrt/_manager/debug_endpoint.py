@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ctrlrt._cache.cluster import cluster_internals
+from ctrlrt._cache.cluster import Cluster, cluster_internals
 from ctrlrt._cache.informer import Informer
+from ctrlrt._clusters.member import Member, member_internals
 from ctrlrt._config.urls import is_loopback
 from ctrlrt._controller.controller import ControllerInternals
 from ctrlrt._controller.history import History, subject_of
 from ctrlrt._controller.wiring import Runtime
 from ctrlrt._manager.lifecycle import Lifecycle
 from ctrlrt._objects import Json
-from ctrlrt._objects.request import Request
+from ctrlrt._objects.request import ClusterRequest, Request, located
 from ctrlrt._server.address import Address
 from ctrlrt._server.serving import NOT_FOUND, Reply, Server
 from ctrlrt.errors import ConfigError
@@ -45,30 +46,34 @@ class _Pages:
             return Reply(403, "use a loopback address\n")
         if request.path not in ("/why", "/inspect"):
             return NOT_FOUND
-        page = self._inspect() if request.path == "/inspect" else self._why(request.query.get("subject", "").lower())
+        page = self._inspect() if request.path == "/inspect" else self._why(request.query.get("subject", ""))
         return Reply(200, msgspec.json.encode(page), "application/json")
 
-    def _why(self, subject: str) -> Json:
-        kind, _, key = subject.partition("/")
+    def _why(self, asked: str) -> Json:
+        kind, _, key = (subject := asked.lower()).partition("/")
         controllers = self._lifecycle.controllers
         matching = [each for each in controllers if kind in (_kind_of(each), each.name.lower())]
         subjects = {subject, *(subject_of(_kind_of(each), key) for each in matching)}
         records = sorted(chain.from_iterable(map(self._history.about, subjects)), key=lambda record: record["time"])
         return {
             "records": records,
-            "now": [{"controller": each.name, **_state(each, key)} for each in matching],
+            "now": [{"controller": each.name, **_state(each, asked.partition("/")[2])} for each in matching],
             "kinds": sorted({_kind_of(each) for each in controllers}),
         }
 
     def _inspect(self) -> Json:
         lifecycle, now = self._lifecycle, self._runtime.clock.monotonic()
+        members = sorted(lifecycle.members(), key=lambda member: member.name)
+        clusters: list[tuple[int | str, Cluster]] = [*enumerate(lifecycle.clusters)]
+        clusters += ((member.name, member) for member in members)
         return {
             "controllers": [_controller(each, now) for each in lifecycle.controllers],
             "informers": [
-                _informer(number, informer)
-                for number, cluster in enumerate(lifecycle.clusters)
+                _informer(name, informer)
+                for name, cluster in clusters
                 for informer in cluster_internals(cluster).informers
             ],
+            "members": list(map(_member, members)),
             "leases": lifecycle.coordinator.held() if lifecycle.coordinator else [],
         }
 
@@ -79,14 +84,16 @@ def _kind_of(controller: ControllerInternals[Any]) -> str:
 
 def _state(controller: ControllerInternals[Any], text: str) -> Json:
     scheduler, workers = controller.scheduler, controller.workers
-    key = next((key for key in chain(workers.running, scheduler.causes) if str(key).lower() == text), None)
+    key = next((key for key in chain(workers.running, scheduler.causes) if str(key).lower() == text.lower()), None)
     if key is not None:
         return (
             {"state": "running"} if key in workers.running else {"state": "queued", "dueIn": scheduler.queue.due(key)}
         )
-    if scheduler.shards is not None and controller.key is Request:
-        namespace, _, name = text.rpartition("/")
-        if (shard := scheduler.shard(Request(namespace=namespace, name=name))) not in scheduler.shards.guards:
+    if scheduler.shards is not None and controller.key in (Request, ClusterRequest):
+        cluster, _, rest = text.partition(":") if controller.key is ClusterRequest else ("", "", text)
+        namespace, _, name = rest.lower().rpartition("/")
+        request = located(Request(namespace=namespace, name=name), cluster)
+        if (shard := scheduler.shard(request)) not in scheduler.shards.guards:
             return {"state": "elsewhere", "shard": shard}
     return {"state": "idle"}
 
@@ -109,7 +116,17 @@ def _controller(controller: ControllerInternals[Any], now: float) -> Json:
     }
 
 
-def _informer(cluster: int, informer: Informer) -> Json:
+def _member(member: Member) -> Json:
+    internals = member_internals(member)
+    return {
+        "name": member.name,
+        "inUse": internals.active,
+        "problem": str(member.problem or ""),
+        "kinds": {str(gvk): problem for gvk, problem in internals.reports.kinds.items()},
+    }
+
+
+def _informer(cluster: int | str, informer: Informer) -> Json:
     return {
         "cluster": cluster,
         "kind": str(informer.gvk),

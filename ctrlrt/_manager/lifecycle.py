@@ -91,6 +91,10 @@ class Lifecycle:
     def members(self) -> list[Member]:
         return [member for fleet in self.fleets for member in fleet.roster]
 
+    def wired(self) -> list[Cluster]:
+        """The fixed clusters, and the templates from which members take their settings."""
+        return [*self.clusters, *(fleet.template for fleet in self.fleets)]
+
     def reserve(self, name: str) -> None:
         if name in self._names:
             raise WiringError(f"two controllers are named {name!r}: give one another name, with name=")
@@ -122,7 +126,7 @@ class Lifecycle:
         for name, complete in self._names.items():
             if not complete:
                 raise WiringError(f"the controller {name} has no reconciler: end its wiring with .complete(reconcile)")
-        for cluster in (*self.clusters, *(fleet.template for fleet in self.fleets)):
+        for cluster in self.wired():
             cluster_internals(cluster).view_users.check()
 
     def stop(self) -> None:
@@ -188,7 +192,6 @@ class Lifecycle:
 
             await install_crds(self._runtime.cluster, self.crds, self.converted())
         await self.run_caches(stack)
-        self.caches_running.set()
         self._start_watches = await stack.enter_async_context(self._tasks())
         for controller in self.controllers:
             self._start_watches(controller.run_watches)
@@ -202,12 +205,25 @@ class Lifecycle:
         for cluster in self.clusters:
             await stack.enter_async_context(cluster_internals(cluster).informers.running())
         await stack.enter_async_context(self.selection())
+        main = cluster_internals(self._runtime.cluster)
         for fleet in self.fleets:
-            await stack.enter_async_context(fleet.running())
-        namespaces = cluster_internals(self._runtime.cluster).informers.default.namespaces
+            await stack.enter_async_context(fleet.running(main.events))
+            if shards := self._runtime.shards:
+                stack.enter_context(shards.held.followed(lambda _: None, fleet.release_unwatched))
+        # A provider's first list may need one of our webhooks.
+        self.caches_running.set()
+        for fleet in self.fleets:
+            await self._wait_for_sync(fleet.known.wait, partial(self._no_members, fleet))
+        namespaces = main.informers.default.namespaces
         rosters: list[Roster[Any]] = [namespaces] if isinstance(namespaces, Roster) else []
         for roster in (*rosters, *(fleet.roster for fleet in self.fleets)):
             stack.enter_context(roster.followed(self._joined, lambda _: None))
+
+    def _no_members(self, fleet: ClustersInternals) -> str:
+        informers = cluster_internals(self._runtime.cluster).informers
+        failures = "; ".join(f"{each.gvk}: {each.failure}" for each in informers if each.failure and not each.synced)
+        reason = fleet.last_failure or failures or "it must yield even an empty mapping; or raise --cache-sync-timeout"
+        return f"the provider of member clusters named none within {self._sync_timeout:g} s: {reason}"
 
     def _joined(self, _: object) -> None:
         for controller in self.controllers:
@@ -226,7 +242,7 @@ class Lifecycle:
             lambda: f"{pending[0].gvk} could not be listed within {self._sync_timeout:g} s: raise --cache-sync-timeout",
         )
 
-    async def _wait_for_sync(self, synced: Callable[[], Awaitable[None]], complaint: Callable[[], str]) -> None:
+    async def _wait_for_sync(self, synced: Callable[[], Awaitable[object]], complaint: Callable[[], str]) -> None:
         """Wait for `synced`, and raise if it stalls.
 
         A process that serves webhooks logs the error and goes on waiting, since its exit would fail every request that

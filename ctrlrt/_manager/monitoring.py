@@ -9,7 +9,7 @@ from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt._controller.wiring import Permission, Runtime
 from ctrlrt._manager.lifecycle import Lifecycle
 from ctrlrt._manager.probes import Probes
-from ctrlrt._manager.watch_health import InformerCollector
+from ctrlrt._manager.watch_health import InformerCollector, MemberCollector
 from ctrlrt._server.address import parse_address
 from ctrlrt._server.certificates import CertWatcher
 from ctrlrt._server.scraping import REVIEWS, Gate, MetricsPage
@@ -36,7 +36,8 @@ class Monitoring:
         self.probe_server: Server | None = None
         self.metrics_server: Server | None = None
         ProcessCollector(registry=runtime.metrics)
-        runtime.metrics.register(InformerCollector(lifecycle.clusters))
+        runtime.metrics.register(InformerCollector(lifecycle.clusters, lifecycle.members))
+        runtime.metrics.register(MemberCollector(lifecycle.members))
         if address := parse_address(probe_address, _PROBES_FLAG):
             self.probe_server = Server("probes", _PROBES_FLAG, address, self.probes.handle)
         if address := parse_address(metrics_address, _METRICS_FLAG):

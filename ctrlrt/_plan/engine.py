@@ -83,7 +83,7 @@ async def plan(
     crds = await plan_crds(manager, keys, namespaces)
     own = OwnCRDs(crds_for(lifecycle.crds), {change.name for change in crds.changes})
     servers = Servers(manager.config.server, own, manager.clock, activity)
-    for cluster in lifecycle.clusters:
+    for cluster in lifecycle.wired():
         cluster_internals(cluster).rest.diversion = servers
     run = _Run(manager, activity, progress)
     # Any other client, such as one that a reconciler makes, is diverted by its context.
@@ -120,6 +120,7 @@ class _Run:
         self._reported: Progress | None = None
         self._stuck: Collection[KeyProblem] = ()
         self._hung: list[KeyProblem] = []
+        self._unseen: list[str] = []
 
     @property
     def controllers(self) -> list[ControllerInternals[Any]]:
@@ -141,10 +142,15 @@ class _Run:
                     break
                 if not sum(_scheduler(each).next_round(first=round_ == 1) for each in self.controllers):
                     break
+            self._unseen = [
+                f"What would be done in the cluster {member.name} is not shown: {member.problem}"
+                for member in self._lifecycle.members()
+                if member.problem is not None
+            ]
             tasks.cancel_scope.cancel()
 
     def result(self) -> Plan:
-        result = Plan(notes=list(self._activity.notes))
+        result = Plan(notes=[*self._activity.notes, *self._unseen])
         for controller in self._lifecycle.controllers:
             name, scheduler = controller.name, _scheduler(controller)
             if not controller.plannable:
@@ -226,7 +232,8 @@ class _Run:
 
     def _listed_at(self) -> float:
         """When a first list last made progress."""
-        informers = (each for cluster in self._lifecycle.clusters for each in cluster_internals(cluster).informers)
+        clusters = (*self._lifecycle.clusters, *self._lifecycle.members())
+        informers = (each for cluster in clusters for each in cluster_internals(cluster).informers)
         partitions = (partition for informer in informers if not informer.synced for partition in informer.partitions)
         return max((partition.collection.progress.at for partition in partitions), default=0)
 

@@ -54,9 +54,10 @@ class Program:
                 plugin.setup(manager, *([self._settings[plugin.settings]] if plugin.settings else []))
         modules = filter(None, (getattr(plugin.setup, "__globals__", None) for plugin in self._plugins))
         programs = tuple(dict.fromkeys(map(program_name, modules)))
-        for cluster in manager_internals(manager).lifecycle.clusters:
+        lifecycle = manager_internals(manager).lifecycle
+        for cluster in lifecycle.wired():
             cluster_internals(cluster).rest.programs = programs
-        manager_internals(manager).lifecycle.check()
+        lifecycle.check()
         return manager
 
 

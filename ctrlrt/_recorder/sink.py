@@ -52,6 +52,10 @@ class EventSink:
         """Record a Warning about an object of which only apiVersion, kind, namespace, name and uid are known."""
         self._record_core(Occurrence("ctrlrt", "Warning", Reference.from_dict(reference), reason, message))
 
+    def inform(self, reference: dict[str, str], reason: str, message: str) -> None:
+        """Record a Normal Event, as `warn` does a Warning."""
+        self._record_core(Occurrence("ctrlrt", "Normal", Reference.from_dict(reference), reason, message))
+
     async def run(self) -> None:
         """Write Events until cancelled."""
         next_sweep = self._clock.monotonic()
