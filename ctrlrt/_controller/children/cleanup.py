@@ -150,7 +150,7 @@ class Cleanup:
         work = FleetPass(self._fleet, children, places, self._on_deleted)
         emptied = await work.clear()
         soon = [text for texts in work.waiting.values() for text in texts]
-        later = [f"{text}, and may hold children" for text in work.faults.texts]
+        later = [f"{text}. It may hold children" for text in work.faults.texts]
         for name in set(places.named("cluster")).difference(work.seen):
             # One that has joined meanwhile has woken the parent.
             if name in self._fleet.members:

@@ -53,7 +53,9 @@ class Faults:
         elif not isinstance(error, Exception):
             why = f"the write of {child} was cancelled"
         elif isinstance(error, ClusterUnavailable | ConfigError) or error is member.problem:
-            why, retried = _why_unavailable(member.problem or error), None if member.problem else error
+            # These errors' texts hold no credential, and nothing of an object.
+            why = str(member.problem or error).removeprefix(f"the cluster {member.name} is ")
+            retried = None if member.problem else error
         else:
             why = message_for(error, self._parent, ())
             why = why if child is None or str(child) in why else f"{child}: {why}"
@@ -85,8 +87,3 @@ class Faults:
         for name, error in errors[:_MAX_LOGGED]:
             log.warning("The work in a member cluster failed", cluster=name, error=str(error))
         raise Error(listed(self.texts))
-
-
-def _why_unavailable(problem: BaseException) -> str:
-    """The error's own text may have an address, and differs from try to try."""
-    return "its configuration cannot be used" if isinstance(problem, ConfigError) else "it is unavailable"

@@ -191,11 +191,9 @@ class ChildrenInternals:
             self._named.places.add(place)
         if self._may_share:
             self._named.first[live.metadata.uid] = writer.naming(live)
-        if self.members and member:
-            self.outcome.clusters[live.metadata.uid] = member.name
-            if writer.former_cluster not in ("", member.name):
-                self.members.former_names[writer.former_cluster] = member
-        self.outcome.children.append(live)
+        if self.members and member and writer.former_cluster not in ("", member.name):
+            self.members.former_names[writer.former_cluster] = member
+        self.outcome.children[kind.cluster, live.metadata.uid] = live
         return live
 
     async def _record(self, kind: OwnedKind, member: Member | None, writer: ChildWriter) -> Place | None:

@@ -9,10 +9,8 @@ from ctrlrt._objects.resource import Resource
 class PassOutcome:
     """Filled in as the pass goes, so it is also true of a pass that raised."""
 
-    #: The live object of each child that `ensure` or `create_once` returned, in that order. One may be terminating.
-    children: list[Resource] = field(default_factory=list)
-    #: By UID, the member cluster of each child that is in one.
-    clusters: dict[str, str] = field(default_factory=dict)
+    #: Each child as `ensure` or `create_once` last returned it, by its member cluster and UID. One may be terminating.
+    children: dict[tuple[str, str], Resource] = field(default_factory=dict)
     #: Whether `prune()` was called, with every child made or on its way.
     complete: bool = False
     #: What else keeps the parent from being ready, as in "Job migrate is being recreated". These hold no field's value.

@@ -32,12 +32,11 @@ def verdict_on(outcome: PassOutcome, namespace: str) -> Verdict:
     """For a pass that returned. `namespace` is the parent's."""
     failed: list[str] = []
     waiting = list(outcome.waiting)
-    # A child that is named twice counts as it was last seen.
-    for child in {child.metadata.uid: child for child in outcome.children}.values():
+    for (cluster, _), child in outcome.children.items():
         if not (found := health(child)).ready:
             elsewhere = "" if child.metadata.namespace in ("", namespace) else f"{child.metadata.namespace}/"
             text = f"{child.kind} {elsewhere}{child.metadata.name}: {found.message or found.state}"
-            if cluster := outcome.clusters.get(child.metadata.uid):
+            if cluster:
                 text = shortened(f"Cluster {cluster}: {text}")
             (failed if found.state == "Failed" else waiting).append(text)
     if failed:

@@ -40,7 +40,7 @@ class Surroundings(Subscription):
         with ExitStack() as stack:
             if isinstance(scope.namespaces, Roster):
                 stack.enter_context(scope.namespaces.followed(_ignore, self._namespace_left))
-            if shards is not None and getattr(scope, "sharded", False):
+            if shards is not None and scope.sharded:
                 stack.enter_context(shards.held.followed(_ignore, self._shard_left))
             if self._fleet is not None:
                 stack.enter_context(following(self._fleet.members, lambda _: self._due.set()))
