@@ -47,10 +47,12 @@ def _tables(page: dict[str, Any]) -> Iterator[str]:
         for each in c["failing"]
     ]:
         yield table(("CONTROLLER", "FAILING KEY", "FAILURES", "RETRY IN", "ERROR"), failing)
+    # An older manager sends neither tasks nor members.
+    if tasks := [(c["name"], each["key"], each["error"]) for c in controllers for each in c.get("failingTasks", ())]:
+        yield table(("CONTROLLER", "FAILING TASK", "ERROR"), tasks)
     yield table(
         ("INFORMER", "SYNCED", "OBJECTS", "UNDECODABLE", "AGE", "LAST ERROR"), list(map(_informer, page["informers"]))
     )
-    # An older manager sends no members.
     if members := list(map(_member, page.get("members", ()))):
         yield table(("MEMBER", "STATE", "PROBLEM"), members)
     if leases := [

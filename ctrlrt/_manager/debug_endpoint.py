@@ -113,6 +113,10 @@ def _controller(controller: ControllerInternals[Any], now: float) -> Json:
             {"key": str(key), "failures": queue.failures(key), "retryIn": queue.due(key), "error": error[:500]}
             for key, error in islice(workers.failing.items(), _MAX_LISTED)
         ],
+        "failingTasks": [
+            {"key": str(key), "error": error[:500]}
+            for key, error in islice(workers.tasks.failing().items(), _MAX_LISTED)
+        ],
     }
 
 
