@@ -1,5 +1,6 @@
 """Finds out whether the role is bound in a namespace, by listing there what the cache will need."""
 
+import re
 from contextlib import suppress
 
 from ctrlrt._cache.cluster import cluster_internals
@@ -7,9 +8,10 @@ from ctrlrt._cache.roster import Roster
 from ctrlrt._client.listing import Collection
 from ctrlrt._controller.wiring import Runtime
 from ctrlrt._objects.kind_view import view_of
-from ctrlrt.errors import Error, Forbidden, NoKindMatch
+from ctrlrt.errors import ApiError, Error, Forbidden, NoKindMatch
 
 _PATIENCE_SECONDS = 10.0
+_WHERE_DENIED = re.compile(r' in the namespace "([-a-z0-9]+)"')
 
 
 class NamespaceAccess:
@@ -26,6 +28,14 @@ class NamespaceAccess:
         scopes = ((view.gvk, informers.scope_of(view)) for view in views)
         # The field selector is kept, as a role may allow only the list of one name.
         self._lists = sorted({(gvk, str(scope.fields)) for gvk, scope in scopes if scope.namespaces is roster})
+        self._denied: set[str] = set()
+        self._pass_on, self._cluster.rest.on_denial = self._cluster.rest.on_denial, self._note_denial
+
+    def _note_denial(self, error: ApiError) -> None:
+        """An open watch outlives its rights, so a refused write is often the first sign that they are gone."""
+        if found := _WHERE_DENIED.search(error.message):
+            self._denied.add(found[1])
+        self._pass_on(error)
 
     async def refusal(self, namespace: str, earlier: Forbidden | None) -> Forbidden | None:
         """The first list that is refused, or None if none is. If the server does not say, `earlier` stands."""
@@ -45,9 +55,10 @@ class NamespaceAccess:
         return earlier
 
     def suspects(self) -> set[str]:
-        """The namespaces in which a watch of one of those kinds has been refused."""
+        """The namespaces in which a watch of one of those kinds is refused, or any request was since the last call."""
+        denied, self._denied = self._denied, set()
         kinds = {gvk for gvk, _ in self._lists}
-        return {
+        return denied | {
             namespace
             for informer in self._cluster.informers
             if informer.gvk in kinds

@@ -33,7 +33,7 @@ from ctrlrt.errors import Error, Forbidden, WiringError
 _NAMESPACE = GroupVersionKind("", "v1", "Namespace")
 # Seconds between asking whether the role has been bound. Each time costs one refused request.
 _FIRST_RETRY, _LAST_RETRY = 0.25, 5.0
-# Seconds between looking for refused watches. It must be less than what they have left until they fail readiness.
+# Seconds between looking for refusals. It must be less than a refused watch has left until it fails readiness.
 _PATROL_SECONDS = 1.0
 # The server forgets an Event after an hour.
 _REMINDER_SECONDS = 1800.0
@@ -61,7 +61,7 @@ class NamespaceSelection:
         if tuple(namespaces):
             raise WiringError("give either namespaces or a namespace selector, not both")
         self.roster = Roster[str]()
-        #: The namespaces whose rights are being checked for the first time, or after a refused watch.
+        #: The namespaces whose rights are being checked for the first time, or after a refusal.
         self.undecided: set[str] = set()
         #: Awaited with the name of a matching namespace, before its rights are checked.
         self.before_check: Callable[[str], Awaitable[object]] = lambda namespace: anyio.lowlevel.checkpoint()
@@ -165,6 +165,11 @@ class NamespaceSelection:
         if namespace in self.roster:
             log.info("A namespace has left", namespace=namespace, reason=reason)
             self.roster.leave(namespace)
+            for listener in cluster_internals(self._runtime.cluster).leave_listeners:
+                try:
+                    listener(namespace)
+                except Exception:
+                    log.exception("A function given to on_namespace_leave failed", namespace=namespace)
 
     def _decided(self, namespace: str) -> None:
         self.undecided.discard(namespace)

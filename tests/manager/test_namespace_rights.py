@@ -16,7 +16,7 @@ from ctrlrt.api.meta.v1 import ObjectMeta
 from ctrlrt.api.rbac.v1 import ClusterRoleBinding, RoleBinding
 from ctrlrt.testing import eventually, program_path
 from tests.calling import ANY_PORT, is_ready, value
-from tests.selecting import Tenants, joined, left
+from tests.selecting import Tenants, joined
 
 
 def setup(manager):
@@ -121,16 +121,21 @@ async def test_a_namespace_without_its_binding_harms_no_other_and_joins_once_bou
     assert await value(manager, "ctrlrt_selected_namespaces", state="forbidden") == 0
 
 
-async def test_a_namespace_that_loses_its_binding_leaves_and_loses_nothing(installed, client, proxy):
+@pytest.mark.parametrize("refused", ["watch", "write"])
+async def test_a_namespace_that_loses_its_binding_leaves_and_loses_nothing(installed, client, proxy, refused):
     stays, goes = await installed.tenant(bound=True), await installed.tenant(bound=True)
     manager = await installed.start()
     await installed.served(goes)
 
     await client.delete(RoleBinding, installed.role, namespace=goes)
     await eventually(lambda: _not(installed.allows("list", "secrets", goes)))
-    proxy.reset_connections()  # The server checks a watch's rights only as it opens.
+    if refused == "watch":
+        proxy.reset_connections()  # The server checks a watch's rights only as it opens.
+    else:
+        await client.create(ConfigMap(metadata=ObjectMeta(name="b", namespace=goes, labels={"ours": ""})))
 
-    await left(manager, goes)
+    # Sooner than the probe of a quiet watch would find out.
+    await eventually(lambda: not manager.cluster.covers(goes), timeout=15)
     await eventually(lambda: installed.warnings(goes))
     assert await is_ready(manager)
     assert [each.metadata.namespace for each in await manager.client.list(ConfigMap)] == [stays]

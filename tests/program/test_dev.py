@@ -35,6 +35,7 @@ async def test_it_serves_converters_and_follows_each_save(tmp_path):
     file, source = tmp_path / "operator.py", VERSIONS.read_text()
     file.write_text(source)
     command = [sys.executable, "-c", "from ctrlrt._cli.tool import main; main()", "dev", f"{file}:setup"]
+    command.append("--namespace-selector=kubernetes.io/metadata.name=default")
     ambient = {"KUBECONFIG": str(tmp_path / "none"), "CTRLRT_KUBECONFIG": str(tmp_path / "none"), "CTRLRT_CONTEXT": "x"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env=os.environ | ambient, **pipes) as dev:
@@ -44,6 +45,7 @@ async def test_it_serves_converters_and_follows_each_save(tmp_path):
 
         try:
             async with ctrlrt.Client(ctrlrt.Config.load(dev.stdout.readline().strip())) as client:
+                says("A namespace has joined")
                 says("manager started")
                 assert [node.metadata.name for node in await client.list(Node)] == ["simulated"]
                 await client.create(schedule("first", 61))

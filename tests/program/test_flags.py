@@ -8,6 +8,8 @@ from pydantic import BaseModel, Field, SecretStr
 
 import ctrlrt
 from ctrlrt._cli.manager import main
+from ctrlrt._manager.manager import manager_internals
+from ctrlrt._manager.namespace_selection import selection_of
 from ctrlrt._program.plugins import Plugin, load_plugins
 from ctrlrt._program.program import Program
 from ctrlrt.api.core.v1 import Secret
@@ -198,3 +200,25 @@ def test_a_wrong_choice_gets_a_short_message(site, capsys, argv, code, message):
         main(argv)
     error = capsys.readouterr().err
     assert (caught.value.code, message in error, "Traceback" in error) == (code, True, False), error
+
+
+@pytest.mark.parametrize(
+    ("argv", "environment", "complaint"),
+    [
+        (["--namespace-selector="], {}, "--namespace-selector: it is empty"),
+        ([], {"CTRLRT_NAMESPACE_SELECTOR": " "}, "CTRLRT_NAMESPACE_SELECTOR: it is empty"),
+        (["--namespace-selector=team a"], {}, "--namespace-selector: cannot read the selector"),
+        (["--namespace-selector=team=$(TEAM)"], {}, "--namespace-selector: cannot read the selector"),
+        (["--namespace-selector=team", "--namespace=a"], {}, "not both"),
+        (["--namespace=a"], {"CTRLRT_NAMESPACE_SELECTOR": "team"}, "not both"),
+    ],
+)
+def test_a_namespace_selector_never_means_every_namespace(argv, environment, complaint):
+    with pytest.raises(ctrlrt.ConfigError, match=complaint):
+        parse(*argv, **environment)
+
+
+def test_a_namespace_selector_may_hold_commas_and_come_from_its_variable():
+    _, manager = parse(CTRLRT_NAMESPACE_SELECTOR="team in (a, b),!paused")
+
+    assert str(selection_of(manager_internals(manager).lifecycle).selector) == "!paused,team in (a,b)"

@@ -298,3 +298,21 @@ def test_options_that_a_chart_cannot_follow_are_refused(tmp_path, capsys, flag, 
     assert write(tmp_path, WEBAPP, flag) == 1
 
     assert (complaint in capsys.readouterr().err, contents(tmp_path)) == (True, {})
+
+
+def test_a_release_can_change_the_namespace_selector_but_not_drop_it(helm, chart, tmp_path, namespace):
+    selecting = tmp_path / "chart"
+    assert write(selecting, WEBAPP, "--namespace-selector=team in (a,b)") == 0
+
+    def render(selector, fails=False):
+        return helm("template", selecting, values={"settings": {"namespace-selector": selector}}, fails=fails)
+
+    text = render("team=c,!paused")
+    documents, role = [*filter(None, yaml.safe_load_all(text))], f"ctrlrt:{namespace}:it:selected"
+    assert "--namespace-selector=team=c,!paused" in container(by_kind(text)["Deployment"])["args"]
+    [selected] = (each for each in documents if each["metadata"]["name"] == role)
+    assert f"--clusterrole={role} --serviceaccount={namespace}:it" in str(selected["metadata"]["annotations"])
+    assert role not in [each["roleRef"]["name"] for each in documents if "roleRef" in each]
+    assert "namespace-selector is required" in render(None, fails=True)
+    added = TOKEN | {"settings": {"namespace-selector": "a"}}
+    assert "shapes the roles" in helm("template", chart, values=added, fails=True)

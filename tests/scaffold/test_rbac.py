@@ -5,7 +5,7 @@ import pytest
 import ctrlrt
 from ctrlrt import GroupVersionKind, Manager, WiringError
 from ctrlrt._leaderelection.options import LeaderElection
-from ctrlrt._scaffold.rbac import Account, grants_of, role_documents
+from ctrlrt._scaffold.rbac import Account, beyond_selection, grants_of, role_documents
 from ctrlrt.api.apps.v1 import Deployment
 from ctrlrt.api.core.v1 import ConfigMap, Node, Secret
 
@@ -26,10 +26,11 @@ async def nothing(_):
 
 
 def roles(manager, election=None):
-    """The verbs of each resource, by the namespace of its role."""
-    documents = role_documents(grants_of(manager, election, "home"), Account("home", "it"))
+    """The verbs of each resource, by the namespace of its role, or under `unbound`."""
+    documents = [*role_documents(grants_of(manager, election, "home"), Account("home", "it"))]
+    bound = {each["roleRef"]["name"] for each in documents if "roleRef" in each}
     return {
-        role["metadata"].get("namespace", ""): {
+        role["metadata"].get("namespace", "" if role["metadata"]["name"] in bound else "unbound"): {
             f"{resource}.{group}".rstrip("."): " ".join(rule["verbs"])
             for rule in role["rules"]
             for group in rule["apiGroups"]
@@ -189,3 +190,28 @@ def test_names_limit_a_rule_and_never_widen_or_narrow_another():
 def test_names_that_would_mean_every_object_or_single_letters_are_refused(names):
     with pytest.raises(WiringError, match="list of names"):
         Manager().permissions(Secret, verbs=["get"], names=names)
+
+
+def test_under_a_selector_only_cluster_scoped_kinds_are_granted_cluster_wide():
+    manager = Manager(namespace_selector="team")
+    manager.controller(Stone).watches(Node).watches(ConfigMap).complete(nothing)
+    manager.cache.configure(ConfigMap, namespaces=["shared"])
+    manager.permissions(Secret, verbs=["create"])
+
+    assert roles(manager, LeaderElection(id="it")) == {
+        "": {"nodes": READ, "namespaces": "list watch"},
+        "unbound": {"stones.rbac.example.com": READ, "secrets": "create", **EVENTS},
+        "shared": {"configmaps": READ, **EVENTS},
+        "default": EVENTS,
+        "home": {"leases.coordination.k8s.io": "create get list update watch"},
+    }
+    assert beyond_selection(manager) == []
+
+
+def test_what_a_selector_cannot_limit_is_named():
+    manager = Manager(namespace_selector="team")
+    manager.cache.configure(ConfigMap, all_namespaces=True)
+    manager.permissions("secrets", verbs=["get"])
+
+    assert beyond_selection(manager) == ["configmaps", "secrets"]
+    assert roles(manager) == {"": {"configmaps": READ, "secrets": "get", "namespaces": "list watch", **EVENTS}}

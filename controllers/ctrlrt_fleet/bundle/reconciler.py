@@ -90,6 +90,10 @@ class Reconciler:
     def forget(self, bundle: ctrlrt.Request) -> None:
         self._memories.pop(bundle, None)
 
+    def forget_namespace(self, namespace: str) -> None:
+        """Changes of clusters are not noted for a namespace that has left, so on return it must catch up afresh."""
+        self._memories = {key: memory for key, memory in self._memories.items() if key.namespace != namespace}
+
     async def reconcile(self, key: ctrlrt.Request) -> ctrlrt.Result | None:
         memory = self._memories.get(key)
         if memory and (rest := memory.resting_until - self._clock.monotonic()) > 0:

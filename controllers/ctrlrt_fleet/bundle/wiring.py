@@ -54,6 +54,7 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
     guard = VersionGuard(manager)
     reconciler = Reconciler(manager, programs, guard)
     triggers = Triggers(manager, reconciler.note_cluster_change)
+    manager.cluster.on_namespace_leave(reconciler.forget_namespace)
     edited = [is_news, any_of(generation_changed, labels_changed)]
 
     def free_memory(event: ctrlrt.Event[Any]) -> list[ctrlrt.Request]:

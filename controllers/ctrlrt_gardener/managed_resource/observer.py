@@ -49,6 +49,12 @@ class Observer:
         """Stop the watches that only the request's earlier checks needed."""
         self._watches.release(request, keep={topic.kind for topic in self._topics.get(request, ())})
 
+    def forget_namespace(self, namespace: str) -> None:
+        """Drop the interests of all its requests, and the watches that only they needed."""
+        for request in [each for each in self._topics if each.namespace == namespace]:
+            self.forget(request)
+            self.release(request)
+
     async def read(self, request: ctrlrt.Request, ref: Ref) -> Json | None:
         """As much of the object as its checks need, in another version if the listed one is no longer served.
 

@@ -60,6 +60,10 @@ class ResourceLoop:
     def forget(self, request: ctrlrt.Request) -> None:
         self._memories.pop(request, None)
 
+    def forget_namespace(self, namespace: str) -> None:
+        for request in [each for each in self._memories if each.namespace == namespace]:
+            self.forget(request)
+
     async def reconcile(self, request: ctrlrt.Request) -> ctrlrt.Result | None:
         if memory := self._memories.get(request):
             if memory.snapshot and await self._still_holds(request, memory.snapshot):

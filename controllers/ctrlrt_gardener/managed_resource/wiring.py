@@ -36,6 +36,8 @@ def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
             observer.release(event.request)
         return []
 
+    manager.cluster.on_namespace_leave(resources.forget_namespace)
+    manager.cluster.on_namespace_leave(observer.forget_namespace)
     manager.on_start(resources.start, plannable=True)
     (
         manager.controller(

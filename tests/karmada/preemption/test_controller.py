@@ -285,3 +285,8 @@ async def test_any_order_of_arrival_ends_with_the_top_challenger_and_a_restart_w
         await eventually(lambda: world.proxy.seen("GET", "*/configmaps", watch=True))
         await settled(manager)
     assert not world.proxy.writes()
+
+
+def test_a_namespace_selector_is_refused():
+    with pytest.raises(ctrlrt.ConfigError, match="policy-preemption cannot run with --namespace-selector"):
+        setup(ctrlrt.Manager(namespace_selector="team"), Settings())
