@@ -321,13 +321,17 @@ class Informer:
     async def _resync(self) -> None:
         while True:
             await self._clock.sleep(self.scope.resync * random.uniform(0.9, 1.1))
-            for partition in self.partitions:
-                for number, entry in enumerate(partition.store.all_watched(), 1):
-                    if partition.store.watched((entry.namespace, entry.name)) is entry:
-                        for subscriber in self.subscribers:
-                            subscriber(entry, entry, False)
-                    if number % BATCH == 0:
-                        await anyio.lowlevel.checkpoint()
+            await self._announce_again()
+
+    async def _announce_again(self) -> None:
+        """Its variables must not outlive it, or they would keep the store of a namespace that has left."""
+        for partition in self.partitions:
+            for number, entry in enumerate(partition.store.all_watched(), 1):
+                if partition.store.watched((entry.namespace, entry.name)) is entry:
+                    for subscriber in self.subscribers:
+                        subscriber(entry, entry, False)
+                if number % BATCH == 0:
+                    await anyio.lowlevel.checkpoint()
 
     def _publish(self, old: Entry | None, new: Entry | None, listed: bool) -> None:
         if old is not None:

@@ -6,6 +6,7 @@ import msgspec
 
 from ctrlrt._cache.entry import Entry, Key, labels_of
 from ctrlrt._cache.informers import Informers
+from ctrlrt._cache.roster import Roster
 from ctrlrt._cache.scope import Scope
 from ctrlrt._client.live import Target
 from ctrlrt._client.sending import Reply, WriteListener
@@ -65,7 +66,10 @@ class OwnWrites(WriteListener):
 
     def relied_on(self, target: Target, raw: bytes) -> None:
         informers, namespace = self._informers, target.namespace
-        if not (informers.default.covers(namespace) and all(s.covers(namespace) for s in informers.scopes.values())):
+        if not (
+            _needs_no_note(informers.default, namespace)
+            and all(_needs_no_note(each, namespace) for each in informers.scopes.values())
+        ):
             self.uncached.note(target.resource.gvk, raw)
 
 
@@ -92,6 +96,11 @@ class UncachedWrites:
     def outside(self, gvk: GroupVersionKind, scope: Scope) -> list[Entry]:
         entries = self._by_kind.get((gvk.group, gvk.kind), {})
         return [entry for entry in entries.values() if not scope.covers(entry.namespace)]
+
+
+def _needs_no_note(scope: Scope, namespace: str) -> bool:
+    """Under a namespace selector a list is of the selected namespaces alone, and so misses nothing."""
+    return scope.covers(namespace) or isinstance(scope.namespaces, Roster)
 
 
 def _is_gone(gvk: GroupVersionKind, parts: Parts, raw: bytes) -> bool:
