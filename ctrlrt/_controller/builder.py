@@ -1,64 +1,37 @@
 """Wires a controller: `manager.controller(Kind).owns(Other).complete(reconcile)`."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial, wraps
-from typing import Any, Generic, Self, TypeVar, overload
+from collections.abc import Awaitable, Callable, Hashable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Generic, Self, TypeVar, cast, overload
 
 from ctrlrt._cache.cluster import Cluster
 from ctrlrt._clusters.clusters import Clusters
+from ctrlrt._controller.assembling import assemble
 from ctrlrt._controller.channel import Channel
 from ctrlrt._controller.children.children import Children
-from ctrlrt._controller.children.echoes import with_waking_writes
-from ctrlrt._controller.children.kinds import Owned, owned_kind
-from ctrlrt._controller.children.passes import Passes
-from ctrlrt._controller.children.status import Reporter
+from ctrlrt._controller.children.kinds import owned_kind
+from ctrlrt._controller.completions import Completion
 from ctrlrt._controller.controller import Controller, ControllerInternals, Source, specify
-from ctrlrt._controller.departures import Departures
 from ctrlrt._controller.event import Handler, Predicate
-from ctrlrt._controller.failure_events import record_failure
-from ctrlrt._controller.finalizer import Finalizer, with_object
-from ctrlrt._controller.hot_loops import HotLoops
-from ctrlrt._controller.object_tasks import ObjectTasks
-from ctrlrt._controller.owners import for_object, for_owner
-from ctrlrt._controller.pipeline import Pipeline
+from ctrlrt._controller.finalizer import Finalizer
+from ctrlrt._controller.options import ControllerOptions
+from ctrlrt._controller.owners import for_owner
 from ctrlrt._controller.references import Referrers
 from ctrlrt._controller.result import Result
 from ctrlrt._controller.subscriptions import Function
 from ctrlrt._controller.wiring import Permission, Runtime, WatchSpec, check_async, wired_on
-from ctrlrt._controller.workers import Reconciler, Workers
+from ctrlrt._controller.workers import Reconciler
 from ctrlrt._crds.built_in import built_in_model
 from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.kind_view import Kind, view_of
-from ctrlrt._objects.request import Request
-from ctrlrt._objects.resource import R, Unstructured, names_of
-from ctrlrt._telemetry.reconciliation import FieldManager
+from ctrlrt._objects.request import ClusterRequest, Request
+from ctrlrt._objects.resource import R, Unstructured
 from ctrlrt.errors import NoKindMatch, WiringError
-from ctrlrt.workqueue import RateLimiter, WorkQueue
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
-
-
-@dataclass(frozen=True)
-class ControllerOptions(Generic[K]):
-    """The arguments of `manager.controller`."""
-
-    kind: Kind | None
-    name: str
-    #: Asked once the wiring is complete, since it depends on which CRDs are declared.
-    field_manager: Callable[[], FieldManager]
-    key: type[K]
-    workers: int
-    rate_limiter: RateLimiter[K] | None
-    timeout: float | None
-    shard_key: Callable[[K], str] | None
-    predicates: Iterable[Predicate[Any]]
-    cluster: Cluster
-    metadata_only: bool
-    optional: bool
-    plannable: bool
 
 
 class Builder(Generic[T, K]):
@@ -67,27 +40,17 @@ class Builder(Generic[T, K]):
     def __init__(
         self, runtime: Runtime, options: ControllerOptions[K], completed: Callable[[ControllerInternals[Any]], None]
     ) -> None:
-        if not (isinstance(options.workers, int) and options.workers >= 1):
-            raise WiringError(f"{options.name} needs at least one worker, not {options.workers!r}")
-        if options.timeout is not None and not options.timeout > 0:
-            raise WiringError(f"the timeout of {options.name} must be a number of seconds above 0, or None")
-        if not isinstance(options.key, type) or options.key.__hash__ is None:
-            raise WiringError(f"the key of {options.name} must be a hashable class, such as a frozen dataclass")
         self._runtime, self._options, self._completed = runtime, options, completed
         self._specs: list[WatchSpec] = []
-        #: By the position of their watch in `_specs`.
-        self._owned: dict[int, Owned] = {}
+        # By the position of their watch in `_specs`: the handlers that depend on the cluster of the primary objects,
+        # and the kinds of `.owns`.
+        self._handlers: dict[int, Callable[[Cluster], Handler[Any, Any]]] = {}
+        self._owned: dict[int, WatchSpec] = {}
         self._done = False
         if options.kind is not None:
-            if options.key is not Request:
-                raise WiringError(
-                    f"{options.name} has a custom key type: pass None as its kind, and use .watches(Kind, ...)"
-                )
             self._watch(
                 options.kind, None, options.predicates, options.cluster, options.metadata_only, options.optional, 0
             )
-        elif options.predicates or options.metadata_only or options.optional:
-            raise WiringError(f"{options.name} has no kind, so give predicates, metadata_only and optional to .watches")
 
     @overload
     def owns(
@@ -139,14 +102,19 @@ class Builder(Generic[T, K]):
         if options.kind is None:
             raise WiringError(f"{options.name} has no primary kind, which .owns needs: use .watches with a handler")
         cluster = options.cluster if cluster is None else cluster
-        owners = _owner_handler(options.kind, options.cluster)
-        self._watch(kind, owners, predicates, cluster, metadata_only, optional, delay)
-        owned = owned_kind(view_of(kind, metadata_only), cluster, options.cluster)
-        self._owned[len(self._specs) - 1] = owned
-        self._runtime.permissions.append(
-            Permission(kind, ("create", "update", "patch", "delete"), "", wired_on(cluster))
-        )
-        if not owned.remote:
+        remote = cluster is not options.cluster
+        if remote and options.members is not None:
+            raise WiringError(
+                f"{options.name} runs in member clusters, so it can own objects only in its object's own member: "
+                "leave out cluster=, or use .watches with a handler"
+            )
+        owners = partial(_owner_handler, options.kind)
+        self._watch(kind, owners(wired_on(options.cluster)), predicates, cluster, metadata_only, optional, delay)
+        position = len(self._specs) - 1
+        self._handlers[position], self._owned[position] = owners, self._specs[position]
+        verbs = "create", "update", "patch", "delete"
+        self._runtime.permissions.append(Permission(kind, verbs, "", wired_on(cluster)))
+        if not remote:
             # Needed to set blockOwnerDeletion, where the OwnerReferencesPermissionEnforcement admission plug-in is on.
             self._allow(options.kind, ("update",), "finalizers")
         return self
@@ -187,21 +155,56 @@ class Builder(Generic[T, K]):
         optional: bool = False,
         delay: float = 0,
     ) -> Self: ...
+    @overload
+    def watches(
+        self: "Builder[T, ClusterRequest]",
+        source: type[R],
+        handler: Handler[R, Request],
+        *,
+        predicates: Iterable[Predicate[R]] = (),
+        cluster: Clusters,
+        optional: bool = False,
+        delay: float = 0,
+    ) -> "Builder[T, ClusterRequest]": ...
+    @overload
+    def watches(
+        self: "Builder[T, ClusterRequest]",
+        source: GroupVersionKind,
+        handler: Handler[Unstructured, Request],
+        *,
+        predicates: Iterable[Predicate[Unstructured]] = (),
+        cluster: Clusters,
+        optional: bool = False,
+        delay: float = 0,
+    ) -> "Builder[T, ClusterRequest]": ...
+    @overload
+    def watches(
+        self: "Builder[T, ClusterRequest]",
+        source: Kind,
+        handler: Handler[Any, Request],
+        *,
+        metadata_only: bool,
+        predicates: Iterable[Predicate[Any]] = (),
+        cluster: Clusters,
+        optional: bool = False,
+        delay: float = 0,
+    ) -> "Builder[T, ClusterRequest]": ...
     def watches(
         self,
         source: Source,
-        handler: Handler[Any, K] | None = None,
+        handler: Handler[Any, Any] | None = None,
         *,
         predicates: Iterable[Predicate[Any]] = (),
         cluster: Cluster | Clusters | None = None,
         metadata_only: bool = False,
         optional: bool = False,
         delay: float = 0,
-    ) -> Self:
+    ) -> "Builder[T, Any]":
         """Reconcile the keys that `handler` makes of each event that passes all `predicates`.
 
         With a `delay`, a key waits that many seconds after its first event, so that a burst costs one reconcile.
         An `optional` kind counts as empty while it is not installed, and is picked up within 10 s once it is.
+        With `cluster=members` it watches each member. If the controller runs in them, a `Request` means the event's.
         """
         self._watch(source, handler, predicates, cluster, metadata_only, optional, delay)
         return self
@@ -225,54 +228,17 @@ class Builder(Generic[T, K]):
         options = self._options
         if options.kind is None:
             raise WiringError(f"{options.name} has no primary kind, which .references needs: use .watches")
-        referrers = Referrers(options.name, options.cluster, view_of(options.kind, options.metadata_only), names)
+        referrers = partial(Referrers, options.name, parents=view_of(options.kind, options.metadata_only), names=names)
         cluster = options.cluster if cluster is None else cluster
-        self._watch(kind, referrers, predicates, cluster, metadata_only, optional, 0)
+        self._watch(kind, referrers(wired_on(options.cluster)), predicates, cluster, metadata_only, optional, 0)
+        self._handlers[len(self._specs) - 1] = referrers
         return self
 
     def complete(self, reconcile: Reconciler[K]) -> Controller[K]:
         """Finish with a reconciler that is given keys."""
-        self._check_owns_nothing_remote()
-        return Controller(self._build(reconcile))
-
-    def _build(self, reconcile: Reconciler[K]) -> ControllerInternals[K]:
         check_async(reconcile, "a reconciler")
-        self._check_open()
-        options, runtime = self._options, self._runtime
-        if not self._specs:
-            raise WiringError(f"{options.name} watches nothing: give it a kind, or call .watches")
-        labels, show_failure = {"controller": options.name}, None
-        if options.kind is not None:
-            gvk = view_of(options.kind).gvk
-            labels |= {"controllerGroup": gvk.group, "controllerKind": gvk.kind}
-            show_failure = partial(record_failure, options.cluster, view_of(options.kind, options.metadata_only))
-            if _reports_status(options.kind):
-                self._allow(options.kind, ("get", "update", "patch"), "status")
-        queue = WorkQueue(
-            name=options.name, rate_limiter=options.rate_limiter, clock=runtime.clock, metrics=runtime.metrics
-        )
-        hot_loops = HotLoops(options.name, runtime.metrics)
-        scheduler = runtime.new_scheduler(queue, runtime.shards, options.shard_key, hot_loops)
-        workers = Workers(
-            options.name,
-            options.field_manager,
-            labels,
-            options.workers,
-            options.timeout,
-            reconcile,
-            scheduler,
-            runtime,
-            show_failure,
-        )
-        controller = ControllerInternals(options.name, options.key, runtime, scheduler, workers)
-        controller.plannable = options.plannable
-        if options.kind is not None:
-            controller.primary = options.cluster, view_of(options.kind, options.metadata_only)
-        for position, spec in enumerate(self._specs):
-            controller.add(spec, owned=position in self._owned)
-        self._done = True
-        self._completed(controller)
-        return controller
+        self._check_owns_nothing_remote()
+        return self._build(lambda completion: completion.with_keys(reconcile))
 
     def complete_with_object(
         self, reconcile: Callable[[T], Awaitable[Result | None]], *, finalizer: Finalizer[T] | None = None
@@ -283,8 +249,9 @@ class Builder(Generic[T, K]):
         """
         check_async(reconcile, "a reconciler")
         self._check_owns_nothing_remote()
-        by_key, departures = self._with_object(self._primary_kind(), reconcile, finalizer)
-        return self._following(self._build(by_key), departures)
+        self._check_has_kind()
+        _check_finalizer(finalizer)
+        return self._build(lambda completion: completion.with_object(reconcile, finalizer))
 
     def complete_with_children(
         self, reconcile: Callable[[T, Children], Awaitable[Result | None]], *, finalizer: Finalizer[T] | None = None
@@ -300,34 +267,14 @@ class Builder(Generic[T, K]):
         """
         check_async(reconcile, "a reconciler")
         _check_takes_children(reconcile)
-        options, kind = self._options, self._primary_kind()
+        self._check_has_kind()
+        options = self._options
         if options.metadata_only:
             raise WiringError(
                 f"{options.name} reads only metadata, so it could not report on a parent: leave out metadata_only=True"
             )
-        kinds, after = list(self._owned.values()), finalizer.name if finalizer else None
-        view, history = view_of(kind), self._runtime.history
-        passes = Passes(options.name, options.field_manager, options.cluster, view, kinds, reconcile, after, history)
-        reporter = Reporter(options.cluster, view, options.field_manager, selective=bool(self._specs[0].predicates))
-        if finalizer is not None:
-            check_async(finalizer.cleanup, "a finalizer's cleanup")
-            finalizer = replace(finalizer, cleanup=with_waking_writes(finalizer.cleanup))
-        by_key, departures = self._with_object(kind, passes.run, finalizer)
-        for position, owned in self._owned.items():
-            spec = self._specs[position]
-            self._specs[position] = replace(spec, handler=passes.handler(None if owned.remote else spec.handler))
-        # A cluster-scoped parent can own any object of its own cluster, and so never needs the finalizer.
-        if any(owned.remote or not isinstance(kind, type) or names_of(kind).namespaced for owned in kinds):
-            cleanup = passes.cleanup
-            self._allow(kind, ("patch",))
-            filters = [_or_terminating(each, cleanup.holds) for each in self._specs[0].predicates]
-            self._specs[0] = replace(self._specs[0], predicates=[cleanup.notes_orphaning, *filters])
-            by_key, departures = passes.then_cleanup(by_key), [*departures, cleanup.departures]
-        reported: Any = reporter.around(by_key)
-        reporter.attach(controller := self._build(reported))
-        passes.attach(controller)
-        controller.scheduler.is_quiet = reporter.is_quiet
-        return self._following(controller, departures)
+        _check_finalizer(finalizer)
+        return self._build(lambda completion: completion.with_children(reconcile, finalizer))
 
     def complete_with_task(self, run: Callable[[T], Awaitable[object]]) -> Controller[K]:
         """Finish with a function that runs for as long as the object exists and this replica holds its key.
@@ -340,10 +287,10 @@ class Builder(Generic[T, K]):
         """
         check_async(run, "a task")
         self._check_owns_nothing_remote()
-        options, runtime = self._options, self._runtime
+        options = self._options
         if options.plannable:
             raise WiringError(f"a task has no end that a plan could wait for: leave out plannable for {options.name}")
-        view = view_of(self._primary_kind(), options.metadata_only)
+        self._check_has_kind()
         if options.rate_limiter is not None:
             raise WiringError(f"tasks have a backoff of their own: leave out rate_limiter for {options.name}")
         if len(self._specs) > 1 + len(self._owned):
@@ -351,40 +298,45 @@ class Builder(Generic[T, K]):
                 f"only its own object starts a task afresh, so .watches and .references do nothing for {options.name}: "
                 "read the other objects in the task's loop, or give them a controller of their own"
             )
-        tasks = ObjectTasks(options.cluster, view, run, self._specs[0].predicates, runtime.clock, runtime.metrics)
-        self._specs[0] = replace(self._specs[0], predicates=[])
-        reconcile: Any = tasks.reconcile
-        controller: ControllerInternals[Any] = self._build(reconcile)
-        tasks.workers = controller.workers
+        return self._build(lambda completion: completion.with_task(run))
+
+    def _build(self, finish: Callable[[Completion], None]) -> Controller[K]:
+        self._check_open()
+        options = self._options
+        if not self._specs:
+            raise WiringError(f"{options.name} watches nothing: give it a kind, or call .watches")
+
+        def complete(cluster: Cluster) -> Completion:
+            specs = self._specs.copy()
+            for position, handler in self._handlers.items():
+                specs[position] = replace(specs[position], handler=handler(cluster))
+            owned = {
+                position: owned_kind(spec.source, cluster if spec.cluster is options.cluster else where, cluster)
+                for position, spec in self._owned.items()
+                for where in [cast(Any, spec.cluster)]
+            }
+            finish(completion := Completion(options, self._runtime, cluster, specs, owned))
+            return completion
+
+        completion = complete(wired_on(options.cluster))
+        if options.kind is not None:
+            if completion.departures:
+                self._allow(options.kind, ("patch",))
+            if _reports_status(options.kind):
+                self._allow(options.kind, ("get", "update", "patch"), "status")
+        controller = assemble(self._runtime, options, completion, complete)
+        self._done = True
+        self._completed(controller)
         return Controller(controller)
 
-    def _primary_kind(self) -> Kind:
-        if (kind := self._options.kind) is None:
+    def _check_has_kind(self) -> None:
+        if self._options.kind is None:
             raise WiringError(f"{self._options.name} has no primary kind, so there is no object to pass: use .complete")
-        return kind
-
-    def _with_object(
-        self, kind: Kind, reconcile: Callable[[Any], Awaitable[Result | None]], finalizer: Finalizer[T] | None
-    ) -> tuple[Any, list[Departures]]:
-        cluster, view = self._options.cluster, view_of(kind, self._options.metadata_only)
-        if finalizer is None:
-            return with_object(cluster, view, reconcile, None, None), []
-        check_async(finalizer.cleanup, "a finalizer's cleanup")
-        self._allow(kind, ("patch",))
-        filters = [_or_terminating(each, lambda names: finalizer.name in names) for each in self._specs[0].predicates]
-        self._specs[0] = replace(self._specs[0], predicates=filters)
-        departures = Departures(cluster, view, lambda: finalizer.name)
-        return with_object(cluster, view, reconcile, finalizer, departures), [departures]
-
-    def _following(self, controller: ControllerInternals[K], departures: list[Departures]) -> Controller[K]:
-        # `ctrlrt why` must not show what these watches drop, since the first one may well have passed it.
-        deliver, runtime = partial(controller.deliver, 0), replace(self._runtime, history=None)
-        for each in departures:
-            controller.attach(each.subscription(Pipeline(controller.name, [each.wakes], for_object, deliver, runtime)))
-        return Controller(controller)
 
     def _check_owns_nothing_remote(self) -> None:
-        if remote := [owned.view.gvk.kind for owned in self._owned.values() if owned.remote]:
+        if remote := [
+            spec.source.gvk.kind for spec in self._owned.values() if spec.cluster is not self._options.cluster
+        ]:
             raise WiringError(
                 f"no owner reference leads from a {remote[0]} in another cluster to its parent: "
                 "finish with .complete_with_children, or use .watches with a handler"
@@ -401,14 +353,13 @@ class Builder(Generic[T, K]):
         delay: float,
     ) -> None:
         self._check_open()
+        runtime, key, members = self._runtime, self._options.key, self._options.members
         self._specs.append(
-            specify(
-                self._runtime, self._options.key, source, handler, predicates, cluster, metadata_only, optional, delay
-            )
+            specify(runtime, key, members, source, handler, predicates, cluster, metadata_only, optional, delay)
         )
 
     def _allow(self, kind: Kind, verbs: tuple[str, ...], subresource: str = "") -> None:
-        self._runtime.permissions.append(Permission(kind, verbs, subresource, self._options.cluster))
+        self._runtime.permissions.append(Permission(kind, verbs, subresource, wired_on(self._options.cluster)))
 
     def _check_open(self) -> None:
         if self._done:
@@ -448,18 +399,6 @@ def _check_takes_children(reconcile: Callable[..., object]) -> None:
         ) from None
 
 
-def _or_terminating(predicate: Predicate[Any], is_held: Callable[[Sequence[str]], bool]) -> Predicate[Any]:
-    """Whatever a predicate thinks of it, an object that is being deleted must get its clean-up."""
-
-    @wraps(predicate)
-    def passes(event: Any) -> bool:
-        metadata = event.metadata
-        if metadata.deletion_timestamp is None or not is_held(metadata.finalizers):
-            return predicate(event)
-        return event.type == "create" or _began_terminating(event) or predicate(event)
-
-    return passes
-
-
-def _began_terminating(event: Any) -> bool:
-    return event.type == "update" and event.old_metadata.deletion_timestamp is None
+def _check_finalizer(finalizer: Finalizer[Any] | None) -> None:
+    if finalizer is not None:
+        check_async(finalizer.cleanup, "a finalizer's cleanup")

@@ -3,8 +3,9 @@
 import contextvars
 import time
 from collections.abc import Callable, Coroutine, Hashable, Iterable
+from contextlib import ExitStack
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, overload
 
 import anyio
 
@@ -12,9 +13,10 @@ from ctrlrt._cache.cluster import Cluster, cluster_internals
 from ctrlrt._cache.roster import Roster
 from ctrlrt._cache.scope import Scope
 from ctrlrt._clusters.clusters import Clusters, clusters_internals
+from ctrlrt._clusters.member import Member
 from ctrlrt._controller.channel import Channel
 from ctrlrt._controller.event import Event, Handler, Predicate, Replayed, is_resync, summarize
-from ctrlrt._controller.member_watches import MembersSubscription
+from ctrlrt._controller.member_watches import MembersSubscription, subscription_in
 from ctrlrt._controller.owners import for_object
 from ctrlrt._controller.pipeline import Pipeline
 from ctrlrt._controller.placing import note_watch
@@ -31,7 +33,7 @@ from ctrlrt._controller.watch import Watch, WatchInternals
 from ctrlrt._controller.wiring import READ, Permission, Runtime, WatchSpec, checked_predicates, wired_on
 from ctrlrt._controller.workers import Workers
 from ctrlrt._objects.kind_view import Kind, KindView, view_of
-from ctrlrt._objects.request import Request
+from ctrlrt._objects.request import ClusterRequest, Request
 from ctrlrt.errors import WiringError
 from ctrlrt.workqueue import LOW_PRIORITY
 
@@ -55,6 +57,8 @@ class ControllerInternals(Generic[K]):
         self.plannable = False
         #: The cluster and the view of its primary kind, if it has one.
         self.primary: tuple[Cluster, KindView] | None = None
+        #: The members that its keys are in, if they are.
+        self.members: Clusters | None = None
         self._enqueued_at, self._enqueued = 0.0, 0
         self._start: Callable[[Callable[[], Coroutine[Any, Any, None]]], object] | None = None
 
@@ -92,8 +96,10 @@ class ControllerInternals(Generic[K]):
             informers.optional.add(spec.source)
         if isinstance(spec.cluster, Clusters):
             fleet = clusters_internals(spec.cluster)
-            return MembersSubscription(fleet, fleet.roster, spec.source, pipeline)
-        return KindSubscription(informers, spec.source, pipeline())
+            return MembersSubscription(fleet.roster, lambda each: subscription_in(each, fleet, spec.source, pipeline()))
+        subscription = KindSubscription(informers, spec.source, pipeline())
+        subscription.cluster = spec.cluster.name if isinstance(spec.cluster, Member) else ""
+        return subscription
 
     def deliver(self, delay: float, key: K, event: Event[Any], position: int) -> None:
         if type(key) is not self.key:
@@ -115,11 +121,32 @@ class ControllerInternals(Generic[K]):
             try:
                 for watch in self.watches:
                     tasks.start_soon(watch.run)
-                await self._follow_namespaces()
+                with self._following_recoveries():
+                    await self._follow_view()
             finally:
                 self._start = None
 
-    async def _follow_namespaces(self) -> None:
+    def _following_recoveries(self) -> ExitStack:
+        """Any controller may use a member, whether or not it watches one."""
+
+        def note(member: Member) -> None:
+            self.workers.note_recovery(self._may_have_recovered)
+
+        def changed(member: Member) -> None:
+            if member.problem is None:
+                note(member)
+
+        stack = ExitStack()
+        for fleet in self.runtime.fleets:
+            stack.enter_context(fleet.roster.followed(note, note))
+            fleet.on_change.append(changed)
+            stack.callback(fleet.on_change.remove, changed)
+        return stack
+
+    def _may_have_recovered(self, key: K) -> bool:
+        return True
+
+    async def _follow_view(self) -> None:
         """For ever. Work on the keys of a namespace ends when the primary kind's cache loses it."""
         scope = cluster_internals(self.primary[0]).informers.scope_of(self.primary[1]) if self.primary else Scope()
         if not isinstance(scope.namespaces, Roster):
@@ -149,6 +176,7 @@ class Controller(Generic[K]):
         """Have the key reconciled, now or in `after` seconds. Call it on the event loop."""
         self._internals.enqueue(key, after=after)
 
+    @overload
     async def watch(
         self,
         source: Source,
@@ -159,10 +187,33 @@ class Controller(Generic[K]):
         metadata_only: bool = False,
         optional: bool = False,
         delay: float = 0,
+    ) -> Watch: ...
+    @overload
+    async def watch(
+        self: "Controller[ClusterRequest]",
+        source: Kind,
+        handler: Handler[Any, Request],
+        *,
+        predicates: Iterable[Predicate[Any]] = (),
+        cluster: Clusters,
+        metadata_only: bool = False,
+        optional: bool = False,
+        delay: float = 0,
+    ) -> Watch: ...
+    async def watch(
+        self,
+        source: Source,
+        handler: Handler[Any, Any] | None = None,
+        *,
+        predicates: Iterable[Predicate[Any]] = (),
+        cluster: Cluster | Clusters | None = None,
+        metadata_only: bool = False,
+        optional: bool = False,
+        delay: float = 0,
     ) -> Watch:
         """As the builder's `watches`, but while running. It does not wait for the source to sync."""
-        runtime, key = self._internals.runtime, self._internals.key
-        spec = specify(runtime, key, source, handler, predicates, cluster, metadata_only, optional, delay)
+        runtime, key, members = self._internals.runtime, self._internals.key, self._internals.members
+        spec = specify(runtime, key, members, source, handler, predicates, cluster, metadata_only, optional, delay)
         return Watch(self._internals.add(spec))
 
 
@@ -173,6 +224,7 @@ def _priority_at(position: int) -> int:
 def specify(
     runtime: Runtime,
     key: type[Any],
+    members: Clusters | None,
     source: Source,
     handler: Handler[Any, Any] | None,
     predicates: Iterable[Predicate[Any]],
@@ -181,11 +233,17 @@ def specify(
     optional: bool,
     delay: float,
 ) -> WatchSpec:
-    """Check the arguments of `watches`, and note what they need."""
+    """Check the arguments of `watches`, and note what they need. `members` are those that the controller runs in."""
     checked = checked_predicates(predicates)
     if isinstance(source, Function):
         if handler is not None or checked:
             raise WiringError("a function source yields its own keys, so it takes no handler and no predicates")
+    elif handler is None and members is not None:
+        if cluster is not members or isinstance(source, Channel):
+            raise WiringError(
+                "this controller's keys name a member: watch a kind in its members, with cluster=members, "
+                "or give a handler that returns ClusterRequests"
+            )
     elif handler is None and not issubclass(Request, key):
         raise WiringError(f"with keys of type {key.__name__}, each watch needs a handler that makes them")
     if handler is not None and not callable(handler):

@@ -127,6 +127,18 @@ class Replayed(Event[T]):
         self.shards = shards
 
 
+class Introduced(Event[T]):
+    """A create that is repeated for the sake of new members. It wakes no key of any other."""
+
+    __slots__ = ("members",)
+
+    def __init__(
+        self, gvk: GroupVersionKind, decode: Callable[[Entry], T], entry: Entry, members: frozenset[str], cluster: str
+    ) -> None:
+        super().__init__("create", gvk, decode, entry, None, True, False, cluster)
+        self.members = members
+
+
 class Relisted(Event[T]):
     """An event that a list revealed."""
 

@@ -1,8 +1,8 @@
 """Tracks keys from generic events, function sources and `enqueue`, which replaying the cache would not bring back."""
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, Generic, TypeVar
 
 import structlog
 
@@ -52,6 +52,12 @@ class GenericKeys(Generic[K]):
         self._kept.clear()
         self._parked.clear()
         return keys
+
+    def forget(self, leaving: Callable[[K], bool]) -> None:
+        places: list[dict[K, Any]] = [self.unfinished, self._kept, *self._parked.values()]
+        for known in places:
+            for key in list(filter(leaving, known)):
+                del known[key]
 
     def waiting_shards(self) -> Iterable[int]:
         return (shard for shard, keys in self._parked.items() if keys)

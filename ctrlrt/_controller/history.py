@@ -10,9 +10,9 @@ from ctrlrt._controller.event import Event, summarize
 from ctrlrt._controller.triggers import Trigger, trigger_of
 from ctrlrt._objects import Json
 from ctrlrt._objects.differences import patched_paths
-from ctrlrt._objects.request import Request
+from ctrlrt._objects.request import ClusterRequest, Request, located
 from ctrlrt._telemetry.clock import Clock
-from ctrlrt._telemetry.reconciliation import Reconciliation, Write
+from ctrlrt._telemetry.reconciliation import Reconciliation, Write, current_reconciliation
 
 MAX_RECORDS = 10
 MAX_WRITES = 16
@@ -66,16 +66,19 @@ class History:
         name = getattr(predicate, "__qualname__", type(predicate).__name__)
         name = name.rpartition(".")[2] if "<lambda>" not in name else name.replace(".<locals>", "")
         record = {"controller": controller, "dropped": _trigger(trigger_of(summarize(event))), "predicate": name}
-        self._add(subject_of(event.gvk.kind, event.request), record)
+        self._add(subject_of(event.gvk.kind, located(event.request, event.cluster)), record)
         for owner in event.metadata.owner_references:
             if owner.controller:
                 # A reference does not say whether the owner is cluster-scoped, but its own records do.
-                bare = subject_of(owner.kind, owner.name)
+                bare = subject_of(owner.kind, located(Request(name=owner.name), event.cluster))
                 namespace = "" if bare in self._records else event.metadata.namespace
-                self._add(subject_of(owner.kind, f"{namespace}/{owner.name}") if namespace else bare, record)
+                key = located(Request(namespace=namespace, name=owner.name), event.cluster)
+                self._add(subject_of(owner.kind, key), record)
 
     def deleted(self, controller: str, parent: tuple[str, Request], child: tuple[str, Request], reason: str) -> None:
         """Record why a child was deleted, under it and under its parent. Each is given as a kind and a key."""
+        if (reconciliation := current_reconciliation.get()) and isinstance(key := reconciliation.key, ClusterRequest):
+            parent, child = (parent[0], located(parent[1], key.cluster)), (child[0], located(child[1], key.cluster))
         record = {
             "controller": controller,
             "deleted": {"object": "{} {}".format(*child), "parent": "{} {}".format(*parent), "reason": reason},
@@ -107,7 +110,9 @@ def _sort_of(record: bytes) -> tuple[bool, bool]:
 
 
 def _trigger(trigger: Trigger) -> Json:
-    subject = f"{trigger.gvk.kind} {trigger.request}" if trigger.gvk else ""
+    subject = (
+        f"{trigger.gvk.kind} {located(trigger.request, trigger.cluster)}" if trigger.gvk and trigger.request else ""
+    )
     return {"type": trigger.type, "object": subject, "paths": trigger.paths}
 
 
@@ -116,7 +121,7 @@ def _write(write: Write) -> Json:
     verb = "apply" if applied else {"POST": "create", "PUT": "update"}.get(write.method, write.method.lower())
     return {
         "verb": verb,
-        "object": f"{write.kind} {f'{write.namespace}/{write.name}'.lstrip('/')}",
+        "object": f"{write.kind} {located(Request(namespace=write.namespace, name=write.name), write.cluster)}",
         "paths": patched_paths(write.body) if verb == "patch" else (),
         "error": write.error,
     }

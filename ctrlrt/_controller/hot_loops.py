@@ -6,14 +6,16 @@ is not delayed further.
 """
 
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from typing import Any
 
 import structlog
 
 from ctrlrt._controller.event import EventSummary
 from ctrlrt._objects.differences import MAX_PATHS
 from ctrlrt._objects.envelope import identity_in
+from ctrlrt._objects.request import located
 from ctrlrt._telemetry.metrics import Metrics
 from ctrlrt._telemetry.reconciliation import Reconciliation
 
@@ -42,9 +44,9 @@ class _Object:
 
 @dataclass(slots=True)
 class _Suspect:
-    #: The UID and version of our latest writes.
-    written: deque[tuple[str, str]] = field(default_factory=lambda: deque(maxlen=4 * _MAX_OBJECTS))
-    objects: dict[tuple[str, str, str], _Object] = field(default_factory=dict)
+    #: The member, UID and version of our latest writes.
+    written: deque[tuple[str, str, str]] = field(default_factory=lambda: deque(maxlen=4 * _MAX_OBJECTS))
+    objects: dict[tuple[str, ...], _Object] = field(default_factory=dict)
     changed_at: float = 0
     #: Reconciles that changed something, and of those the latest in a row that only our own writes had woken.
     rounds: int = 0
@@ -106,6 +108,11 @@ class HotLoops:
         if self.suspects and (suspect := self.suspects.get(key)):
             self._count_round(suspect, reconciliation, started)
 
+    def forget(self, leaving: Callable[[Any], bool]) -> None:
+        for known in (self._counts, self.suspects, self.spins):
+            for key in list(filter(leaving, known)):
+                del known[key]
+
     def _start_window(self, now: float) -> None:
         """Forget keys that have calmed down, so that a new loop of theirs is reported again."""
         counts = self._counts if now < self._window_ends + WINDOW else {}
@@ -134,7 +141,7 @@ class HotLoops:
 
     def _follow(self, key: Hashable, suspect: _Suspect, event: EventSummary, own: bool) -> _Object:
         """Counts a round of a fight when another writer changes what we last changed, or deletes what we wrote."""
-        name = event.gvk.kind, event.namespace, event.name
+        name = event.cluster, event.gvk.kind, event.namespace, event.name
         subject = suspect.objects[name] = suspect.objects.pop(name, _Object())
         if len(suspect.objects) > _MAX_OBJECTS:
             del suspect.objects[next(iter(suspect.objects))]
@@ -152,7 +159,8 @@ class HotLoops:
         if not (suspect := self.suspects[key]).reported:
             suspect.reported = True
             self._totals[kind].inc()
-            about = {"controller": self.controller, "key": str(key), "object": f"{event.gvk.kind} {event.request}"}
+            subject = f"{event.gvk.kind} {located(event.request, event.cluster)}"
+            about = {"controller": self.controller, "key": str(key), "object": subject}
             log.warning(f"Hot loop: {text}", **about, fields=list(paths))
 
 
@@ -161,7 +169,7 @@ def _fight_spacing(subject: _Object) -> float:
 
 
 def _is_ours(suspect: _Suspect, event: EventSummary) -> bool:
-    return event.type in ("create", "update") and (event.uid, event.version) in suspect.written
+    return event.type in ("create", "update") and (event.cluster, event.uid, event.version) in suspect.written
 
 
 def _remember_writes(suspect: _Suspect, reconciliation: Reconciliation) -> bool:
@@ -172,7 +180,8 @@ def _remember_writes(suspect: _Suspect, reconciliation: Reconciliation) -> bool:
             changed = changed or not write.error
         elif write.reply:
             identity = identity_in(write.reply)
-            if identity.uid and (version := (identity.uid, identity.resource_version)) not in suspect.written:
+            version = write.cluster, identity.uid, identity.resource_version
+            if identity.uid and version not in suspect.written:
                 suspect.written.append(version)
                 changed = True
     return changed

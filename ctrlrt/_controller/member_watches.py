@@ -17,34 +17,53 @@ class MembersSubscription(Subscription):
     Each member has a pipeline of its own, so a handler that waits for one member holds up no other's events.
     """
 
-    def __init__(
-        self, fleet: ClustersInternals, roster: Roster[Member], view: KindView, pipeline: Callable[[], Pipeline]
-    ) -> None:
+    def __init__(self, roster: Roster[Member], subscribe: Callable[[Member], KindSubscription]) -> None:
         super().__init__()
-        self.fleet, self.roster, self.view, self._pipeline = fleet, roster, view, pipeline
-        #: A member of the roster is missing here until its task has begun.
-        self.parts: dict[Member, KindSubscription] = {}
+        self.roster, self._subscribe = roster, subscribe
+        # A member of the roster is missing here until its task has begun.
+        self._parts: dict[Member, KindSubscription] = {}
 
     @property
     def idle(self) -> bool:
-        return all(part.idle for part in self.parts.values())
+        return not self.awaited()
+
+    def awaited(self) -> str:
+        """What an available member has yet to list or to hand to the handler. Those that are away do not count."""
+        for member in self.roster:
+            part = self._parts.get(member)
+            if member.problem is None and not (part and part.synced.is_set() and part.idle):
+                obstacle = part.obstacle() if part else ""
+                return f"the member {member.name}" + (f": {obstacle}" if obstacle else "")
+        return ""
+
+    def obstacle(self) -> str:
+        return self.awaited() if self.synced.is_set() else ""
 
     async def run(self) -> None:
         self.synced.set()
         await self.roster.run_each(self._follow)
 
     def replay(self, shards: frozenset[int]) -> None:
-        for part in self.parts.values():
+        for part in self._parts.values():
             part.replay(shards)
 
+    def introduce(self, members: frozenset[str]) -> None:
+        for part in self._parts.values():
+            part.introduce(members)
+
     async def _follow(self, member: Member) -> None:
-        internals = member_internals(member)
-        # The watch may have been added since the member joined.
-        if self.view in cluster_internals(self.fleet.template).informers.optional:
-            internals.informers.optional.add(self.view)
-        async with internals.in_use():
-            part = self.parts[member] = KindSubscription(internals.informers, self.view, self._pipeline(), member.name)
-            try:
+        part = self._parts[member] = self._subscribe(member)
+        part.cluster = member.name
+        try:
+            async with member_internals(member).in_use():
                 await part.run()
-            finally:
-                del self.parts[member]
+        finally:
+            del self._parts[member]
+
+
+def subscription_in(member: Member, fleet: ClustersInternals, view: KindView, pipeline: Pipeline) -> KindSubscription:
+    informers = member_internals(member).informers
+    # The watch may have been added since the member joined.
+    if view in cluster_internals(fleet.template).informers.optional:
+        informers.optional.add(view)
+    return KindSubscription(informers, view, pipeline)

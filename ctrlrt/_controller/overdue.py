@@ -38,6 +38,8 @@ class Run:
     started: float
     logged: bool = False
     timed_out: bool = False
+    #: Its key has been released, so nothing of this run may be remembered.
+    released: bool = False
 
 
 class Overdue:

@@ -16,8 +16,9 @@ from ctrlrt._client.listing import BATCH
 from ctrlrt._controller.event import Event, Handler, Predicate, entry_of
 from ctrlrt._controller.user_errors import BUGS, is_cancelled, stray_cancellation
 from ctrlrt._controller.wiring import Runtime
+from ctrlrt._objects.request import located
 from ctrlrt._telemetry.clock import Timer
-from ctrlrt.errors import DecodeError, Error, NotFound, OutOfView, WiringError
+from ctrlrt.errors import ClusterUnavailable, DecodeError, Error, NotFound, OutOfView, WiringError
 
 _FIRST_RETRY, _LAST_RETRY = 0.05, 60.0
 # Waiting does not cure these, so they are retried only until the backoff is at its longest: about 100 s in all.
@@ -140,7 +141,11 @@ class Pipeline:
             log.debug("A handler needed what is out of view", **self._about(event), error=str(error))
             return
         fields = {**self._about(event), "error": str(error), "exc_info": None if isinstance(error, Error) else error}
-        if delay >= _LAST_RETRY and isinstance(error, _LASTING):
+        if isinstance(error, ClusterUnavailable):
+            # The outage has been reported, once for the whole member.
+            log.debug("A handler waits for a member", **fields)
+            self._retry_later(event, delay)
+        elif delay >= _LAST_RETRY and isinstance(error, _LASTING):
             log.error("A handler keeps failing, and waits for the object's next change", **fields)
         else:
             log.error("A handler failed, and will be tried again", **fields)
@@ -167,7 +172,7 @@ class Pipeline:
             await self._handle(event, min(retry.delay * 2, _LAST_RETRY))
 
     def _about(self, event: Event[Any]) -> dict[str, str]:
-        return {"controller": self._controller, "object": f"{event.gvk.kind} {event.request}"}
+        return {"controller": self._controller, "object": f"{event.gvk.kind} {located(event.request, event.cluster)}"}
 
 
 def _checked(keys: Any) -> Iterable[Hashable]:

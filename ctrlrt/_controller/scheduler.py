@@ -14,6 +14,7 @@ from ctrlrt._telemetry.clock import Clock
 from ctrlrt._telemetry.reconciliation import Change, Reconciliation, current_reconciliation
 from ctrlrt.workqueue import WorkQueue
 from ctrlrt.workqueue._delayed import DelayedKeys
+from ctrlrt.workqueue._queue import known_keys
 
 K = TypeVar("K", bound=Hashable)
 
@@ -43,6 +44,8 @@ class Scheduler(Generic[K]):
         self.in_view: Callable[[K], bool] | None = None
         #: The keys whose last reconcile needed a namespace or cluster that was out of view.
         self.awaiting_view: set[K] = set()
+        #: The keys whose last reconcile got no answer, as from a member that is away.
+        self.awaiting_recovery: set[K] = set()
         # What wakes a running key is judged when the run ends: only then is it known which events were its echoes.
         self._running: dict[K, list[_Wake]] = {}
         self._echoes: dict[K, deque[Change]] = {}
@@ -86,6 +89,8 @@ class Scheduler(Generic[K]):
         self._slowed.pop(key)
         if self.awaiting_view:
             self.awaiting_view.discard(key)
+        if self.awaiting_recovery:
+            self.awaiting_recovery.discard(key)
         if self._gathered:
             self._gathered.discard(key)
         return self.causes.pop(key, [])
@@ -115,16 +120,35 @@ class Scheduler(Generic[K]):
         self.queue.forget(key)
         self._echoes.pop(key, None)
 
+    def known_keys(self) -> set[K]:
+        """All that are queued, or wait for something, or have failed. Those that merely run are not among them."""
+        return known_keys(self.queue).union(self.causes, self._echoes, self.awaiting_view, self.awaiting_recovery)
+
     def release(self, leaving: Callable[[K], bool]) -> None:
-        """Forget these keys, with their timers and backoffs."""
-        for key in filter(leaving, {*self.causes, *self._echoes, *self.awaiting_view}):
-            self.queue.discard(key)
-            self.queue.forget(key)
-            self._slowed.pop(key)
-            self._gathered.discard(key)
-            self.awaiting_view.discard(key)
-            for known in (self.causes, self._echoes, self.generic.unfinished):
-                known.pop(key, None)
+        """Forget these keys. Of those that are still in view, the ones that no replay would bring are passed on."""
+        for key in filter(leaving, self.known_keys()):
+            self.forget(key)
+        self._written = OrderedDict(each for each in self._written.items() if not leaving(each[1]))
+        self._hot_loops.forget(leaving)
+        if (in_view := self.in_view) is not None:
+            self.generic.forget(lambda key: leaving(key) and not in_view(key))
+        for key in list(filter(leaving, self.generic.unfinished)):
+            self.generic.park(key, self.shard(key))
+
+    def forget(self, key: K) -> None:
+        """Drop the key, with its timer and backoff."""
+        self.queue.discard(key)
+        self.queue.forget(key)
+        self._slowed.pop(key)
+        for waiting in (self._gathered, self.awaiting_view, self.awaiting_recovery):
+            waiting.discard(key)
+        self.causes.pop(key, None)
+        self._echoes.pop(key, None)
+
+    def retry_now(self, key: K) -> None:
+        """Its failures were not its own fault, so their count is reset."""
+        self.queue.forget(key)
+        self.wake(key, "retry")
 
     def finish(self, key: K, reconciliation: Reconciliation) -> None:
         self._hot_loops.note(reconciliation, reconciliation.began)
@@ -176,7 +200,10 @@ class Scheduler(Generic[K]):
             self.queue.add(key, priority=priority)
 
     def _is_own(self, key: K, cause: Cause) -> bool:
-        return not isinstance(cause, str) and cause.type != "generic" and self._written.get(cause.version) == key
+        """Members' versions are not told apart, and one member's backlog must not delay another's echoes."""
+        if isinstance(cause, str) or cause.type == "generic" or cause.cluster:
+            return False
+        return self._written.get(cause.version) == key
 
     def _add_gathered(self, extensions: int = 0) -> None:
         if self._gathered and len(self.queue) and extensions < _MAX_EXTENSIONS:

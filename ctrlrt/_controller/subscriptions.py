@@ -13,7 +13,7 @@ from ctrlrt._cache.entry import Entry
 from ctrlrt._cache.informer import Informer
 from ctrlrt._cache.informers import Informers
 from ctrlrt._controller.channel import Channel, pipelines_of
-from ctrlrt._controller.event import Event, Relisted, Replayed
+from ctrlrt._controller.event import Event, Introduced, Relisted, Replayed
 from ctrlrt._controller.pipeline import Pipeline
 from ctrlrt._controller.user_errors import run_task
 from ctrlrt._objects.kind_view import KindView
@@ -52,14 +52,19 @@ class Subscription(ABC):
     def replay(self, shards: frozenset[int]) -> None:  # noqa: B027
         """Send a create event for every existing object again, for the keys of these shards."""
 
+    def introduce(self, members: frozenset[str]) -> None:  # noqa: B027
+        """As `replay`, for the keys of these members."""
+
     def detach(self) -> None:  # noqa: B027
         """Called once it is stopped, whether or not it ever ran."""
 
 
 class KindSubscription(Subscription):
-    def __init__(self, informers: Informers, view: KindView, pipeline: Pipeline, cluster: str = "") -> None:
+    def __init__(self, informers: Informers, view: KindView, pipeline: Pipeline) -> None:
         super().__init__()
-        self._informers, self._view, self._pipeline, self._cluster = informers, view, pipeline, cluster
+        self._informers, self._view, self._pipeline = informers, view, pipeline
+        #: The name of the member that it is in, if any.
+        self.cluster = ""
         self._informer: Informer | None = None
 
     @property
@@ -92,7 +97,12 @@ class KindSubscription(Subscription):
     def replay(self, shards: frozenset[int]) -> None:
         for partition in self._informer.held if self._informer else ():
             for entry in partition.store.entries():
-                self._pipeline.offer(Replayed(self._view.gvk, self._decode, entry, shards, self._cluster))
+                self._pipeline.offer(Replayed(self._view.gvk, self._decode, entry, shards, self.cluster))
+
+    def introduce(self, members: frozenset[str]) -> None:
+        for partition in self._informer.held if self._informer else ():
+            for entry in partition.store.entries():
+                self._pipeline.offer(Introduced(self._view.gvk, self._decode, entry, members, self.cluster))
 
     def _goes_without(self, informer: Informer) -> bool:
         """An optional kind holds up no controller, even while reads of it raise."""
@@ -101,18 +111,18 @@ class KindSubscription(Subscription):
 
     def _announce(self, entries: list[Entry]) -> None:
         for entry in entries:
-            self._pipeline.offer(Event("create", self._view.gvk, self._decode, entry, None, True, False, self._cluster))
+            self._pipeline.offer(Event("create", self._view.gvk, self._decode, entry, None, True, False, self.cluster))
 
     def _hear(self, old: Entry | None, new: Entry | None, listed: bool) -> None:
         gvk, make = self._view.gvk, Relisted if listed else Event
         if new is None:
             assert old is not None
-            event = make("delete", gvk, self._decode, old, None, False, listed, self._cluster)
+            event = make("delete", gvk, self._decode, old, None, False, listed, self.cluster)
         elif old is None:
             initial = listed and self._informer is not None and not self._informer.has_listed(new.namespace)
-            event = make("create", gvk, self._decode, new, None, initial, False, self._cluster)
+            event = make("create", gvk, self._decode, new, None, initial, False, self.cluster)
         else:
-            event = make("update", gvk, self._decode, new, old, False, False, self._cluster)
+            event = make("update", gvk, self._decode, new, old, False, False, self.cluster)
         self._pipeline.offer(event)
 
 

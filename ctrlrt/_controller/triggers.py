@@ -19,7 +19,7 @@ def change_in(cause: Cause) -> Change | None:
     """The change of resourceVersion that an event shows. If a reconcile's write made the same, it is an echo."""
     if isinstance(cause, str) or cause.type not in ("create", "update"):
         return None
-    return Change(cause.uid, cause.old_version, cause.version)
+    return Change(cause.uid, cause.old_version, cause.version, cause.cluster)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +30,8 @@ class Trigger:
     gvk: GroupVersionKind | None = None
     request: Request | None = None
     paths: tuple[str, ...] = ()
+    #: The name of the member that the object is in, if any.
+    cluster: str = ""
 
 
 def triggers() -> list[Trigger]:
@@ -41,4 +43,4 @@ def triggers() -> list[Trigger]:
 def trigger_of(cause: Cause) -> Trigger:
     if isinstance(cause, str):
         return Trigger(cause)
-    return Trigger(cause.type, cause.gvk, cause.request, cause.paths)
+    return Trigger(cause.type, cause.gvk, cause.request, cause.paths, cause.cluster)

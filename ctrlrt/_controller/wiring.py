@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ctrlrt._cache.cluster import Cluster
 from ctrlrt._cache.roster import Roster
-from ctrlrt._clusters.clusters import Clusters, clusters_internals
+from ctrlrt._clusters.clusters import Clusters, ClustersInternals, clusters_internals
 from ctrlrt._controller.event import Handler, Predicate
 from ctrlrt._controller.history import History
 from ctrlrt._controller.scheduler import Scheduler
@@ -42,6 +42,8 @@ class Runtime:
     shards: Shards | None
     permissions: list[Permission] = field(default_factory=list)
     history: History | None = None
+    #: One for each call of `manager.clusters`.
+    fleets: list[ClustersInternals] = field(default_factory=list)
     new_scheduler: Callable[..., Scheduler[Any]] = Scheduler
     #: For each cluster, group and kind, whatever reports on its objects for a controller with children.
     reporters: dict[tuple[Cluster, str, str], list[Any]] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""The loop that takes keys and runs the reconciler on them."""
+"""Runs the reconciler on keys, and acts on each outcome."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 import anyio
 import structlog
-from structlog.contextvars import bind_contextvars, clear_contextvars, get_contextvars
 
 from ctrlrt._controller.history import Outcome
 from ctrlrt._controller.key_tasks import KeyTask, KeyTasks
 from ctrlrt._controller.metrics import ControllerMetrics
 from ctrlrt._controller.overdue import Overdue, Run, TimedOut
+from ctrlrt._controller.pool import Pool
 from ctrlrt._controller.result import Result, check_result
 from ctrlrt._controller.scheduler import Scheduler
 from ctrlrt._controller.user_errors import BUGS, is_cancelled, stray_cancellation
@@ -20,8 +20,16 @@ from ctrlrt._controller.wiring import Runtime
 from ctrlrt._http.guard import write_guard
 from ctrlrt._telemetry.reconciliation import FieldManager, Reconciliation, current_reconciliation, summary_of
 from ctrlrt._telemetry.tracing import find_tracer, span
-from ctrlrt.errors import AlreadyExists, Conflict, Error, LeaseLost, OutOfView, TerminalError
-from ctrlrt.workqueue import ShutDown
+from ctrlrt.errors import (
+    AlreadyExists,
+    ClusterUnavailable,
+    Conflict,
+    Error,
+    LeaseLost,
+    OutOfView,
+    TerminalError,
+    TransportError,
+)
 from ctrlrt.workqueue._queue import last_wait
 
 if TYPE_CHECKING:
@@ -43,9 +51,9 @@ class Workers(Generic[K]):
         labels: dict[str, str],
         count: int,
         timeout: float | None,
-        reconcile: Reconciler[K],
         scheduler: Scheduler[K],
         runtime: Runtime,
+        reconcile: Reconciler[K],
         show_failure: Callable[[Reconciliation, Exception, bool], None] | None,
     ) -> None:
         self._name, self.labels, self.count = name, labels, count
@@ -65,16 +73,16 @@ class Workers(Generic[K]):
         self._one_ended = asyncio.Event()
         #: The tasks of `complete_with_task`.
         self.tasks = KeyTasks[K](name, runtime.clock)
-        # How often a namespace or cluster has joined.
-        self._joins = 0
+        # How often a namespace or cluster has joined, and how often a member may have recovered.
+        self._joins = self._recoveries = 0
+        self._recovered = asyncio.Event()
 
     async def run(self) -> None:
         """Returns once the queue is shut down and every running reconcile has ended."""
         self._tracer = find_tracer()
         try:
-            async with self.tasks.running(), anyio.create_task_group() as tasks:
-                for _ in range(self.count):
-                    tasks.start_soon(self._work)
+            async with self.tasks.running():
+                await Pool(self._scheduler.queue, self.count, self._take).run()
         finally:
             self._overdue.stop()
 
@@ -86,8 +94,29 @@ class Workers(Generic[K]):
         """Cancel all work on these keys, and forget them."""
         self._cancel(leaving)
         self._scheduler.release(leaving)
+        for key in filter(leaving, self.running):
+            self.running[key].released = True
         for key in list(filter(leaving, self.failing)):
             del self.failing[key]
+
+    def restart(self, affected: Callable[[K], bool]) -> None:
+        """Cancel all work on these keys, and run each one again that had any left to do."""
+        keys = list(filter(affected, self._scheduler.known_keys().union(self.running, self.tasks)))
+        self._cancel(affected)
+        for key in keys:
+            self._scheduler.retry_now(key)
+
+    def note_recovery(self, may_succeed: Callable[[K], bool]) -> None:
+        """A member that gave no answer may be usable again, or may be needed no longer."""
+        self._recoveries += 1
+        self._recovered.set()
+        self._recovered.clear()
+        for key in list(filter(may_succeed, self._scheduler.awaiting_recovery)):
+            self._scheduler.awaiting_recovery.remove(key)
+            self._scheduler.retry_now(key)
+
+    async def next_recovery(self) -> None:
+        await self._recovered.wait()
 
     def note_join(self) -> None:
         """A namespace or cluster has come into view."""
@@ -124,26 +153,6 @@ class Workers(Generic[K]):
             await self._one_ended.wait()
         await self.tasks.drain(lambda key: shard in (None, self._scheduler.shard(key)))
 
-    async def _work(self) -> None:
-        """One worker's loop.
-
-        It reuses its cancel scope until that is cancelled, as a new one for each key is costly.
-        """
-        queue, log_fields, task = self._scheduler.queue, get_contextvars(), asyncio.current_task()
-        assert task is not None
-        while True:
-            with anyio.CancelScope() as scope:
-                while not scope.cancel_called:
-                    try:
-                        key, priority = await queue.get()
-                    except ShutDown:
-                        return
-                    await self._take(key, priority, scope, task)
-                    # What one reconcile has bound must not show in the next one's log lines.
-                    if get_contextvars() != log_fields:
-                        clear_contextvars()
-                        bind_contextvars(**log_fields)
-
     async def _take(self, key: K, priority: int, scope: anyio.CancelScope, task: "asyncio.Task[object]") -> None:
         scheduler = self._scheduler
         reconciliation = Reconciliation(self._name, self._field_manager(), self.labels, key, scheduler.start(key))
@@ -162,10 +171,17 @@ class Workers(Generic[K]):
         finally:
             current_reconciliation.set(None)
             reconciliation.ensured, reconciliation.warnings = None, ()
-            self.running.pop(key, None)
+            if (ended := self.running.pop(key, None)) is not None and ended.released:
+                self._forget(key, reconciliation)
             scheduler.finish(key, reconciliation)
             self.finished += 1
             self._one_ended.set()
+
+    def _forget(self, key: K, reconciliation: Reconciliation) -> None:
+        """A cancelled reconcile may still have raised, or asked for a timer."""
+        self._scheduler.forget(key)
+        self.failing.pop(key, None)
+        reconciliation.writes, reconciliation.versions, reconciliation.repeats = [], [], False
 
     def _admit(self, shard: int) -> bool:
         assert self._scheduler.shards is not None
@@ -184,7 +200,7 @@ class Workers(Generic[K]):
 
     async def _run(self, key: K, priority: int, run: Run) -> None:
         reconciliation, started, waited = run.reconciliation, run.started, last_wait(self._scheduler.queue)
-        joins = self._joins
+        joins, recoveries = self._joins, self._recoveries
         try:
             result = await (self._call(key, run) if self._tracer is None else self._traced(self._tracer, key, run))
             check_result(result)
@@ -194,9 +210,15 @@ class Workers(Generic[K]):
                 raise
             outcome = self._fail(key, priority, reconciliation, stray_cancellation("the reconciler"))
         except Exception as error:
+            if run.scope.cancel_called and not run.timed_out and (is_out_of_view(error) or is_unavailable(error)):
+                # What it needed has left, which is why it was cancelled.
+                self._abandon(key)
+                return
             outcome = self._fail(key, priority, reconciliation, error)
             if is_out_of_view(error):
                 self._await_view(key, missed_a_join=joins != self._joins)
+            elif _involves(error, TransportError) and key in self.failing:
+                self._await_recovery(key, missed_one=recoveries != self._recoveries)
         else:
             outcome = self._succeed(key, priority, reconciliation, result)
         now = self._clock.monotonic()
@@ -210,6 +232,12 @@ class Workers(Generic[K]):
         elif "controllerKind" in self.labels:
             # Only a key that names an object is kept, since its deletion ends the wait. Others would pile up.
             self._scheduler.awaiting_view.add(key)
+
+    def _await_recovery(self, key: K, *, missed_one: bool) -> None:
+        if missed_one:
+            self._scheduler.wake(key, "retry")
+        else:
+            self._scheduler.awaiting_recovery.add(key)
 
     async def _call(self, key: K, run: Run) -> Result | None:
         try:
@@ -263,7 +291,8 @@ class Workers(Generic[K]):
             log.error("Reconcile failed, and is not retried", error=text, exc_info=trace)
         else:
             self.failing[key] = text
-            report = log.info if routine else log.error
+            # An outage is reported once for the whole member.
+            report = log.debug if is_unavailable(error) else log.info if routine else log.error
             report("Reconcile failed", error=text, retry_in=round(delay, 3), exc_info=trace)
         return Outcome("terminal error" if terminal else "error", summary_of(error), delay)
 
@@ -275,9 +304,20 @@ def _is_race(error: BaseException) -> bool:
 
 
 def is_out_of_view(error: BaseException) -> bool:
+    return _involves(error, OutOfView)
+
+
+def is_unavailable(error: BaseException) -> bool:
+    """Whether it tells of nothing but members that are away."""
     if isinstance(error, BaseExceptionGroup):
-        return any(map(is_out_of_view, error.exceptions))
-    return any(isinstance(each, OutOfView) for each in (error, error.__cause__))
+        return all(map(is_unavailable, error.exceptions))
+    return _involves(error, ClusterUnavailable)
+
+
+def _involves(error: BaseException, kind: type[Error]) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return any(_involves(each, kind) for each in error.exceptions)
+    return isinstance(error, kind) or isinstance(error.__cause__, kind)
 
 
 def is_terminal(error: BaseException | None, depth: int = 0) -> bool:

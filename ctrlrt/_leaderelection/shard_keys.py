@@ -8,15 +8,18 @@ from collections.abc import Iterable
 from typing import Any
 
 from ctrlrt._controller.controller import ControllerInternals
-from ctrlrt._objects.request import Request
+from ctrlrt._objects.request import ClusterRequest, Request, cluster_of
+
+# The library's key types and their default shard keys, which all releases agree on.
+_OURS: dict[type[Any], object] = {Request: str, ClusterRequest: cluster_of}
 
 
 def shard_keys_digest(controllers: Iterable[ControllerInternals[Any]]) -> str:
-    """Empty if every controller shards `Request`s by the default key, which is also how a Lease without one is read."""
+    """Empty if every controller has the default keys and shard key, which is also how a Lease without one is read."""
     unusual = sorted(
-        (each.name, _definition(each.scheduler.shard_key), "" if each.key is Request else _definition(each.key))
+        (each.name, _definition(each.scheduler.shard_key), "" if each.key in _OURS else _definition(each.key))
         for each in controllers
-        if each.scheduler.shard_key is not str or each.key is not Request
+        if (each.key, each.scheduler.shard_key) not in _OURS.items()
     )
     return hashlib.sha256(json.dumps(unusual).encode()).hexdigest()[:16] if unusual else ""
 

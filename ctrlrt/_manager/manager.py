@@ -14,8 +14,9 @@ from ctrlrt._cache.roster import Roster
 from ctrlrt._cache.scope import Scope, namespace_set
 from ctrlrt._clusters.clusters import Clusters, ClustersInternals
 from ctrlrt._config.config import Config, as_config
-from ctrlrt._controller.builder import Builder, ControllerOptions
+from ctrlrt._controller.builder import Builder
 from ctrlrt._controller.event import Predicate
+from ctrlrt._controller.options import ControllerOptions
 from ctrlrt._controller.shards import Shards
 from ctrlrt._controller.wiring import Permission, Runtime, check_async, wired_on
 from ctrlrt._leaderelection.options import LeaderElection
@@ -29,7 +30,7 @@ from ctrlrt._manager.providers import ClusterProvider
 from ctrlrt._manager.webhook_server import WebhookServer
 from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.kind_view import Kind, view_of
-from ctrlrt._objects.request import Request
+from ctrlrt._objects.request import ClusterRequest, Request, cluster_of
 from ctrlrt._objects.resource import PartialObjectMetadata, R, Resource, Unstructured, names_of
 from ctrlrt._objects.selectors import Labels
 from ctrlrt._recorder.recorder import Recorder
@@ -166,7 +167,7 @@ class Manager:
         predicates: Iterable[Predicate[R]] = (),
         cluster: Cluster | None = None,
         optional: bool = False,
-        shard_key: Callable[[Request], str] = str,
+        shard_key: Callable[[Request], str] | None = None,
         sharded: bool = True,
         plannable: bool = False,
     ) -> Builder[R, Request]: ...
@@ -183,7 +184,7 @@ class Manager:
         predicates: Iterable[Predicate[Unstructured]] = (),
         cluster: Cluster | None = None,
         optional: bool = False,
-        shard_key: Callable[[Request], str] = str,
+        shard_key: Callable[[Request], str] | None = None,
         sharded: bool = True,
         plannable: bool = False,
     ) -> Builder[Unstructured, Request]: ...
@@ -201,7 +202,7 @@ class Manager:
         predicates: Iterable[Predicate[PartialObjectMetadata]] = (),
         cluster: Cluster | None = None,
         optional: bool = False,
-        shard_key: Callable[[Request], str] = str,
+        shard_key: Callable[[Request], str] | None = None,
         sharded: bool = True,
         plannable: bool = False,
     ) -> Builder[PartialObjectMetadata, Request]: ...
@@ -215,7 +216,7 @@ class Manager:
         workers: int = 1,
         rate_limiter: RateLimiter[Request] | None = None,
         timeout: float | None = 600,
-        shard_key: Callable[[Request], str] = str,
+        shard_key: Callable[[Request], str] | None = None,
         sharded: bool = True,
         plannable: bool = False,
     ) -> Builder[None, Request]: ...
@@ -230,10 +231,77 @@ class Manager:
         workers: int = 1,
         rate_limiter: RateLimiter[K] | None = None,
         timeout: float | None = 600,
-        shard_key: Callable[[K], str] = str,
+        shard_key: Callable[[K], str] | None = None,
         sharded: bool = True,
         plannable: bool = False,
     ) -> Builder[None, K]: ...
+    @overload
+    def controller(
+        self,
+        kind: type[R],
+        *,
+        name: str = "",
+        replaces: Iterable[str] = (),
+        workers: int = 1,
+        rate_limiter: RateLimiter[ClusterRequest] | None = None,
+        timeout: float | None = 600,
+        predicates: Iterable[Predicate[R]] = (),
+        cluster: Clusters,
+        optional: bool = False,
+        shard_key: Callable[[ClusterRequest], str] | None = None,
+        sharded: bool = True,
+        plannable: bool = False,
+    ) -> Builder[R, ClusterRequest]: ...
+    @overload
+    def controller(
+        self,
+        kind: GroupVersionKind,
+        *,
+        name: str = "",
+        replaces: Iterable[str] = (),
+        workers: int = 1,
+        rate_limiter: RateLimiter[ClusterRequest] | None = None,
+        timeout: float | None = 600,
+        predicates: Iterable[Predicate[Unstructured]] = (),
+        cluster: Clusters,
+        optional: bool = False,
+        shard_key: Callable[[ClusterRequest], str] | None = None,
+        sharded: bool = True,
+        plannable: bool = False,
+    ) -> Builder[Unstructured, ClusterRequest]: ...
+    @overload
+    def controller(
+        self,
+        kind: Kind,
+        *,
+        metadata_only: Literal[True],
+        name: str = "",
+        replaces: Iterable[str] = (),
+        workers: int = 1,
+        rate_limiter: RateLimiter[ClusterRequest] | None = None,
+        timeout: float | None = 600,
+        predicates: Iterable[Predicate[PartialObjectMetadata]] = (),
+        cluster: Clusters,
+        optional: bool = False,
+        shard_key: Callable[[ClusterRequest], str] | None = None,
+        sharded: bool = True,
+        plannable: bool = False,
+    ) -> Builder[PartialObjectMetadata, ClusterRequest]: ...
+    @overload
+    def controller(
+        self,
+        kind: None,
+        *,
+        name: str,
+        cluster: Clusters,
+        replaces: Iterable[str] = (),
+        workers: int = 1,
+        rate_limiter: RateLimiter[ClusterRequest] | None = None,
+        timeout: float | None = 600,
+        shard_key: Callable[[ClusterRequest], str] | None = None,
+        sharded: bool = True,
+        plannable: bool = False,
+    ) -> Builder[None, ClusterRequest]: ...
     def controller(
         self,
         kind: Kind | None,
@@ -245,10 +313,10 @@ class Manager:
         rate_limiter: RateLimiter[Any] | None = None,
         timeout: float | None = 600,
         predicates: Iterable[Predicate[Any]] = (),
-        cluster: Cluster | None = None,
+        cluster: Cluster | Clusters | None = None,
         metadata_only: bool = False,
         optional: bool = False,
-        shard_key: Callable[[Any], str] = str,
+        shard_key: Callable[[Any], str] | None = None,
         sharded: bool = True,
         plannable: bool = False,
     ) -> Builder[Any, Any]:
@@ -259,7 +327,9 @@ class Manager:
         `replaces` names the field managers of an earlier operator, whose fields `ensure` takes over.
         `timeout` cancels a reconcile that takes more seconds, which then counts as failed; None sets no limit.
         With shards, keys with the same `shard_key` share a replica, and a controller that is not `sharded` runs on one
-        replica only.
+        replica only. The default is the key's text.
+        With `cluster=members` the keys are `ClusterRequest`s, `workers` counts for each member, and the default
+        `shard_key` is the member's name.
         `ctrlrt plan` runs only `plannable` controllers: those that change nothing outside Kubernetes while `planning`.
         Raises `WiringError` if it has neither a kind nor a name.
         """
@@ -270,17 +340,18 @@ class Manager:
             gvk, program = view_of(kind).gvk, program_name(sys._getframe(1).f_globals)
             name = gvk.kind.lower()
             field_manager = partial(default_field_manager, gvk, program, self._lifecycle.crds, field_manager().replaces)
+        in_members = isinstance(cluster, Clusters)
         options = ControllerOptions(
             kind=kind,
             name=name,
             field_manager=field_manager,
-            key=key,
+            key=ClusterRequest if in_members and key is Request else key,
             workers=workers,
             rate_limiter=rate_limiter,
             timeout=timeout,
-            shard_key=shard_key if sharded else None,
+            shard_key=(shard_key or (cluster_of if in_members else str)) if sharded else None,
             predicates=predicates,
-            cluster=cluster or self.cluster,
+            cluster=self.cluster if cluster is None else cluster,
             metadata_only=metadata_only,
             optional=optional,
             plannable=plannable,
@@ -347,6 +418,7 @@ class Manager:
         provider.setup(self)
         fleet = ClustersInternals(self._new_cluster(_no_server, namespaces), partial(provider.members, self))
         self._lifecycle.fleets.append(fleet)
+        self._runtime.fleets.append(fleet)
         return Clusters(fleet)
 
     def recorder(self, name: str, *, api: Literal["v1", "events.k8s.io/v1"] = "v1") -> Recorder:

@@ -27,3 +27,8 @@ class ClusterRequest(Request):
 def located(request: Request, cluster: str) -> Request:
     """The key of that object in the member with this name. Without a name, it is `request` itself."""
     return ClusterRequest(cluster=cluster, namespace=request.namespace, name=request.name) if cluster else request
+
+
+def cluster_of(key: ClusterRequest) -> str:
+    """The default shard key of a controller in member clusters."""
+    return key.cluster
