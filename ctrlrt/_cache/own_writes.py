@@ -33,7 +33,8 @@ class OwnWrites(WriteListener):
             return
         raw, parts = reply.raw, reply.parts
         identity = identity_of(parts)
-        reconciliation = current_reconciliation.get()
+        # A member's resourceVersions could be taken for the main cluster's.
+        reconciliation = None if partitions[0].collection.rest.member else current_reconciliation.get()
         if reconciliation is not None and len(reconciliation.versions) < MAX_NOTED_WRITES:
             reconciliation.versions.append(identity.resource_version)
         gone = b'"deletionTimestamp"' in raw and _is_gone(target.resource.gvk, parts, raw)

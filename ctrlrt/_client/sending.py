@@ -118,9 +118,9 @@ class Sender:
             refused = isinstance(error, ApiError) and error.code < 500 and error.code not in (404, 409)
             if not (refused or isinstance(error, LeaseLost)):
                 self.listener.doubt(target)
-            _note_write(method, content_type, target, body, b"", summary_of(error))
+            _note_write(self.live.rest.member, method, content_type, target, body, b"", summary_of(error))
             raise
-        _note_write(method, content_type, target, body, reply.raw, "")
+        _note_write(self.live.rest.member, method, content_type, target, body, reply.raw, "")
         return reply
 
     async def save(
@@ -156,11 +156,12 @@ def checked(options: WriteOptions) -> WriteOptions:
     return options
 
 
-def _note_write(method: str, content_type: str, target: Target, body: Any, reply: bytes, error: str) -> None:
+def _note_write(
+    member: str, method: str, content_type: str, target: Target, body: Any, reply: bytes, error: str
+) -> None:
     if (reconciliation := current_reconciliation.get()) is not None and len(reconciliation.writes) < MAX_NOTED_WRITES:
-        reconciliation.writes.append(
-            Write(method, content_type, target.resource.gvk.kind, target.namespace, target.name, body, reply, error)
-        )
+        subject = target.resource.gvk.kind, target.namespace, target.name
+        reconciliation.writes.append(Write(method, content_type, *subject, body, reply, error, member))
 
 
 def in_view_of(obj: R, raw: bytes) -> bytes:

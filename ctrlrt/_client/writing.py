@@ -152,7 +152,7 @@ async def _write_status(
     written = reply_for(obj, reply.raw)
     if not sender.dry(options):
         # Only the change from `version` is ours. The other writer's edit must still trigger a reconcile.
-        _note_change(version, written)
+        _note_change(sender, version, written)
         edits.absorb_status(in_view_of(obj, reply.raw), saved)
     return written
 
@@ -208,7 +208,7 @@ def _unchanged(sender: Sender, obj: R, edits: Edits, saved: WrittenPart, guarded
 def _finish(sender: Sender, obj: R, reply: Reply, edits: Edits, saved: WrittenPart, options: WriteOptions) -> R:
     written = reply_for(obj, reply.raw)
     if not sender.dry(options):
-        _note_change(obj.metadata.resource_version, written)
+        _note_change(sender, obj.metadata.resource_version, written)
         if not (saved == "status" and edits.absorb_version(reply.raw, reply.parts)):
             edits.absorb(in_view_of(obj, reply.raw), saved)
     return written
@@ -229,6 +229,7 @@ def _changes_only_status(patch: Patch) -> bool:
     return all(step.get("op") == "test" or f"{step.get('path')}/".startswith("/status/") for step in patch)
 
 
-def _note_change(old_version: str, written: Resource) -> None:
+def _note_change(sender: Sender, old_version: str, written: Resource) -> None:
     if (reconciliation := current_reconciliation.get()) is not None:
-        reconciliation.changes.append(Change(written.metadata.uid, old_version, written.metadata.resource_version))
+        metadata, member = written.metadata, sender.live.rest.member
+        reconciliation.changes.append(Change(metadata.uid, old_version, metadata.resource_version, member))

@@ -61,6 +61,7 @@ def _wire(controller: ControllerInternals[Any], completion: Completion) -> None:
     for position, spec in enumerate(completion.specs):
         controller.add(spec, owned=position in completion.owned)
     completion.attach(controller)
+    controller.scheduler.is_quiet = completion.is_quiet
     # `ctrlrt why` must not show what these watches drop, since the first one may well have passed it.
     deliver, runtime = partial(controller.deliver, 0), replace(controller.runtime, history=None)
     for each in completion.departures:

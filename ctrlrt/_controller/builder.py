@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, Self, TypeVar, cast, overload
+from typing import Any, Generic, Self, TypeVar, overload
 
 from ctrlrt._cache.cluster import Cluster
 from ctrlrt._clusters.clusters import Clusters
@@ -311,9 +311,8 @@ class Builder(Generic[T, K]):
             for position, handler in self._handlers.items():
                 specs[position] = replace(specs[position], handler=handler(cluster))
             owned = {
-                position: owned_kind(spec.source, cluster if spec.cluster is options.cluster else where, cluster)
+                position: owned_kind(spec.source, cluster if spec.cluster is options.cluster else spec.cluster, cluster)
                 for position, spec in self._owned.items()
-                for where in [cast(Any, spec.cluster)]
             }
             finish(completion := Completion(options, self._runtime, cluster, specs, owned))
             return completion

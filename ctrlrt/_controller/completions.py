@@ -52,7 +52,6 @@ class Completion:
     def attach(self, controller: ControllerInternals[Any]) -> None:
         for attach in self._attachments:
             attach(controller)
-        self.is_quiet = controller.scheduler.is_quiet
 
     def with_keys(self, reconcile: Reconciler[Any]) -> None:
         self.reconcile = reconcile
@@ -82,8 +81,8 @@ class Completion:
             self._set_predicates([passes.cleanup.notes_orphaning, *self.specs[0].predicates])
             self.reconcile = passes.then_cleanup(self.reconcile)
             self.departures.append(passes.cleanup.departures)
-        self.reconcile = reporter.around(self.reconcile)
-        self._attachments.append(reporter.attach)
+        self.reconcile, self.is_quiet = reporter.around(self.reconcile), reporter.is_quiet
+        self._attachments += reporter.attach, passes.attach
 
     def with_task(self, run: Callable[[Any], Awaitable[object]]) -> None:
         runtime, predicates = self._runtime, self.specs[0].predicates

@@ -16,7 +16,7 @@ from ctrlrt._clusters.clusters import Clusters, clusters_internals
 from ctrlrt._clusters.member import Member
 from ctrlrt._controller.channel import Channel
 from ctrlrt._controller.event import Event, Handler, Predicate, Replayed, is_resync, summarize
-from ctrlrt._controller.member_watches import MembersSubscription, subscription_in
+from ctrlrt._controller.member_watches import MembersSubscription
 from ctrlrt._controller.owners import for_object
 from ctrlrt._controller.pipeline import Pipeline
 from ctrlrt._controller.placing import note_watch
@@ -95,8 +95,10 @@ class ControllerInternals(Generic[K]):
         if spec.optional:
             informers.optional.add(spec.source)
         if isinstance(spec.cluster, Clusters):
-            fleet = clusters_internals(spec.cluster)
-            return MembersSubscription(fleet.roster, lambda each: subscription_in(each, fleet, spec.source, pipeline()))
+            return MembersSubscription(
+                clusters_internals(spec.cluster).roster,
+                lambda each: KindSubscription(cluster_internals(each).informers, spec.source, pipeline()),
+            )
         subscription = KindSubscription(informers, spec.source, pipeline())
         subscription.cluster = spec.cluster.name if isinstance(spec.cluster, Member) else ""
         return subscription

@@ -1,6 +1,7 @@
 """A controller whose objects are in member clusters: one queue, and a `Completion` for each member."""
 
 import asyncio
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -17,7 +18,7 @@ from ctrlrt._controller.completions import Completion
 from ctrlrt._controller.controller import ControllerInternals
 from ctrlrt._controller.event import Event, Introduced
 from ctrlrt._controller.failure_events import record_failure
-from ctrlrt._controller.member_watches import MembersSubscription, subscription_in
+from ctrlrt._controller.member_watches import MembersSubscription
 from ctrlrt._controller.owners import for_object
 from ctrlrt._controller.pipeline import Pipeline
 from ctrlrt._controller.references import Referrers
@@ -30,9 +31,10 @@ from ctrlrt._controller.workers import Workers, is_unavailable
 from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.request import ClusterRequest, Request, cluster_of, located
 from ctrlrt._telemetry.reconciliation import Reconciliation
-from ctrlrt.errors import WiringError
+from ctrlrt.errors import OutOfView, WiringError
 
-_member: ContextVar[Member] = ContextVar("member")
+# Weak, since timers and connections keep a copy of the context that they were made in.
+_member: ContextVar[weakref.ref[Member]] = ContextVar("member")
 
 
 def current_member() -> Member:
@@ -40,11 +42,13 @@ def current_member() -> Member:
 
     Raises `WiringError` unless its controller has `cluster=members`.
     """
-    if (member := _member.get(None)) is None:
+    if (reference := _member.get(None)) is None:
         raise WiringError(
             "current_member works only in a reconciler or task of a controller with cluster=members; "
             "in a handler, use members[event.cluster]"
         )
+    if (member := reference()) is None:
+        raise OutOfView("the cluster that this task was started for has left")
     return member
 
 
@@ -71,6 +75,8 @@ class MemberController(ControllerInternals[ClusterRequest]):
 
     def wire(self, completion: Completion) -> None:
         """`completion` is that of the members' template, which shows what each member's will be like."""
+        if completion.is_quiet is not None:
+            self.scheduler.is_quiet = self._is_quiet
         for position, spec in enumerate(completion.specs):
             if self._is_within(spec):
                 self.attach(self._within(spec.source, partial(self._spec_in, position)))
@@ -104,7 +110,7 @@ class MemberController(ControllerInternals[ClusterRequest]):
             spec = spec_in(member)
             deliver = partial(self._deliver_within, spec.delay)
             pipeline = Pipeline(self.name, spec.predicates, spec.handler, deliver, self.runtime)
-            return subscription_in(member, self._fleet, view, pipeline)
+            return KindSubscription(member_internals(member).informers, view, pipeline)
 
         return MembersSubscription(self.served, subscribe)
 
@@ -132,13 +138,11 @@ class MemberController(ControllerInternals[ClusterRequest]):
     def _completion(self, member: Member) -> Completion:
         if (completion := self._completions.get(member)) is None:
             completion = self._completions[member] = self._complete(member)
-            self.scheduler.is_quiet = None
             completion.attach(self)
-            self.scheduler.is_quiet = completion.is_quiet and self._is_quiet
         return completion
 
     async def _reconcile(self, key: ClusterRequest) -> Result | None:
-        token = _member.set(member := self._fleet.by_name[key.cluster])
+        token = _member.set(weakref.ref(member := self._fleet.by_name[key.cluster]))
         try:
             return await self._completion(member).reconcile(key)
         finally:

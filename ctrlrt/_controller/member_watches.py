@@ -2,13 +2,9 @@
 
 from collections.abc import Callable
 
-from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt._cache.roster import Roster
-from ctrlrt._clusters.clusters import ClustersInternals
 from ctrlrt._clusters.member import Member, member_internals
-from ctrlrt._controller.pipeline import Pipeline
 from ctrlrt._controller.subscriptions import KindSubscription, Subscription
-from ctrlrt._objects.kind_view import KindView
 
 
 class MembersSubscription(Subscription):
@@ -28,16 +24,15 @@ class MembersSubscription(Subscription):
         return not self.awaited()
 
     def awaited(self) -> str:
-        """What an available member has yet to list or to hand to the handler. Those that are away do not count."""
+        """A member that has events yet to come, unless it is known to be away or to refuse the kind."""
         for member in self.roster:
             part = self._parts.get(member)
+            if part and part.view.gvk in member_internals(member).reports.kinds:
+                continue
             if member.problem is None and not (part and part.synced.is_set() and part.idle):
                 obstacle = part.obstacle() if part else ""
                 return f"the member {member.name}" + (f": {obstacle}" if obstacle else "")
         return ""
-
-    def obstacle(self) -> str:
-        return self.awaited() if self.synced.is_set() else ""
 
     async def run(self) -> None:
         self.synced.set()
@@ -59,11 +54,3 @@ class MembersSubscription(Subscription):
                 await part.run()
         finally:
             del self._parts[member]
-
-
-def subscription_in(member: Member, fleet: ClustersInternals, view: KindView, pipeline: Pipeline) -> KindSubscription:
-    informers = member_internals(member).informers
-    # The watch may have been added since the member joined.
-    if view in cluster_internals(fleet.template).informers.optional:
-        informers.optional.add(view)
-    return KindSubscription(informers, view, pipeline)

@@ -42,6 +42,10 @@ class Subscription(ABC):
     def idle(self) -> bool:
         return True
 
+    def awaited(self) -> str:
+        """What keeps it from being synced and idle, for the test kit's messages."""
+        return self.obstacle() or "a source or a handler"
+
     def obstacle(self) -> str:
         """The error that keeps it from syncing, if any."""
         return ""
@@ -62,7 +66,7 @@ class Subscription(ABC):
 class KindSubscription(Subscription):
     def __init__(self, informers: Informers, view: KindView, pipeline: Pipeline) -> None:
         super().__init__()
-        self._informers, self._view, self._pipeline = informers, view, pipeline
+        self._informers, self.view, self._pipeline = informers, view, pipeline
         #: The name of the member that it is in, if any.
         self.cluster = ""
         self._informer: Informer | None = None
@@ -75,13 +79,12 @@ class KindSubscription(Subscription):
         informer = self._informer
         if informer is None or informer.failure is None or self._goes_without(informer):
             return ""
-        return f"{self._view.gvk}: {informer.failure}"
+        return f"{self.view.gvk}: {informer.failure}"
 
     async def run(self) -> None:
-        informer = self._informer = self._informers.get(self._view)
-        self._decode = partial(informer.decode, self._view.model)
-        for partition in informer.held:
-            self._announce(partition.store.all_watched())
+        informer = self._informer = self._informers.get(self.view)
+        self._decode = partial(informer.decode, self.view.model)
+        self._announce([entry for partition in informer.held for entry in partition.store.all_watched()])
         informer.subscribers.append(self._hear)
         try:
             async with anyio.create_task_group() as tasks:
@@ -97,24 +100,24 @@ class KindSubscription(Subscription):
     def replay(self, shards: frozenset[int]) -> None:
         for partition in self._informer.held if self._informer else ():
             for entry in partition.store.entries():
-                self._pipeline.offer(Replayed(self._view.gvk, self._decode, entry, shards, self.cluster))
+                self._pipeline.offer(Replayed(self.view.gvk, self._decode, entry, shards, self.cluster))
 
     def introduce(self, members: frozenset[str]) -> None:
         for partition in self._informer.held if self._informer else ():
             for entry in partition.store.entries():
-                self._pipeline.offer(Introduced(self._view.gvk, self._decode, entry, members, self.cluster))
+                self._pipeline.offer(Introduced(self.view.gvk, self._decode, entry, members, self.cluster))
 
     def _goes_without(self, informer: Informer) -> bool:
         """An optional kind holds up no controller, even while reads of it raise."""
         away = not informer.following and isinstance(informer.failure, ServerError)
-        return (informer.absent or away) and self._view in self._informers.optional
+        return (informer.absent or away) and self.view in self._informers.optional
 
     def _announce(self, entries: list[Entry]) -> None:
         for entry in entries:
-            self._pipeline.offer(Event("create", self._view.gvk, self._decode, entry, None, True, False, self.cluster))
+            self._pipeline.offer(Event("create", self.view.gvk, self._decode, entry, None, True, False, self.cluster))
 
     def _hear(self, old: Entry | None, new: Entry | None, listed: bool) -> None:
-        gvk, make = self._view.gvk, Relisted if listed else Event
+        gvk, make = self.view.gvk, Relisted if listed else Event
         if new is None:
             assert old is not None
             event = make("delete", gvk, self._decode, old, None, False, listed, self.cluster)

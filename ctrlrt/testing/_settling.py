@@ -3,12 +3,17 @@
 import anyio
 import anyio.to_thread
 
-from ctrlrt._cache.cluster import cluster_internals
+from ctrlrt._cache.cluster import Cluster, cluster_internals
 from ctrlrt._cache.entry import same_version
 from ctrlrt._cache.partition import Partition
+from ctrlrt._clusters.member import Member, member_internals
 from ctrlrt._manager.manager import Manager, manager_internals
+from ctrlrt._manager.namespace_selection import selection_of
+from ctrlrt.errors import Error
 from ctrlrt.testing._busy_tasks import busy_task
 from ctrlrt.testing._pending.inspector import inspector_for
+
+_RUNNING = "reconciles keep running"
 
 
 async def settled(manager: Manager, *, timeout: float = 30) -> None:
@@ -17,19 +22,41 @@ async def settled(manager: Manager, *, timeout: float = 30) -> None:
     On a `ControlPlane` it also waits for the garbage collector and for workloads, in the manager's namespaces.
     Keys that wait for a `requeue_after` do not count, but those that wait for a retry do: after `timeout` seconds
     this fails with their errors. An object's task counts while it starts, ends, backs off or is in a call of a client.
+    It waits for each member cluster, unless that is known to be unavailable.
     """
     __tracebackhide__ = True
-    problem, pause = "the server did not answer", 0.002
+    problem, pause, asked = "", 0.002, list[Cluster]()
     with anyio.move_on_after(timeout):
         while True:
             before = _progress(manager)
-            problem = _busy(manager) or await _pending(manager) or await _behind(manager) or _busy(manager)
+            problem = _busy(manager) or await _pending(manager) or await _behind(manager, asked) or _busy(manager)
             if not problem and _progress(manager) == before:
                 return
-            problem = problem or "reconciles keep running"
+            problem = problem or _RUNNING
             await anyio.sleep(pause)
             pause = min(pause * 2, 0.05)
-    raise AssertionError(f"the manager did not settle within {timeout:g} s: {problem}")
+    if asked and isinstance(asked[0], Member) and problem in ("", _RUNNING):
+        problem = f"the member {asked[0].name} did not answer"
+    members = manager_internals(manager).lifecycle.members()
+    away = "".join(f"\nThe member {each.name} is away: {each.problem}" for each in members if each.problem)
+    raise AssertionError(
+        f"the manager did not settle within {timeout:g} s: {problem or 'the server did not answer'}{away}"
+    )
+
+
+def available_clusters(manager: Manager) -> list[Cluster]:
+    lifecycle = manager_internals(manager).lifecycle
+    return [*lifecycle.clusters, *(member for member in lifecycle.members() if member.problem is None)]
+
+
+def undecided(manager: Manager) -> str:
+    """Why it is not known yet which namespaces and members are in view, or nothing."""
+    lifecycle = manager_internals(manager).lifecycle
+    if (selection := selection_of(lifecycle)) and selection.undecided:
+        return f"the rights in {min(selection.undecided)} are being checked"
+    if not all(fleet.known.is_set() for fleet in lifecycle.fleets):
+        return "a provider has not named its members yet"
+    return ""
 
 
 def _progress(manager: Manager) -> int:
@@ -48,32 +75,51 @@ def _busy(manager: Manager) -> str:
             return problem
         for watch in controller.watches:
             if not (watch.synced and watch.subscription.idle):
-                return f"{controller.name} is waiting for {watch.subscription.obstacle() or 'a source or a handler'}"
+                return f"{controller.name} is waiting for {watch.subscription.awaited() or 'its start'}"
         waiting = (key for key, causes in controller.scheduler.causes.items() if causes != ["timer"])
         if not controller.scheduler.queue.idle or next(waiting, None) is not None:
             return f"{controller.name} still has keys to reconcile"
-    return ""
+    return undecided(manager)
 
 
 async def _pending(manager: Manager) -> str:
     """If this finds nothing, only the manager can change anything more. So it is asked before `_behind`."""
-    for cluster in manager_internals(manager).lifecycle.clusters:
-        if inspector := inspector_for(cluster.config):
+    selection = selection_of(manager_internals(manager).lifecycle)
+    for cluster in available_clusters(manager):
+        selected = [*selection.roster] if selection and cluster is manager.cluster else None
+        if selected != [] and (inspector := inspector_for(cluster.config)):
             watched = {(informer.gvk.group, informer.gvk.kind) for informer in cluster_internals(cluster).informers}
             if found := await anyio.to_thread.run_sync(
-                inspector.pending, cluster.namespaces, watched, abandon_on_cancel=True
+                inspector.pending, selected or cluster.namespaces, watched, abandon_on_cancel=True
             ):
                 return found
     return ""
 
 
-async def _behind(manager: Manager) -> str:
-    for cluster in manager_internals(manager).lifecycle.clusters:
+async def _behind(manager: Manager, asked: list[Cluster]) -> str:
+    """If it is cancelled, `asked` holds the cluster that it was waiting for."""
+    for cluster in available_clusters(manager):
         for informer in cluster_internals(cluster).informers:
-            for partition in informer.partitions:
-                if informer.subscribers and not await has_caught_up(partition):
-                    return f"the watch of {informer.gvk} is behind the server"
+            for partition in informer.partitions if informer.subscribers else ():
+                asked[:] = [cluster]
+                problem = await lag_of(cluster, partition)
+                asked.clear()
+                if problem:
+                    return problem
     return ""
+
+
+async def lag_of(cluster: Cluster, partition: Partition) -> str:
+    """Why the partition may be behind its server, or nothing. A member may fail or leave while it is asked."""
+    gvk = partition.collection.resource.gvk
+    if not isinstance(cluster, Member):
+        return "" if await has_caught_up(partition) else f"the watch of {gvk} is behind the server"
+    try:
+        if gvk in member_internals(cluster).reports.kinds or await has_caught_up(partition):
+            return ""
+    except Error as error:
+        return f"{gvk} could not be listed in the member {cluster.name}: {error}"
+    return f"the watch of {gvk} is behind the member {cluster.name}"
 
 
 async def has_caught_up(partition: Partition) -> bool:

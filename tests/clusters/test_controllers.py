@@ -323,6 +323,6 @@ async def test_settled_names_the_member_that_does_not_answer(manager, members, p
     manager.controller(Secret, cluster=members).complete(recording([]))
     async with manager:
         await settled(manager)
-        proxy.blackhole()
+        proxy.when().silence()
         with pytest.raises(AssertionError, match="the member b"):
             await settled(manager, timeout=1)

@@ -51,7 +51,8 @@ class Program:
     converts: bool = False
 
     def wire(self, namespace: str, clock: Clock) -> Manager:
-        others = self.namespaces
+        # Under a selector it is the scenario that chooses the namespaces, by labelling them.
+        others = self.namespaces if self.options.get("namespace_selector") is None else None
         options = {"install_crds": not self.installed, **self.options}
         manager = Manager(
             self.config, namespaces=() if others is None else [namespace, *others], clock=clock, **options

@@ -9,7 +9,7 @@ from typing import Any
 
 import anyio
 
-from ctrlrt._cache.cluster import cluster_internals
+from ctrlrt._cache.cluster import Cluster, cluster_internals
 from ctrlrt._cache.partition import Partition
 from ctrlrt._controller.controller import ControllerInternals
 from ctrlrt._manager.manager import Manager, manager_internals
@@ -18,7 +18,7 @@ from ctrlrt.testing._explore.journal import Journal
 from ctrlrt.testing._explore.skipping import SkippingClock
 from ctrlrt.testing._explore.surroundings import Surroundings
 from ctrlrt.testing._explore.tap import Line
-from ctrlrt.testing._settling import has_caught_up
+from ctrlrt.testing._settling import available_clusters, lag_of, undecided
 
 #: A requeue up to this many seconds is part of the work. A longer one is a safety net, which must not hide a bug.
 SOON = 60.0
@@ -42,7 +42,7 @@ class Resting:
         self, manager: Manager, clock: SkippingClock, line: Line, journal: Journal, surroundings: Surroundings
     ) -> None:
         self._manager, self._clock, self._journal, self._surroundings = manager, clock, journal, surroundings
-        self._line = line
+        self._line, self._lifecycle = line, manager_internals(manager).lifecycle
         #: The plural of the kind whose watch is held back.
         self.lagging = ""
         # The number of moves when the caches were last known to be current, as they are after their first lists.
@@ -71,7 +71,7 @@ class Resting:
 
     @property
     def _controllers(self) -> list[ControllerInternals[Any]]:
-        return manager_internals(self._manager).lifecycle.controllers
+        return self._lifecycle.controllers
 
     async def _skip_a_wait(self, until: float) -> bool:
         """Run each key that waits for a retry, or else those whose timer is next. False if there is none."""
@@ -112,8 +112,7 @@ class Resting:
         for controller in self._controllers:
             for watch in controller.watches:
                 if not (watch.synced and watch.subscription.idle):
-                    obstacle = watch.subscription.obstacle() or "a source or a handler"
-                    return f"{controller.name} is waiting for {obstacle}"
+                    return f"{controller.name} is waiting for {watch.subscription.awaited() or 'its start'}"
             queue = controller.scheduler.queue
             for key, causes in controller.scheduler.causes.items():
                 # The scheduler holds back echoes and hot loops in real time, outside the queue.
@@ -124,23 +123,24 @@ class Resting:
             if not queue.idle:
                 return f"{controller.name} is still reconciling {', '.join(map(str, controller.workers.running))}"
         # A key may be polling for the result of a runnable or a source, which no queue shows.
-        return "a background task is still waiting for the server" if self._line.asking else ""
+        return "a background task is still waiting for the server" if self._line.asking else undecided(self._manager)
 
     async def _behind(self) -> str:
         behind: list[str] = []
-        if (moves := self._journal.moves) == self._current_at:
+        # The journal does not know of writes to members.
+        if (moves := self._journal.moves) == self._current_at and not self._lifecycle.fleets:
             return ""
 
-        async def check(partition: Partition) -> None:
-            if not await has_caught_up(partition):
-                behind.append(f"the watch of {partition.collection.resource.gvk} is behind the server")
+        async def check(cluster: Cluster, partition: Partition) -> None:
+            if problem := await lag_of(cluster, partition):
+                behind.append(problem)
 
         async with anyio.create_task_group() as tasks:
-            for cluster in manager_internals(self._manager).lifecycle.clusters:
+            for cluster in available_clusters(self._manager):
                 for informer in cluster_internals(cluster).informers:
                     for partition in informer.partitions:
                         if partition.collection.resource.plural != self.lagging:
-                            tasks.start_soon(check, partition)
+                            tasks.start_soon(check, cluster, partition)
         if behind:
             return behind[0]
         self._current_at = -1 if self.lagging else moves
