@@ -15,11 +15,11 @@ from ctrlrt._controller.event import Event, Predicate
 from ctrlrt._controller.failure_events import record_failure
 from ctrlrt._controller.key_tasks import KeyTask
 from ctrlrt._controller.user_errors import is_cancelled, run_task
-from ctrlrt._controller.workers import Workers, is_out_of_view, is_terminal
+from ctrlrt._controller.workers import Workers, is_out_of_view, is_terminal, is_unavailable
 from ctrlrt._http.guard import write_guard
 from ctrlrt._objects.envelope import metadata_of
 from ctrlrt._objects.kind_view import KindView
-from ctrlrt._objects.request import Request
+from ctrlrt._objects.request import ClusterRequest, Request
 from ctrlrt._telemetry.clock import Clock
 from ctrlrt._telemetry.metrics import Metrics
 from ctrlrt._telemetry.reconciliation import Reconciliation, current_reconciliation
@@ -79,10 +79,14 @@ class ObjectTasks:
             except Exception as error:
                 lasted = self._clock.monotonic() - began > _LAST_RESTART
                 delay = _FIRST_RESTART if lasted else min(max(2 * delay, _FIRST_RESTART), _LAST_RESTART)
-                task.error = self._fail(attempt, error, delay)
+                task.error, away = self._fail(attempt, error, delay), is_unavailable(error)
             if not task.error:
                 return None
-            await self._clock.sleep(delay)
+            if away:
+                with self._clock.move_on_after(delay):
+                    await self.workers.next_recovery()
+            else:
+                await self._clock.sleep(delay)
             task.error = ""
 
     async def _attempt(self, key: Request, task: KeyTask, controller: str) -> None:
@@ -112,11 +116,15 @@ class ObjectTasks:
             log.error("A task failed while it was being cancelled", error=text, exc_info=trace)
             return ""
         again = is_out_of_view(error) or not is_terminal(error)
-        record_failure(self._cluster, self._view, attempt, error, again)
+        # An outage is reported once for the whole member, which could take no Event anyway.
+        away = is_unavailable(error)
+        if not (away and isinstance(attempt.key, ClusterRequest)):
+            record_failure(self._cluster, self._view, attempt, error, again)
         if not again:
             log.error("A task failed, and waits for the object's next generation", error=text, exc_info=trace)
             return ""
-        log.error("A task failed", error=text, retry_in=delay, exc_info=trace)
+        report = log.debug if away else log.error
+        report("A task failed", error=text, retry_in=delay, exc_info=trace)
         return text
 
 

@@ -150,7 +150,7 @@ async def silence(plane: ControlPlane, members: Sequence[Member], seconds: float
             sys.exit(f"the operator never waited for these silent members: {unasked}")
     onset = _ONSET_SECONDS * _EDITS_A_SECOND
     return [
-        *_compare(f"In the first {_ONSET_SECONDS} s of silence", delays[0][:onset], delays[1][:onset]),
+        *_compare(f"The first {_ONSET_SECONDS} s", delays[0][:onset], delays[1][:onset]),
         *_compare("After that", delays[0][onset:], delays[1][onset:]),
     ]
 

@@ -18,6 +18,7 @@ from ctrlrt.api.core.v1 import ConfigMap, Event, Secret
 from ctrlrt.testing import eventually, settled
 from ctrlrt.workqueue import ExponentialBackoff
 from tests.clocks import FastClock
+from tests.clusters.conftest import DrivenProvider
 from tests.kinds import Gadget, GadgetStatus, StrictGadget, config_map, gadget
 
 pytestmark = pytest.mark.usefixtures("gadgets")
@@ -93,7 +94,7 @@ async def test_it_starts_afresh_for_a_new_generation_and_not_for_a_status_or_a_l
 
 
 async def test_it_starts_afresh_for_a_new_object_whose_forerunners_deletion_was_never_reconciled(
-    proxied, proxy, client, namespace
+    proxied, client, namespace
 ):
     old, runs = await client.create(gadget(namespace)), Runs()
     controller = proxied.controller(Gadget).complete_with_task(runs)
@@ -253,6 +254,33 @@ async def test_it_runs_while_its_namespace_is_selected(config, control_plane, cl
     assert len(runs.started) == 2
 
 
+async def test_in_a_member_it_starts_again_when_that_returns_and_ends_when_that_leaves(
+    config, proxy, client, namespace, logs, monkeypatch
+):
+    async def body(obj):
+        await outage.wait()
+        await members["east"].api_reader.get(ConfigMap, "c", namespace=namespace)
+        await anyio.sleep_forever()
+
+    monkeypatch.setattr("ctrlrt._controller.object_tasks._FIRST_RESTART", 3600)
+    monkeypatch.setattr("ctrlrt._controller.object_tasks._LAST_RESTART", 3600)
+    await client.create(config_map(namespace))
+    manager, provider, runs, outage = ctrlrt.Manager(config), DrivenProvider(), Runs(body), asyncio.Event()
+    provider.given["east"], members = ctrlrt.Config.load(proxy.kubeconfig), manager.clusters(provider)
+    members.cache.configure(ConfigMap, namespaces=[namespace])
+    manager.controller(ConfigMap, cluster=members).complete_with_task(runs)
+    async with manager:
+        await eventually(lambda: runs.active)
+        async with proxy.refusing_connections():
+            outage.set()
+            await eventually(lambda: not runs.active)
+        await eventually(lambda: runs.active)
+        await provider.remove("east")
+        await eventually(lambda: not runs.active)
+    assert len(runs.started) == 2
+    assert {line["log_level"] for line in logs("A task failed")} <= {"debug"}
+
+
 async def test_the_next_waits_for_one_that_is_slow_to_end_whose_stack_is_logged(start, client, namespace, clock, logs):
     obj, runs = await client.create(gadget(namespace, size=1)), Runs()
     await settled(manager := await start(runs.setup, clock=clock))
@@ -396,9 +424,13 @@ async def test_a_lost_shard_cancels_it_and_it_starts_again_with_the_next_term(st
 async def test_a_shard_is_released_only_once_its_tasks_have_ended(
     start, client, namespace, election, holder, and_stops
 ):
+    def setup(manager):
+        manager.cache.configure(Gadget, sharded=True)
+        runs.setup(manager)
+
     name = next(name for name in map(str, range(64)) if shard_of(f"{namespace}/{name}", 2) == 1)
     obj, runs = await client.create(gadget(namespace, name, size=1)), Runs()
-    first = await start(runs.setup, leader_election=election(shards=2))
+    first = await start(setup, leader_election=election(shards=2))
     await eventually(lambda: runs.active)
     identity, shards = holder("tasks-shard-1"), first._lifecycle._runtime.shards
     runs.may_end.clear()
@@ -406,7 +438,7 @@ async def test_a_shard_is_released_only_once_its_tasks_have_ended(
         # So a second task is waiting for the first when the hand-over begins.
         await client.patch(obj, {"spec": {"size": 2}})
         await eventually(lambda: runs.ending)
-        await start(runs.setup, leader_election=election(shards=2))
+        await start(setup, leader_election=election(shards=2))
         await eventually(lambda: 1 not in shards.guards)
         if and_stops:
             first.stop()
