@@ -10,6 +10,7 @@ from ctrlrt.testing import eventually, settled
 from ctrlrt_fleet import api
 from ctrlrt_fleet.api import Bundle, BundleDeployment, Cluster, Content, GitRepo, ImageScan
 from tests.fleet.objects import bundle, cluster
+from tests.selecting import Tenants, left
 
 BROKEN = {"rolloutStrategy": {"maxUnavailable": "some"}}
 DEV = [{"clusterSelector": {"matchLabels": {"env": "dev"}}}]
@@ -123,6 +124,30 @@ async def test_the_deployments_of_bundles_in_other_namespaces_are_left_alone(wor
     await world.client.delete(doomed)
     await world.report_ready("a")
     await settled(world.manager)
+    assert await world.deployment("a")
+
+
+async def test_a_namespace_that_leaves_loses_no_deployment_and_catches_up_on_return(world, control_plane):
+    tenants, far = Tenants(control_plane), await world.new_namespace(**{"for": world.namespace})
+    await world.offer()
+    for name in "ab":
+        await world.cluster(name, far, labels={"env": "dev"})  # Their namespace is never selected.
+    await world.bundle(targets=DEV)
+    tenants.select(world.namespace)
+    await world.start(namespace_selector=tenants.selector, under_role=True)
+    await world.status(lambda status: status.summary.wait_applied == 2)
+    await world.edit(Bundle, "app", {"spec": BROKEN})
+    await world.error()
+
+    tenants.unselect(world.namespace)
+    await left(world.manager, world.namespace)
+    await world.edit(Cluster, "b", {"metadata": {"labels": {"env": "prod"}}}, far)
+    await world.report_ready("a")
+    await settled(world.manager)
+    assert await world.deployment("b")
+
+    tenants.select(world.namespace)
+    await world.gone(BundleDeployment, "app", world.homes["b"])
     assert await world.deployment("a")
 
 

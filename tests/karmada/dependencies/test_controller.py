@@ -16,6 +16,7 @@ from ctrlrt_karmada.api.work import ResourceBinding
 from ctrlrt_karmada.dependencies import Settings, reconciler, setup
 from ctrlrt_karmada.dependencies.names import DEPENDENCIES_ANNOTATION
 from ctrlrt_karmada.interpreter import Dependencies, InterpreterBusy, InterpreterError
+from tests.selecting import Tenants, left
 
 FAILED = "SyncScheduleResultToDependenciesFailed"
 BINDINGS = "*/resourcebindings"
@@ -116,6 +117,24 @@ async def test_a_shared_dependency_gathers_every_parent_and_a_restart_writes_not
         await settled(manager)
     assert world.proxy.seen("GET", "*/needies/p0")
     assert not world.proxy.writes(BINDINGS + "*")
+
+
+async def test_a_namespace_that_leaves_keeps_its_attached_bindings(world, start, control_plane):
+    tenants = Tenants(control_plane)
+    await world.create("v1", "ConfigMap", "a")
+    stays, goes = [await world.parent(name, world.need(name="a")) for name in ("stays", "goes")]
+    manager = await start(setup, namespace_selector=tenants.selector, under_role=True)
+    tenants.select(world.namespace)
+    await world.until_parents("a-configmap", stays.metadata.name, goes.metadata.name)
+
+    tenants.unselect(world.namespace)
+    await left(manager, world.namespace)
+    await world.client.delete(goes)
+    await settled(manager)
+    assert await world.parents("a-configmap") == ["goes", "stays"]
+
+    tenants.select(world.namespace)
+    await world.until_parents("a-configmap", "stays")
 
 
 async def test_a_widely_shared_binding_is_decoded_and_written_once_for_many_parents(world, monkeypatch):

@@ -19,6 +19,7 @@ from ctrlrt_karmada.interpreter import lanes
 from ctrlrt_karmada.status import Settings, setup
 from tests.karmada.interpreter.server import WebhookServer, patching, rule, webhook
 from tests.karmada.status.objects import applied, binding, manifest, reference, report, work
+from tests.selecting import Tenants, left
 
 WIDGET, GADGET, DEPLOYMENT = "status.example.com/v1 Widget", "status.example.com/v1 Gadget", "apps/v1 Deployment"
 POD = {"containers": [{"name": "c", "image": "i"}]}
@@ -345,3 +346,20 @@ async def test_a_released_dependency_s_template_is_cleared_after_a_crash_between
     async with world.running() as manager:
         await settled(manager)
         assert "replicas" not in await world.status(web)
+
+
+async def test_reports_for_a_namespace_that_has_left_are_gathered_on_its_return(world, start, control_plane):
+    tenants = Tenants(control_plane)
+    tenants.select(world.namespace)  # The Works' namespace is never selected.
+    resource = await world.bind(DEPLOYMENT, spec=WORKLOAD, status={"replicas": 1})
+    manager = await start(setup, namespace_selector=tenants.selector, under_role=True)
+    await world.until_status(resource, replicas=1)
+
+    tenants.unselect(world.namespace)
+    await left(manager, world.namespace)
+    await world.report(resource, {"replicas": 2})
+    await settled(manager)
+    assert (await world.status(resource))["replicas"] == 1
+
+    tenants.select(world.namespace)
+    await world.until_status(resource, replicas=2)
