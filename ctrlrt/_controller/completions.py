@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from ctrlrt._cache.cluster import Cluster
@@ -82,7 +82,7 @@ class Completion:
             self.reconcile = passes.then_cleanup(self.reconcile)
             self.departures.append(passes.cleanup.departures)
         self.reconcile, self.is_quiet = reporter.around(self.reconcile), reporter.is_quiet
-        self._attachments += reporter.attach, passes.attach
+        self._attachments += reporter.attach, partial(passes.attach, reporter)
 
     def with_task(self, run: Callable[[Any], Awaitable[object]]) -> None:
         runtime, predicates = self._runtime, self.specs[0].predicates

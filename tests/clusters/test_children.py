@@ -23,9 +23,13 @@ class SpreadSpec(ctrlrt.Model):
     value: str = "first"
 
 
+class SpreadStatus(ctrlrt.ReadyStatus):
+    note: str = ""
+
+
 class Spread(ctrlrt.Resource, api_version="members.example.com/v1"):
     spec: SpreadSpec = SpreadSpec()
-    status: ctrlrt.ReadyStatus = ctrlrt.ReadyStatus()
+    status: SpreadStatus = SpreadStatus()
 
 
 class Gizmo(ctrlrt.Resource, api_version="members.example.com/v1"):
@@ -180,7 +184,7 @@ async def test_a_member_that_is_away_holds_up_no_other_and_is_pruned_on_its_retu
         await hub.records("west")
 
 
-@pytest.mark.parametrize("fault", ["forbidden", "namespace", "kind", "stranger"])
+@pytest.mark.parametrize("fault", ["forbidden", "kind", "stranger"])
 async def test_a_member_that_refuses_holds_up_no_other(hub, fault):
     async def reconcile(spread, children):
         for member in hub.members:
@@ -191,13 +195,11 @@ async def test_a_member_that_refuses_holds_up_no_other(hub, fault):
     hub.reconcile, hub.kinds = reconcile, [ConfigMap, Gizmo] if fault == "kind" else [ConfigMap]
     async with hub.running():
         await hub.grown("x")
-        why = {"forbidden": "Forbidden", "namespace": "NotFound", "kind": "Gizmo", "stranger": "already exists"}[fault]
+        why = {"forbidden": "Forbidden", "kind": "Gizmo", "stranger": "already exists"}[fault]
         if fault == "stranger":
             await hub.clients["east"].create(ConfigMap(metadata=ObjectMeta(name="y", namespace=hub.namespace)))
-        elif fault != "kind":
-            message = f'namespaces "{hub.namespace}" not found'
-            status = {"kind": "Status", "code": 404, "reason": "NotFound", "message": message}
-            hub.proxies["east"].when("PATCH").answer(*[403] if fault == "forbidden" else [404, status])
+        elif fault == "forbidden":
+            hub.proxies["east"].when("PATCH").answer(403)
         await hub.edit(names=["y"], value="second")
         assert "west" not in await hub.says("ReconcileFailed", "Cluster east: ", why)
         await hub.holds(west="y")
@@ -213,7 +215,7 @@ async def test_a_members_backoff_does_not_put_off_the_pass_that_was_asked_for(hu
         return ctrlrt.Result(requeue_after=0.05)
 
     hub.reconcile, hub.options = reconcile, {"rate_limiter": ExponentialBackoff(1000, 1000)}
-    hub.proxies["east"].when("PATCH").answer(403)
+    hub.proxies["east"].when("POST").answer(403)
     async with hub.running():
         await hub.create("x")
         await eventually(lambda: sum("timer" in each for each in passes) > 2)
@@ -233,7 +235,8 @@ async def test_a_write_that_the_reconciler_gives_up_on_spares_only_that_member(h
         hub.reconcile = reconcile
         await hub.edit(value="second")
         await hub.says("ReconcileFailed", "Cluster east: ", "cancelled")
-        await hub.holds(east="x", west="y")
+        await hub.holds(west="y")
+        assert "x" in await hub.uids("east")
 
 
 @pytest.mark.parametrize("change", ["joins", "relabelled", "returns"])
@@ -323,6 +326,17 @@ async def test_a_member_that_never_got_a_child_does_not_hold_up_the_deletion(hub
         await hub.holds(west="")
 
 
+async def test_a_member_that_lacks_the_namespace_is_not_put_on_record(hub, second_plane):
+    path = f"/api/v1/namespaces/{hub.namespace}"
+    second_plane.request("DELETE", path)
+    second_plane.request("PUT", f"{path}/finalize", {"metadata": {"name": hub.namespace}, "spec": {"finalizers": []}})
+    async with hub.running():
+        await hub.create("x")
+        await hub.says("ReconcileFailed", f"Cluster east: ConfigMap {hub.namespace}/x: ", "namespace")
+        await hub.holds(west="x")
+        await hub.records("west")
+
+
 async def test_orphaning_waits_for_no_member(hub):
     async with hub.running():
         await hub.grown("x")
@@ -343,7 +357,7 @@ async def test_nothing_is_written_in_a_member_until_the_parent_has_it_on_record(
         with proxy.when("PATCH", "*/spreads/s").answer(403):
             await hub.edit(selector="tier=a")
             assert "Cluster" not in await hub.says("ReconcileFailed")
-            assert not any(each.writes() for each in hub.proxies.values())
+            await hub.holds(east="", west="")
         await hub.holds(east="x", west="x")
 
 
@@ -379,7 +393,7 @@ async def test_a_member_that_is_renamed_keeps_its_children(hub):
         await settled(hub.manager)
         await hub.says("Reconciled")
         await hub.records("east", "west")
-        assert len(hub.proxies["east"].writes()) == 1
+        assert [each.method for each in hub.proxies["east"].writes()].count("PATCH") == 1
         await hub.provider.remove("east")
         await hub.records("orient", "west")
         # This name comes first in a pass, and so takes the child from one that is still a member.
@@ -406,6 +420,7 @@ async def test_two_names_for_one_cluster_do_not_fight_over_a_child(hub):
 
 async def test_many_members_on_one_server_cost_few_writes_and_a_short_message(hub, proxy):
     async def reconcile(spread, children):
+        spread.status.note = "set before the parent was written"
         for member in hub.members.select("tier=a"):
             await children.ensure(hub.child(member.name), cluster=member)
         await children.prune()
@@ -418,6 +433,8 @@ async def test_many_members_on_one_server_cost_few_writes_and_a_short_message(hu
         await hub.create()
         assert len(await hub.says("ClusterUnavailable", "and 197 more")) <= 1024
         await hub.records(*names)
+        assert (await hub.parent()).status.note
+        assert len(proxy.writes("*/spreads/s/status")) == 1
         # The empty record, the first member, the finalizer, the others, and the one that was recorded in vain.
         assert len(proxy.writes("*/spreads/s")) == 5
         await hub.provider.remove("m0")

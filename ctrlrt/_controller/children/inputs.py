@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
+from ctrlrt._objects.request import Request
 from ctrlrt._objects.resource import Resource
 from ctrlrt._telemetry.reconciliation import current_reconciliation
 from ctrlrt.errors import Conflict
@@ -18,12 +19,16 @@ class Inputs:
     """
 
     def __init__(self) -> None:
-        self._refreshed: dict[tuple[str, int], set[object]] = {}
+        self._refreshed: dict[tuple[Request, str, int], set[object]] = {}
+
+    def forget(self, leaving: Callable[[Request], bool]) -> None:
+        self._refreshed = {spec: reads for spec, reads in self._refreshed.items() if not leaving(spec[0])}
 
     @contextmanager
     def of(self, parent: Resource) -> Iterator[Callable[[], Awaitable[None]]]:
         """Surrounds a pass. The function that it gives raises `Conflict` if a read so far is out of date."""
-        reconciliation, spec = current_reconciliation.get(), (parent.metadata.uid, parent.metadata.generation)
+        reconciliation, metadata = current_reconciliation.get(), parent.metadata
+        spec = Request(namespace=metadata.namespace, name=metadata.name), metadata.uid, metadata.generation
         assert reconciliation is not None
         refreshed = self._refreshed.pop(spec, set())
         reads = reconciliation.reads = {}

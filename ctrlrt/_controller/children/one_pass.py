@@ -204,8 +204,8 @@ class ChildrenInternals:
         if self.members and member:
             place, likely = in_cluster(member.name), self.members.fleet.available
             if not self._places.may_hold(place):
-                # A member that is away gets no child, and so must not come to hold up the parent's deletion.
-                await writer.look()
+                # A member that is away or refuses gets no child, and so must not come to hold up the parent's deletion.
+                await writer.rehearse()
         elif kind.selection is not None and writer.mark.child.namespace:
             place, likely = in_namespace(writer.mark.child.namespace), kind.selection.__iter__
         else:

@@ -16,7 +16,7 @@ from ctrlrt._controller.children.inputs import Inputs
 from ctrlrt._controller.children.kinds import MemberKind, Owned, OwnedKind
 from ctrlrt._controller.children.marks import Name, mark_on
 from ctrlrt._controller.children.one_pass import ChildrenInternals
-from ctrlrt._controller.children.status import note_pass, was_reported_on
+from ctrlrt._controller.children.status import Reporter, note_pass, was_reported_on
 from ctrlrt._controller.children.waking import Surroundings
 from ctrlrt._controller.controller import ControllerInternals
 from ctrlrt._controller.event import Event, Handler
@@ -54,12 +54,13 @@ class Passes:
         self._inputs = Inputs()
         self.cleanup = Cleanup(cluster, view, self._kinds, self._fleet, self._set_names, after, self._deleted)
 
-    def attach(self, controller: ControllerInternals[Any]) -> None:
+    def attach(self, reporter: Reporter, controller: ControllerInternals[Any]) -> None:
         """Call it once the controller is built. The passes over one member's parents go with that member."""
         if self._in_member:
             return
         scope = partial(self._reads.scope_of, self._view)
-        controller.attach(Surroundings(controller, scope, self._fleet, self.cleanup.forget))
+        forgetters = self.cleanup.forget, self._inputs.forget, reporter.forget
+        controller.attach(Surroundings(controller, scope, self._fleet, forgetters))
         self._wake_after = lambda key, seconds: controller.scheduler.wake(key, "timer", delay=seconds)
 
     async def run(self, parent: Resource) -> Result | None:

@@ -92,7 +92,7 @@ class Reporter:
         #: For the controller's scheduler.
         self.is_quiet = self._echoes.is_echo
         self._status_fields, self._condition_fields = _reported_fields(view)
-        self._repeats: dict[str, tuple[tuple[Verdict, int], int]] = {}
+        self._repeats: dict[tuple[Request, str], tuple[tuple[Verdict, int], int]] = {}
 
     def attach(self, controller: ControllerInternals[Any]) -> None:
         """Call it once the controller is built."""
@@ -101,6 +101,9 @@ class Reporter:
         self._peers: list[Reporter] = controller.runtime.reporters.setdefault((self._cluster, gvk.group, gvk.kind), [])
         if self._condition_fields:
             self._peers.append(self)
+
+    def forget(self, leaving: Callable[[Request], bool]) -> None:
+        self._repeats = {who: said for who, said in self._repeats.items() if not leaving(who[0])}
 
     def around(self, reconcile: Reconciler[Request]) -> Reconciler[Request]:
         async def by_key(request: Request) -> Result | None:
@@ -157,8 +160,8 @@ class Reporter:
         before, after = Edits(parent).to_patch("status") if parent and edits else ({}, {})
         generation = live["metadata"].get("generation", 0) if parent is None else current.generation
         verdict = self._verdict(request, current, live, error) if self._condition_fields else None
-        uid, said = live["metadata"]["uid"], None if verdict is None else (verdict, generation)
-        last, repeats = self._repeats.get(uid, (None, 0))
+        who, said = (request, live["metadata"]["uid"]), None if verdict is None else (verdict, generation)
+        last, repeats = self._repeats.get(who, (None, 0))
         repeats, overwrote = repeats if last == said else 0, False
 
         def change(live: Json) -> Json:
@@ -175,8 +178,8 @@ class Reporter:
             return wanted
 
         if await save_status(self._sender, self._view, live, change) and overwrote and said is not None:
-            self._repeats.pop(uid, None)
-            self._repeats[uid] = said, repeats + 1
+            self._repeats.pop(who, None)
+            self._repeats[who] = said, repeats + 1
             if len(self._repeats) > _MAX_REMEMBERED:
                 del self._repeats[next(iter(self._repeats))]
 

@@ -18,7 +18,7 @@ _TYPES = ("Ready", "Reconciling", "Stalled")
 # Kubernetes allows a condition 32,768 bytes. This is far less, since each watcher of the parent is sent it.
 _MAX_MESSAGE = 1024
 _MAX_NAMED = 3
-_MAX_PART = 320
+_MAX_PART = 300
 
 
 class Verdict(NamedTuple):

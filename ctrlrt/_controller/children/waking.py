@@ -1,7 +1,7 @@
 """Follows what comes and goes around a controller's parents."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 import anyio.lowlevel
@@ -24,11 +24,15 @@ class Surroundings(Subscription):
     """
 
     def __init__(
-        self, controller: ControllerInternals[Request], scope: Callable[[], Scope], fleet: Fleet | None, forget: Forget
+        self,
+        controller: ControllerInternals[Request],
+        scope: Callable[[], Scope],
+        fleet: Fleet | None,
+        forgetters: Sequence[Forget],
     ) -> None:
         super().__init__()
         self._scheduler, self._parents = controller.scheduler, controller.watches[0].subscription
-        self._scope, self._fleet, self._forget = scope, fleet, forget
+        self._scope, self._fleet, self._forgetters = scope, fleet, forgetters
         self._due = asyncio.Event()
 
     @property
@@ -57,10 +61,12 @@ class Surroundings(Subscription):
                     await anyio.lowlevel.checkpoint()
 
     def _namespace_left(self, namespace: str) -> None:
-        self._forget(lambda key: key.namespace == namespace)
+        for forget in self._forgetters:
+            forget(lambda key: key.namespace == namespace)
 
     def _shard_left(self, shard: int) -> None:
-        self._forget(lambda key: self._scheduler.shard(key) == shard)
+        for forget in self._forgetters:
+            forget(lambda key: self._scheduler.shard(key) == shard)
 
 
 def _ignore(joined: object) -> None:

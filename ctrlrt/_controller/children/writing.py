@@ -77,10 +77,13 @@ class ChildWriter:
     def naming(self, live: Resource) -> Naming:
         return Naming(self.mark, self._body, self._stamps(live.metadata.annotations))
 
-    async def look(self) -> None:
-        """Raises if the child cannot be read, or needs no write of its own."""
+    async def rehearse(self) -> None:
+        """Raise what the write would, as far as that can be known without making it."""
         if (stored := await self._kind.current(self._target)) is not None:
-            self._check_unshared(stored.decode())
+            await self._check(stored.decode())
+        else:
+            with suppress(AlreadyExists):
+                await self._create(dry_run=True)
 
     async def ensure(self) -> bytes:
         parts, kind = self._parts, self._kind
