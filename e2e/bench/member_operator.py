@@ -1,4 +1,4 @@
-"""The operator that `members.py` measures. It has the default single worker, and answers each edit in its member."""
+"""The operator that `members.py` measures. It has the default workers, and answers each edit in its member."""
 
 import time
 
