@@ -39,6 +39,7 @@ if TYPE_CHECKING or not _defer_imports(globals()):
     from ctrlrt._controller.dynamic_watches import DynamicWatches
     from ctrlrt._controller.event import Event, Handler, Predicate
     from ctrlrt._controller.finalizer import Finalizer
+    from ctrlrt._controller.member_controller import current_member
     from ctrlrt._controller.result import Result
     from ctrlrt._controller.triggers import Trigger, triggers
     from ctrlrt._controller.watch import Watch
@@ -122,8 +123,8 @@ __all__ = [
     "Selector", "ServerError", "Setup", "Source", "TerminalError", "Time", "Timer", "TooManyRequests", "Transform",
     "TransportError", "Trigger", "Unauthorized", "Unhealthy", "Unstructured", "WaitTimeout", "Watch", "Wire",
     "WiringError", "WriteOptions", "YamlError", "YamlReader", "add_reconcile_fields", "apply_json_patch",
-    "apply_merge_patch", "controller_of", "crd", "crd_for", "find_condition", "format_duration", "health",
-    "is_controlled_by", "json_patch", "load_yaml", "merge_patch", "parse_duration", "remove_condition",
+    "apply_merge_patch", "controller_of", "crd", "crd_for", "current_member", "find_condition", "format_duration",
+    "health", "is_controlled_by", "json_patch", "load_yaml", "merge_patch", "parse_duration", "remove_condition",
     "remove_owner_reference", "retry_on_conflict", "run", "set_condition", "set_controller_reference",
     "set_owner_reference", "triggers",
 ]  # fmt: skip
