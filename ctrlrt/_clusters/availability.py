@@ -17,8 +17,6 @@ import anyio
 from ctrlrt._telemetry.member_waits import waiting_for_member
 from ctrlrt.errors import ClusterUnavailable, ConfigError, Error, OutOfView
 
-#: The time that a probe's request has for its whole answer.
-PROBE_SECONDS = 3.0
 #: The pause between probes of an unavailable member doubles from the first to the last.
 RETRY_SECONDS = (0.5, 10.0)
 
@@ -67,7 +65,7 @@ class Availability:
     def forget(self) -> None:
         """Stop probing, until the next request fails. A configuration that was refused stays so."""
         if isinstance(self.problem, ClusterUnavailable):
-            self._note(None)
+            self.note(None)
 
     def leave(self) -> None:
         self.left = True
@@ -82,12 +80,7 @@ class Availability:
             if self._suspected.is_set() or self.problem is not None:
                 self._suspected.clear()
                 probed, self._probed = self._probed, asyncio.Event()
-                # A credential plug-in may take longer. Nobody waits for it then, but it must be able to finish.
-                late = asyncio.get_running_loop().call_later(PROBE_SECONDS + 1, self._note_late)
-                try:
-                    self._note(await probe())
-                finally:
-                    late.cancel()
+                self.note(await probe())
                 probed.set()
             if self.problem is None:
                 pause = math.inf
@@ -95,11 +88,8 @@ class Availability:
                 self._suspected.clear()
                 pause = RETRY_SECONDS[0] if pause == math.inf else min(2 * pause, RETRY_SECONDS[1])
 
-    def _note_late(self) -> None:
-        if self.problem is None:
-            self._note("logging in or answering takes too long")
-
-    def _note(self, reason: str | None) -> None:
+    def note(self, reason: str | None) -> None:
+        """Take in why the member cannot be used, or None if it can."""
         was_available = self.problem is None
         self.problem = None if reason is None else self._unavailable(reason)
         if was_available == (reason is None) or self.left:

@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
+from contextvars import copy_context
+from dataclasses import replace
 from functools import partial
 
 import anyio
@@ -17,10 +19,13 @@ from ctrlrt._clusters.snapshots import Snapshot, Snapshots
 from ctrlrt._config.config import Config
 from ctrlrt._objects.selectors import Labels, Selector
 from ctrlrt._recorder.sink import EventSink
+from ctrlrt._telemetry.tasks import sole
 from ctrlrt.errors import ClusterUnavailable, ConfigError, OutOfView
 
 #: How often the members are looked over for failing kinds and for idleness. That sends no request.
 REVIEW_SECONDS = 2.0
+#: How long a member is left alone after one of its tasks has crashed.
+RESTART_SECONDS = 30.0
 
 log = structlog.get_logger()
 
@@ -38,7 +43,10 @@ class ClustersInternals:
         self.known = asyncio.Event()
         self.started = False
         self.cache = MembersCache(cluster_internals(template), self.roster)
-        self._snapshots, self._stays = Snapshots(snapshots, cluster_internals(template).rest.clock), Stays[Member]()
+        self._clock = cluster_internals(template).rest.clock
+        self._snapshots, self._stays = Snapshots(snapshots, self._clock), Stays[Member]()
+        self._applying = asyncio.Lock()
+        self._crashed: dict[str, ConfigError] = {}
 
     @property
     def last_failure(self) -> str:
@@ -48,12 +56,12 @@ class ClustersInternals:
     @asynccontextmanager
     async def running(self, events: EventSink) -> AsyncIterator[None]:
         """`events` writes to the main cluster."""
-        self.started = True
-        async with self._stays.running(), anyio.create_task_group() as tasks:
-            tasks.start_soon(self._snapshots.follow, partial(self._apply, events))
-            tasks.start_soon(self._review)
+        self.started, self._events, self._context = True, events, copy_context()
+        async with self._stays.running(), anyio.create_task_group() as self._tasks:
+            self._tasks.start_soon(self._snapshots.follow, self._update)
+            self._tasks.start_soon(self._review)
             yield
-            tasks.cancel_scope.cancel()
+            self._tasks.cancel_scope.cancel()
 
     def release_unwatched(self, _shard: int) -> None:
         """A shard has left, and with it perhaps the keys whose reconciles read these members."""
@@ -65,10 +73,18 @@ class ClustersInternals:
             await anyio.sleep(REVIEW_SECONDS)
             _review_each(self.roster)
 
-    async def _apply(self, events: EventSink, snapshot: Mapping[str, MemberConfig]) -> None:
+    async def _update(self) -> None:
+        async with self._applying:
+            latest = self._snapshots.latest or {}
+            crashed = {
+                name: replace(latest[name], config=self._crashed[name]) for name in self._crashed.keys() & latest
+            }
+            await self._apply(latest | crashed)
+
+    async def _apply(self, snapshot: Mapping[str, MemberConfig]) -> None:
         """New members are started first, so that the whole snapshot takes effect in one step."""
         starting = {
-            name: self._start(name, given, events)
+            name: self._start(name, given)
             for name, given in snapshot.items()
             if name not in self.by_name or not _same(member_internals(self.by_name[name]).given.config, given.config)
         }
@@ -99,22 +115,40 @@ class ClustersInternals:
         for member in relabelled:
             self._tell(member.name)
 
-    def _start(self, name: str, given: MemberConfig, events: EventSink) -> tuple[Member, anyio.Event]:
-        internals = MemberInternals(name, given, cluster_internals(self.template), events, partial(self._tell, name))
+    def _start(self, name: str, given: MemberConfig) -> tuple[Member, anyio.Event]:
+        internals = MemberInternals(
+            name, given, cluster_internals(self.template), self._events, partial(self._tell, name)
+        )
         member, usable = Member(internals), anyio.Event()
         member.cache = self.cache
-        self._stays.begin(member, partial(_run, member, usable))
+        self._stays.begin(member, partial(self._run, member, usable))
         return member, usable
 
     def _tell(self, name: str) -> None:
         for tell in self.on_change.copy():
             tell(self.by_name[name])
 
+    async def _run(self, member: Member, usable: anyio.Event) -> None:
+        """Whatever a member's server sends, and whatever that trips over, must not stop the manager."""
+        try:
+            async with member_internals(member).running():
+                usable.set()
+                await anyio.sleep_forever()
+        except Exception as error:
+            log.exception("A member cluster's cache has crashed", cluster=member.name, retry_in=RESTART_SECONDS)
+            if self.by_name.get(member.name) is member and not self._tasks.cancel_scope.cancel_called:
+                cause = ConfigError(
+                    f"its cache raised {type(sole(error)).__name__}, and will start afresh; see the log"
+                )
+                # Not in this task's context, which is the member's.
+                self._context.run(self._tasks.start_soon, self._restart, member.name, cause)
 
-async def _run(member: Member, usable: anyio.Event) -> None:
-    async with member_internals(member).running():
-        usable.set()
-        await anyio.sleep_forever()
+    async def _restart(self, name: str, cause: ConfigError) -> None:
+        self._crashed[name] = cause
+        await self._update()
+        await self._clock.sleep(RESTART_SECONDS)
+        del self._crashed[name]
+        await self._update()
 
 
 def _review_each(members: Roster[Member]) -> None:

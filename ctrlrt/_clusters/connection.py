@@ -1,22 +1,22 @@
 """Requests to a member cluster, which may be away and whose words are not trusted."""
 
-import asyncio
 import re
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Self
 from urllib.parse import unquote
 
+import anyio
 import msgspec
 import structlog
 
-from ctrlrt._clusters import availability
 from ctrlrt._clusters.availability import Availability
+from ctrlrt._clusters.patience import Patience
 from ctrlrt._config.config import Config
 from ctrlrt._config.credentials import Credential
 from ctrlrt._http.pools import HttpTransport
 from ctrlrt._http.redaction import without_credentials
-from ctrlrt._http.rest import Rest
+from ctrlrt._http.rest import DEFAULT_TIMEOUT, Rest
 from ctrlrt._http.status import describe_code
 from ctrlrt._http.transport import Headers, Pool, Request, Response, Stream
 from ctrlrt._telemetry.clock import Clock
@@ -25,6 +25,8 @@ from ctrlrt.errors import ApiError, Cause, ConfigError, Error, Forbidden, NotFou
 
 #: The member is probed each time that a request has been under way for this long.
 HANG_SECONDS = 2.0
+#: The time that it has to answer a probe.
+PROBE_SECONDS = 3.0
 
 _NOT_FOUND = re.compile(r'([\w-]+)[\w.-]* "([^"]+)" not found')
 _NOT_AN_API_SERVER = "it does not answer as an API server would; check the server's address"
@@ -74,8 +76,11 @@ class MemberRest(Rest):
     async def probe(self) -> str | None:
         """Why the member cannot be used, in words of our own, or None."""
         try:
+            # A credential plug-in may be slow. Nobody waits for it then, but it must be able to finish.
+            with Patience(PROBE_SECONDS, lambda: self._gate.note("logging in takes too long")):
+                await super().log_in()
             # Unlike /version, this is refused to a caller whom the server does not know.
-            msgspec.json.decode((await self._ask("/api")).body, type=_Versions)
+            msgspec.json.decode((await self._ask("/api", PROBE_SECONDS)).body, type=_Versions)
         except (Unauthorized, Forbidden) as error:
             return f"{describe_code(error.code)}; renew the credentials, or check whom they name"
         except ApiError as error:
@@ -86,7 +91,8 @@ class MemberRest(Rest):
         except (ValueError, RecursionError):
             return _NOT_AN_API_SERVER
         try:
-            await self._ask("/readyz")
+            # It makes two checks of etcd, each of which fails only after 2 s.
+            await self._ask("/readyz", 2 * PROBE_SECONDS)
         except Error as error:
             # A server can fail its other checks and still work, and a gateway may not offer this page.
             if "[-]etcd failed" in str(error):
@@ -109,7 +115,7 @@ class MemberRest(Rest):
 
     @asynccontextmanager
     async def _watched(self, path: str) -> AsyncIterator[None]:
-        with self._gate.required(), closing(_Repeating(HANG_SECONDS, self._gate.suspect)):
+        with self._gate.required(), Patience(HANG_SECONDS, self._gate.suspect):
             try:
                 yield
             except Error as error:
@@ -117,10 +123,12 @@ class MemberRest(Rest):
                     await self._gate.verdict()
                 raise
 
-    async def _ask(self, path: str) -> Response:
-        """One attempt, in the pool that no other request can hold up and that limits the whole exchange."""
+    async def _ask(self, path: str, seconds: float) -> Response:
+        """One attempt, in the pool that no other request can hold up."""
         headers = self._headers("application/json", "identity")
-        return await self._attempt(Request("GET", path, "leases", availability.PROBE_SECONDS, headers), headers, False)
+        with anyio.CancelScope() as limit, Patience(seconds, limit.cancel):
+            return await self._attempt(Request("GET", path, "leases", DEFAULT_TIMEOUT, headers), headers, False)
+        raise TransportError(f"no answer from {self.config.server}: timed out after {seconds:g} s")
 
     async def _send(self, request: Request, headers: Headers, credential: Credential) -> Response:
         self._note_sent(credential.headers)
@@ -168,16 +176,3 @@ def _may_concern_all(error: Error, path: str) -> bool:
     if isinstance(error, ApiError):
         return error.code in (401, 403, 429) or not 400 <= error.code < 500
     return isinstance(error, TransportError | ConfigError)
-
-
-class _Repeating:
-    def __init__(self, seconds: float, call: Callable[[], None]) -> None:
-        self._seconds, self._call = seconds, call
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._fire)
-
-    def close(self) -> None:
-        self._timer.cancel()
-
-    def _fire(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(self._seconds, self._fire)
-        self._call()

@@ -88,10 +88,13 @@ class MemberInternals(ClusterInternals):
                     tasks.start_soon(self.events.run)
                 else:
                     self.reports.unavailable(self.problem)
-                yield
-                tasks.cancel_scope.cancel()
+                try:
+                    yield
+                finally:
+                    # Readers must hear of this before their informers are taken from under them.
+                    self.availability.leave()
+                    tasks.cancel_scope.cancel()
         finally:
-            self.availability.leave()
             with anyio.CancelScope(shield=True):
                 await self.rest.aclose()
             self.rest.remove_metrics()

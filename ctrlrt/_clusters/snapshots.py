@@ -17,7 +17,6 @@ from ctrlrt._telemetry.tasks import sole
 from ctrlrt.errors import ConfigError, Error, WiringError
 
 Snapshot = Mapping[str, Config | MemberConfig]
-Apply = Callable[[Mapping[str, MemberConfig]], Awaitable[None]]
 
 #: Room for `NAMESPACE/NAME` of any object.
 MAX_NAME = 317
@@ -31,23 +30,26 @@ class Snapshots:
     def __init__(self, provide: Callable[[], AsyncIterator[Snapshot]], clock: Clock) -> None:
         self.last_failure = ""
         self._provide, self._clock = provide, clock
-        self._latest: dict[str, MemberConfig] | None = None
+        self.latest: dict[str, MemberConfig] | None = None
         self._bad_names: set[str] = set()
 
-    async def follow(self, apply: Apply) -> None:
-        """Returns when the provider ends. Raises only a `WiringError` that comes before the first snapshot."""
+    async def follow(self, changed: Callable[[], Awaitable[None]]) -> None:
+        """Await `changed` for each new `latest`, until the provider ends.
+
+        Raises only a `WiringError` that comes before the first snapshot.
+        """
         backoff = Backoff()
         while True:
             began = self._clock.monotonic()
             try:
-                return await self._run(apply)
+                return await self._run(changed)
             except (Exception, asyncio.CancelledError) as raised:
                 # A provider that awaits something cancelled has failed. It is not this task that was cancelled.
                 await anyio.lowlevel.checkpoint_if_cancelled()
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise
                 error = sole(raised)
-                if isinstance(error, WiringError) and self._latest is None:
+                if isinstance(error, WiringError) and self.latest is None:
                     raise error from None
                 if self._clock.monotonic() - began > _RECOVERED_SECONDS:
                     backoff = Backoff()
@@ -61,7 +63,7 @@ class Snapshots:
                 )
             await self._clock.sleep(delay)
 
-    async def _run(self, apply: Apply) -> None:
+    async def _run(self, changed: Callable[[], Awaitable[None]]) -> None:
         stream: object = self._provide()
         if not isinstance(stream, AsyncIterable):
             if inspect.iscoroutine(stream):
@@ -69,9 +71,9 @@ class Snapshots:
             raise WiringError("a provider's members must be an async generator: use `async def` and `yield`")
         async with aclosing(stream) if isinstance(stream, AsyncGenerator) else nullcontext():
             async for snapshot in stream:
-                self._latest = self._checked(snapshot)
-                await apply(self._latest)
-        if self._latest is None:
+                self.latest = self._checked(snapshot)
+                await changed()
+        if self.latest is None:
             raise WiringError("a provider ended without naming its members: if it has none, yield an empty mapping")
 
     def _checked(self, snapshot: object) -> dict[str, MemberConfig]:
@@ -98,7 +100,7 @@ class Snapshots:
             config = ConfigError(str(given.config)) if isinstance(given.config, ConfigError) else given.config
             return MemberConfig(config, dict(given.labels), given.source)
         # Losing its labels would deselect it, and have its children deleted.
-        known = (self._latest or {}).get(name)
+        known = (self.latest or {}).get(name)
         error = ConfigError(f"its provider gave {fault}")
         return MemberConfig(error, known.labels, known.source) if known else MemberConfig(error)
 

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import json
+import time
 from contextlib import asynccontextmanager
 
 import pytest
@@ -19,12 +20,16 @@ from ctrlrt import (
     Manager,
     MemberConfig,
     NoKindMatch,
+    OutOfView,
     TransportError,
     crd_for,
 )
+from ctrlrt._cache.reflector import Reflector
 from ctrlrt._cli import inspect
-from ctrlrt._clusters.clusters import clusters_internals
+from ctrlrt._clusters.clusters import RESTART_SECONDS, clusters_internals
+from ctrlrt._clusters.connection import PROBE_SECONDS
 from ctrlrt._clusters.member import member_internals
+from ctrlrt._config.plugins import IssuedCredential
 from ctrlrt._manager.manager import manager_internals
 from ctrlrt._objects.kind_view import view_of
 from ctrlrt._server.serving import port_of
@@ -132,7 +137,7 @@ async def test_an_outage_is_raised_at_once_and_then_ends(
         if synced:
             assert names(await member.client.list(ConfigMap)) == ["source"]
         with monkeypatch.context() as patch:
-            patch.setattr("ctrlrt._clusters.availability.PROBE_SECONDS", 0.5)
+            patch.setattr("ctrlrt._clusters.connection.PROBE_SECONDS", 0.5)
             async with fault(proxy):
                 calls = member.client.list(Secret), member.api_reader.find(ConfigMap, "source", namespace=namespace)
                 outcomes = await asyncio.gather(*calls, return_exceptions=True)
@@ -176,21 +181,79 @@ async def test_an_outage_is_reported_once_and_watches_resume(hub, members, proxy
 
 
 async def test_a_silent_member_holds_up_neither_start_nor_lease_nor_stop(hub, members, proxy, monkeypatch):
-    monkeypatch.setattr("ctrlrt._clusters.availability.PROBE_SECONDS", 3600)
+    monkeypatch.setattr("ctrlrt._clusters.connection.PROBE_SECONDS", 3600)
     silence = proxy.when().silence()
     async with hub:
         reading = asyncio.create_task(members["a"].client.list(ConfigMap))
         await eventually(lambda: silence.hits)
         await eventually(lambda: is_ready(hub))
         await eventually(lambda: 0 in manager_internals(hub).runtime.shards.held)
-    assert isinstance((await asyncio.gather(reading, return_exceptions=True))[0], Exception)
+    with pytest.raises(OutOfView):
+        await reading
+
+
+async def test_a_blocked_event_loop_is_not_blamed_on_the_member(hub, members, proxy):
+    async with hub:
+        with proxy.when().delay() as fault:
+            reading = asyncio.create_task(members["a"].api_reader.list(ConfigMap, namespace="none"))
+            await eventually(lambda: fault.hits > 1)
+            time.sleep(PROBE_SECONDS + 0.1)  # noqa: ASYNC251
+            await asyncio.sleep(0.05)
+        assert await reading == []
+
+
+async def test_a_slow_login_holds_up_no_caller_and_may_finish(hub, provider, config, namespace, monkeypatch):
+    done = asyncio.Event()
+
+    class Login:
+        async def issue(self, clock, *, rejected):
+            await done.wait()
+            return IssuedCredential(authorization=f"Bearer {config.token}")
+
+    provider.given = {"a": dataclasses.replace(config, token=None, plugin=Login())}
+    members = hub.clusters(provider, namespaces=[namespace])
+    async with hub:
+        with monkeypatch.context() as patch:
+            patch.setattr("ctrlrt._clusters.connection.PROBE_SECONDS", 0.1)
+            with pytest.raises(ClusterUnavailable, match="logging in takes too long"):
+                await members["a"].client.list(ConfigMap)
+        done.set()
+        await eventually(lambda: members["a"].problem is None)
+        assert await members["a"].client.list(ConfigMap) == []
+
+
+async def test_a_crash_in_one_members_cache_restarts_only_that_member(config, provider, source, clock, monkeypatch):
+    provider.given, seen = {"a": config, "b": config}, set()
+    manager = Manager(config, clock=clock)
+    members = manager.clusters(provider, namespaces=[source.metadata.namespace])
+    run = Reflector.run
+
+    async def crash(reflector):
+        if reflector.partition.collection.rest.member == "a":
+            raise OverflowError
+        await run(reflector)
+
+    async def reconcile(request):
+        seen.add(request.cluster)
+
+    async def restarted():
+        await clock.advance(RESTART_SECONDS)
+        return "a" in seen
+
+    manager.controller(ConfigMap, cluster=members).complete(reconcile)
+    monkeypatch.setattr(Reflector, "run", crash)
+    async with manager:
+        await eventually(lambda: seen == {"b"} and "OverflowError" in str(members["a"].problem))
+        at_once(members["a"].client.list(ConfigMap))
+        monkeypatch.setattr(Reflector, "run", run)
+        await eventually(restarted)
 
 
 async def test_silence_is_found_under_a_quiet_watch(hub, members, proxy, monkeypatch):
     monkeypatch.setattr("ctrlrt._cache.follower.QUIET_SECONDS", (0.2, 0.2))
     async with hub:
         await members["a"].client.list(ConfigMap)
-        monkeypatch.setattr("ctrlrt._clusters.availability.PROBE_SECONDS", 0.2)
+        monkeypatch.setattr("ctrlrt._clusters.connection.PROBE_SECONDS", 0.2)
         proxy.when().silence()
         await eventually(lambda: members["a"].problem)
 
