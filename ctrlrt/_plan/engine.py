@@ -16,6 +16,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from ctrlrt._cache.cluster import cluster_internals
+from ctrlrt._clusters.member import Member, member_internals
 from ctrlrt._config.config import Config
 from ctrlrt._controller.controller import ControllerInternals
 from ctrlrt._controller.overdue import SLOW
@@ -142,11 +143,7 @@ class _Run:
                     break
                 if not sum(_scheduler(each).next_round(first=round_ == 1) for each in self.controllers):
                     break
-            self._unseen = [
-                f"What would be done in the cluster {member.name} is not shown: {member.problem}"
-                for member in self._lifecycle.members()
-                if member.problem is not None
-            ]
+            self._unseen = [note for member in self._lifecycle.members() for note in _unseen_in(member)]
             tasks.cancel_scope.cancel()
 
     def result(self) -> Plan:
@@ -262,6 +259,14 @@ class _Run:
             self._reported = progress
             self._progress(progress)
         return progress
+
+
+def _unseen_in(member: Member) -> list[str]:
+    problems = [f"{gvk}: {problem}" for gvk, problem in member_internals(member).reports.kinds.items()]
+    return [
+        f"What would be done in the cluster {member.name} is not shown in full: {problem}"
+        for problem in ([member.problem] if member.problem else problems)
+    ]
 
 
 def _scheduler(controller: ControllerInternals[Any]) -> PlanScheduler[Any]:

@@ -197,7 +197,7 @@ async def test_a_blocked_event_loop_is_not_blamed_on_the_member(hub, members, pr
         with proxy.when().delay() as fault:
             reading = asyncio.create_task(members["a"].api_reader.list(ConfigMap, namespace="none"))
             await eventually(lambda: fault.hits > 1)
-            time.sleep(PROBE_SECONDS + 0.1)  # noqa: ASYNC251
+            time.sleep(PROBE_SECONDS + 0.1)
             await asyncio.sleep(0.05)
         assert await reading == []
 

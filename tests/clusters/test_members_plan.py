@@ -8,7 +8,7 @@ import pytest
 from ctrlrt import ClusterUnavailable, Config, MemberConfig
 from ctrlrt._clusters.member import member_internals
 from ctrlrt._plan.engine import plan, planning_manager
-from ctrlrt.api.core.v1 import ConfigMap, Event
+from ctrlrt.api.core.v1 import ConfigMap, Event, Secret
 from tests.kinds import config_map, names
 
 
@@ -46,3 +46,25 @@ async def test_a_plan_shows_writes_to_members_and_makes_none(
     assert names(await second_client.list(ConfigMap, namespace=namespace)) == ["old"]
     for each in client, second_client:
         assert await each.list(Event, namespace=namespace) == []
+
+
+async def test_a_plan_reconciles_the_members_that_answer_and_names_the_others(
+    config, client, provider, member_proxy, namespace
+):
+    await client.create(config_map(namespace))
+    up, down, forbidding = [await member_proxy() for _ in range(3)]
+    down.when().answer(503)
+    forbidding.when(path="*/configmaps").answer(403)
+    proxies = {"up": up, "down": down, "forbidding": forbidding}
+    provider.given = {name: Config.load(proxy.kubeconfig) for name, proxy in proxies.items()}
+    manager = planning_manager(config, namespaces=[namespace])
+    members = manager.clusters(provider, namespaces=[namespace])
+
+    async def reconcile(request):
+        await members[request.cluster].client.create(Secret(metadata=config_map(namespace).metadata))
+
+    manager.controller(ConfigMap, cluster=members, plannable=True).complete(reconcile)
+    result = await plan(manager)
+    assert not result.failed and [(change.action, change.kind) for change in result.changes] == [("create", "Secret")]
+    assert sorted(note.partition(" is not shown")[0].split()[-1] for note in result.notes) == ["down", "forbidding"]
+    assert await client.list(Secret, namespace=namespace) == []
