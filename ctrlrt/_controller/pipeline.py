@@ -76,17 +76,7 @@ class Pipeline:
         buffer = self._buffer
         try:
             while True:
-                # An item leaves the buffer only once handled, so an empty buffer means that all is done.
-                for _ in range(min(len(buffer), BATCH)):
-                    item = buffer[0]
-                    if isinstance(item, Event):
-                        if not self._predicates or self._passes(item):
-                            await self._handle(item, _FIRST_RETRY)
-                    elif isinstance(item, _Retry):
-                        await self._try_again(item)
-                    else:
-                        item.set()
-                    buffer.popleft()
+                await self._handle_batch()
                 self._note_progress()
                 if buffer:
                     await anyio.lowlevel.checkpoint()
@@ -99,6 +89,21 @@ class Pipeline:
             while self._retries:
                 if timer := self._retries.popitem()[1].timer:
                     timer.cancel()
+
+    async def _handle_batch(self) -> None:
+        """Apart from `run`, so that no variable keeps the last event, and its cache, alive while that waits."""
+        buffer = self._buffer
+        # An item leaves the buffer only once handled, so an empty buffer means that all is done.
+        for _ in range(min(len(buffer), BATCH)):
+            item = buffer[0]
+            if isinstance(item, Event):
+                if not self._predicates or self._passes(item):
+                    await self._handle(item, _FIRST_RETRY)
+            elif isinstance(item, _Retry):
+                await self._try_again(item)
+            else:
+                item.set()
+            buffer.popleft()
 
     def _note_progress(self) -> None:
         self._progressed.set()

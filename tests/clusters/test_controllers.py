@@ -8,24 +8,32 @@ import anyio
 import pytest
 from structlog.testing import capture_logs
 
-from ctrlrt import Children, ClusterRequest, Config, Finalizer, Manager, Request, Result, handlers, triggers
+from ctrlrt import (
+    Children,
+    ClusterProvider,
+    ClusterRequest,
+    Config,
+    Finalizer,
+    Manager,
+    Request,
+    Result,
+    handlers,
+    triggers,
+)
 from ctrlrt._clusters.clusters import clusters_internals
 from ctrlrt._controller.history import subject_of
 from ctrlrt._controller.member_controller import current_member
 from ctrlrt._manager.manager import manager_internals
-from ctrlrt.api.core.v1 import ConfigMap, Event, Secret
+from ctrlrt._telemetry.reconciliation import current_reconciliation
+from ctrlrt.api.core.v1 import ConfigMap, Event, Namespace, Secret
 from ctrlrt.api.meta.v1 import ObjectMeta
 from ctrlrt.errors import ClusterUnavailable, WiringError
 from ctrlrt.sources import Channel
 from ctrlrt.testing import eventually, settled
 from ctrlrt.workqueue import ExponentialBackoff
+from tests.kinds import Gadget, config_map
 
 NEVER = 1000
-
-
-@pytest.fixture
-def config(control_plane):
-    return Config.load(control_plane.kubeconfig)
 
 
 @pytest.fixture
@@ -326,3 +334,99 @@ async def test_settled_names_the_member_that_does_not_answer(manager, members, p
         proxy.when().silence()
         with pytest.raises(AssertionError, match="the member b"):
             await settled(manager, timeout=1)
+
+
+async def test_a_real_outage_is_waited_out_by_keys_and_not_by_settled(
+    manager, members, provider, member_proxy, client, named, key, monkeypatch
+):
+    monkeypatch.setattr("ctrlrt._clusters.availability.RETRY_SECONDS", (0.05, 0.1))
+    proxy, done = await member_proxy(), []
+    provider.given["b"] = Config.load(proxy.kubeconfig)
+
+    async def reconcile(secret):
+        done.append(current_member().name)
+
+    builder = manager.controller(Secret, cluster=members, rate_limiter=ExponentialBackoff(NEVER))
+    controller = builder.complete_with_object(reconcile)
+    await client.create(Secret(metadata=named("one")))
+    async with manager:
+        await settled(manager)
+        async with proxy.refusing_connections():
+            await eventually(lambda: members["b"].problem)
+            await settled(manager)
+            controller.enqueue(key("b", "one"))
+            with pytest.raises(AssertionError, match="The member b is away"):
+                await settled(manager, timeout=0.3)
+            done.clear()
+        await settled(manager)
+        assert done == ["b"]
+
+
+async def test_a_member_without_the_kind_holds_up_nobody(
+    manager, members, provider, second_config, client, namespace, monkeypatch
+):
+    monkeypatch.setattr("ctrlrt._clusters.clusters.REVIEW_SECONDS", 0.05)
+    provider.given["b"], keys = second_config, []
+    manager.controller(Gadget, cluster=members).complete(recording(keys))
+    await client.create(Gadget(metadata=ObjectMeta(name="one", namespace=namespace)))
+    async with manager:
+        await settled(manager)
+    assert [each.cluster for each in keys] == ["a"]
+
+
+async def test_only_the_writers_own_member_has_the_echo(manager, members, client, named, key):
+    """A failing key waits out its backoff despite its echo. The same change in another member is somebody's edit."""
+    runs = Counter()
+
+    async def reconcile(request):
+        runs[name := current_reconciliation.get().controller] += 1
+        if runs[name] == 1:
+            secret = await members["a"].client.get(Secret, name, namespace=request.namespace)
+            await members["a"].client.patch(secret, {"metadata": {"labels": {"x": "y"}}})
+        raise RuntimeError("no good")
+
+    def updates(name, cluster):
+        def handler(event):
+            if event.type == "update" and event.request.name == name:
+                heard.append((name, event.cluster))
+                return [event.request] if event.cluster == cluster else []
+            return []
+
+        return handler
+
+    heard, controllers = [], {}
+    for name, cluster in ("own", "a"), ("other", "b"):
+        await client.create(Secret(metadata=named(name)))
+        builder = manager.controller(None, name=name, rate_limiter=ExponentialBackoff(NEVER))
+        controllers[name] = builder.watches(Secret, updates(name, cluster), cluster=members).complete(reconcile)
+    async with manager:
+        await settled(manager)
+
+        for name, controller in controllers.items():
+            controller.enqueue(Request(namespace=key("a", name).namespace, name=name))
+        await eventually(lambda: len(heard) == 4 and runs["other"] == 2)
+        await eventually(lambda: controllers["own"]._internals.scheduler.queue.idle)
+    assert runs == {"own": 1, "other": 2}
+
+
+async def test_explore_takes_members_and_a_namespace_selector(explore, config):
+    class Itself(ClusterProvider):
+        async def members(self, manager):
+            yield {"a": config}
+
+    def setup(manager):
+        members = manager.clusters(Itself(), namespaces=["kube-public"])
+        manager.controller(Secret, cluster=members).complete(recording([]))
+
+        async def reconcile(gadget):
+            await manager.client.ensure(config_map(gadget.metadata.namespace, "copy"))
+
+        manager.controller(Gadget).complete_with_object(reconcile)
+
+    async def create(client, namespace):
+        labels = {"metadata": {"labels": {"explored": "yes"}}}
+        await client.patch(await client.get(Namespace, namespace), labels, guarded=False)
+        await client.create(Gadget(metadata=ObjectMeta(name="one", namespace=namespace)))
+
+    report = await explore(setup, create, only=["crash-after"], namespace_selector="explored=yes")
+    assert report.ran

@@ -7,6 +7,7 @@ from ctrlrt._manager.manager import manager_internals
 from ctrlrt.api.core.v1 import ConfigMap, Secret
 from ctrlrt.api.meta.v1 import ObjectMeta
 from ctrlrt.testing import eventually
+from ctrlrt.workqueue import ExponentialBackoff
 
 
 async def test_a_watch_follows_members_and_sees_no_deletion_when_one_leaves(
@@ -43,3 +44,36 @@ async def test_a_watch_follows_members_and_sees_no_deletion_when_one_leaves(
         ("create", "b", "two"),
         ("create", "slow", "one"),
     ]
+
+
+async def test_reconciles_that_wait_for_a_member_hold_up_no_other_key(
+    config, namespace, provider, member_proxy, monkeypatch
+):
+    monkeypatch.setattr("ctrlrt._clusters.connection.HANG_SECONDS", 1000)
+    proxy, done, running = await member_proxy(), [], []
+    provider.given["slow"] = Config.load(proxy.kubeconfig)
+    manager = Manager(config, namespaces=[namespace])
+    members = manager.clusters(provider, namespaces=[namespace])
+
+    async def reconcile(key):
+        if key.name.startswith("slow"):
+            await members["slow"].api_reader.find(Secret, key.name, namespace=namespace)
+        else:
+            running.append(key)
+            await anyio.sleep(0.01)
+            assert running == [key]
+            running.clear()
+        done.append(key.name)
+
+    builder = manager.controller(Secret, rate_limiter=ExponentialBackoff(1000))
+    controller, fault = builder.complete(reconcile), proxy.when().delay()
+    async with manager:
+        for name in ("slow-1", "slow-2", "slow-3", "a", "b"):
+            controller.enqueue(Request(name=name))
+        await eventually(lambda: done == ["a", "b"])
+        fault.end()
+        await eventually(lambda: len(done) == 5)
+        # It is back to its one worker.
+        for name in "cdef":
+            controller.enqueue(Request(name=name))
+        await eventually(lambda: len(done) == 9)
