@@ -11,5 +11,8 @@ on_member_wait: ContextVar[Callable[[str], AbstractContextManager[None]] | None]
 
 
 def waiting_for_member(name: str) -> AbstractContextManager[None]:
-    """Surrounds any wait for a member's answer. If it lasts, the reconcile's worker goes on with other keys."""
-    return nullcontext() if (told := on_member_wait.get()) is None else told(name)
+    """Surrounds any wait for a member's answer. If it lasts, the reconcile's worker goes on with other keys.
+
+    An empty name stands for a cluster that is no member.
+    """
+    return told(name) if name and (told := on_member_wait.get()) else nullcontext()

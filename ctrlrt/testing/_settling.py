@@ -59,8 +59,11 @@ def undecided(manager: Manager) -> str:
     return ""
 
 
-def _progress(manager: Manager) -> int:
-    return sum(controller.workers.finished for controller in manager_internals(manager).lifecycle.controllers)
+def _progress(manager: Manager) -> object:
+    """What joins during a round may have been passed over by `_behind`, so it calls for another round."""
+    informers = (each for cluster in available_clusters(manager) for each in cluster_internals(cluster).informers)
+    finished = sum(controller.workers.finished for controller in manager_internals(manager).lifecycle.controllers)
+    return finished, [partition for informer in informers for partition in informer.partitions]
 
 
 def _busy(manager: Manager) -> str:

@@ -21,6 +21,7 @@ from ctrlrt import (
     triggers,
 )
 from ctrlrt._clusters.clusters import clusters_internals
+from ctrlrt._clusters.member import member_internals
 from ctrlrt._controller.history import subject_of
 from ctrlrt._controller.member_controller import current_member
 from ctrlrt._manager.manager import manager_internals
@@ -362,6 +363,7 @@ async def test_a_real_outage_is_waited_out_by_keys_and_not_by_settled(
         assert done == ["b"]
 
 
+@pytest.mark.usefixtures("gadgets")
 async def test_a_member_without_the_kind_holds_up_nobody(
     manager, members, provider, second_config, client, namespace, monkeypatch
 ):
@@ -409,6 +411,7 @@ async def test_only_the_writers_own_member_has_the_echo(manager, members, client
     assert runs == {"own": 1, "other": 2}
 
 
+@pytest.mark.usefixtures("gadgets")
 async def test_explore_takes_members_and_a_namespace_selector(explore, config):
     class Itself(ClusterProvider):
         async def members(self, manager):
@@ -430,3 +433,19 @@ async def test_explore_takes_members_and_a_namespace_selector(explore, config):
 
     report = await explore(setup, create, only=["crash-after"], namespace_selector="explored=yes")
     assert report.ran
+
+
+async def test_a_watch_that_is_added_while_running_covers_the_members_until_it_stops(
+    manager, members, client, named, key
+):
+    keys = []
+    controller = manager.controller(ConfigMap, cluster=members).complete(recording(keys))
+    await client.create(Secret(metadata=named("one")))
+    async with manager:
+        watch = await controller.watch(Secret, cluster=members)
+        await settled(manager)
+        watch.stop()
+        await client.create(Secret(metadata=named("two")))
+        await eventually(lambda: all(len([*member_internals(each).informers]) == 1 for each in members))
+        await settled(manager)
+    assert sorted(keys) == [key("a", "one"), key("b", "one")]
