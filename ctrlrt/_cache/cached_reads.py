@@ -44,7 +44,7 @@ class CachedReads:
     def new_client(self) -> Client:
         """A client that reads from here, and whose writes keep the cache up to date."""
         parts = ClientParts(self, Sender(self.live, self.own_writes, {}), owns_connections=False)
-        self._informers.dropped = parts.ensured.forget
+        self._informers.ensured = parts.ensured
         return assemble(Client.__new__(Client), parts)
 
     async def find(self, view: KindView, namespace: str, name: str) -> Any:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from ctrlrt._cache.division import Division, Placement
+from ctrlrt._cache.division import Division, Lessee, Placement
 from ctrlrt._objects.kind_view import KindView
 from ctrlrt.errors import WiringError
 
@@ -14,6 +14,8 @@ class Divisions:
     def __init__(self, is_sharded: Callable[[KindView], bool]) -> None:
         #: Whether the wiring has ended.
         self.closed = False
+        #: None unless some kind is divided.
+        self.lessee: Lessee | None = None
         self._is_sharded = is_sharded
         self._placements: defaultdict[KindView, list[Placement]] = defaultdict(list)
         # For each view, a controller that makes keys of its objects in a way that only its handler knows.
@@ -52,7 +54,7 @@ class Divisions:
                     "The caches of member clusters cannot be sharded, since each member is on one replica already"
                 )
             if (lessee := of_kind[0].lessee) is not None:
-                self._by_kind[_kind_of(view)] = Division(lessee, of_kind)
+                self.lessee, self._by_kind[_kind_of(view)] = lessee, Division(lessee, of_kind)
 
     def of(self, view: KindView) -> Division | None:
         """None if the view's informer holds every shard."""

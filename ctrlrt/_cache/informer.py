@@ -19,7 +19,6 @@ from ctrlrt._cache.roster import Roster
 from ctrlrt._cache.scope import Scope
 from ctrlrt._cache.sharded_partition import ShardedPartition
 from ctrlrt._cache.sharded_reflector import ShardedReflector
-from ctrlrt._cache.sweeping import free_leaving_shards
 from ctrlrt._client.discovery import APIResource, Discovery, came_from_crd
 from ctrlrt._client.listing import BATCH, Collection
 from ctrlrt._client.live import whole
@@ -165,8 +164,6 @@ class Informer:
             async with anyio.create_task_group() as tasks:
                 if self.scope.resync:
                     tasks.start_soon(self._resync)
-                if self.division:
-                    await tasks.start(free_leaving_shards, self.division.lessee.leased, lambda: self.held)
                 while True:
                     await self._reflect(await self._discover())
 

@@ -14,7 +14,9 @@ from ctrlrt._cache.entry import Entry
 from ctrlrt._cache.informer import Informer, Subscriber
 from ctrlrt._cache.partition import Partition
 from ctrlrt._cache.scope import Scope
+from ctrlrt._cache.sweeping import Sweeper
 from ctrlrt._client.discovery import Discovery
+from ctrlrt._client.ensure.memory import Memory
 from ctrlrt._client.live import Target
 from ctrlrt._http.rest import Rest
 from ctrlrt._objects.gvk import GroupVersionKind
@@ -36,8 +38,8 @@ class Informers:
         #: Views that will be watched from the start, which metadata-only watches can then share.
         self.wired: set[KindView] = set()
         self.divisions = Divisions(lambda view: self.scope_of(view).sharded)
-        #: Told the UID of each object that leaves the cache.
-        self.dropped: Callable[[str], None] = lambda uid: None
+        #: What the cached client's `ensure` remembers. An object that leaves the cache is forgotten there too.
+        self.ensured = Memory()
         self._rest, self._discovery, self._events = rest, discovery, events
         self._by_view: dict[KindView, Informer] = {}
         self._by_kind: dict[tuple[str, str], list[Informer]] = {}
@@ -51,7 +53,7 @@ class Informers:
         """Unless `eagerly`, not even a wired or indexed kind is watched before its first use."""
         # An informer that a reconcile starts must not inherit that reconcile's log fields or guard.
         context, self.divisions.closed = contextvars.copy_context(), True
-        async with anyio.create_task_group() as tasks:
+        async with self._sweeping(), anyio.create_task_group() as tasks:
             self._start = lambda run: context.run(tasks.start_soon, run)
             try:
                 views = self.wired | self.indexes.keys() if eagerly else ()
@@ -62,6 +64,16 @@ class Informers:
                 self._start = None
                 for informer in self:
                     self.remove(informer)
+
+    @asynccontextmanager
+    async def _sweeping(self) -> AsyncIterator[None]:
+        if (lessee := self.divisions.lessee) is None:
+            yield
+            return
+        async with anyio.create_task_group() as tasks:
+            await tasks.start(Sweeper(lessee.leased, self, self.ensured).run)
+            yield
+            tasks.cancel_scope.cancel()
 
     def scope_of(self, view: KindView) -> Scope:
         return self.scopes.get(view, self.default)
@@ -97,7 +109,8 @@ class Informers:
     async def catch_up(self) -> None:
         """From now on no read is older than this moment. Where the server cannot be asked now, readers will ask it.
 
-        It is for a replica that has gained a shard. Sharded informers are left out: loading it has caught them up.
+        It is for a replica that has gained a shard. Loading that has caught a sharded informer up, unless a sibling
+        was loaded later, and so may announce newer objects.
         """
 
         async def settle(partition: Partition) -> None:
@@ -106,7 +119,9 @@ class Informers:
 
         async with anyio.create_task_group() as tasks:
             for informer in self:
-                for partition in () if informer.division else informer.partitions:
+                if informer.division and not any(each.division for each in informer.siblings):
+                    continue
+                for partition in informer.partitions:
                     partition.doubt()
                     if informer.synced:
                         tasks.start_soon(settle, partition)
@@ -149,7 +164,7 @@ class Informers:
             self._rest,
             self._discovery,
             self._report,
-            self.dropped,
+            self.ensured.forget,
             self.doubt,
             self.divisions.of(view),
         )

@@ -96,7 +96,7 @@ class ShardedPartition(Partition):
             self.taking, self._touched = frozenset(self.division.lessee.leased), set()
             try:
                 known, checkpoint = self.known_so_far(), self.checkpoint()
-                entries, version = await self.collection.fetch(self.entry_for)
+                entries, version = await self._list()
                 checkpoint.compare(entries, version)
                 await self._adopt(entries, self._touched)
             finally:
@@ -118,6 +118,24 @@ class ShardedPartition(Partition):
                 self._evict(entry)
             if number % (4 * BATCH) == 0:
                 await anyio.lowlevel.checkpoint()
+
+    async def _list(self) -> tuple[list[Entry], str]:
+        """Replicas that start together give shards away during their first load. Those objects are freed at once."""
+        slots: list[Entry | None] = []
+        taken = self.taking
+
+        def take(parts: Parts) -> int | None:
+            nonlocal taken
+            if taken is not self.taking:
+                taken, slots[:] = self.taking, [each if self._keeps(each) else None for each in slots]
+            if (entry := self.entry_for(parts)) is None:
+                return None
+            slots.append(entry)
+            return len(slots) - 1
+
+        # A list whose pages expire starts again, and only the positions that it then gives count.
+        positions, version = await self.collection.fetch(take)
+        return [entry for position in positions if (entry := slots[position]) is not None], version
 
     async def _adopt(self, entries: list[Entry], touched: set[Key]) -> None:
         """Store the objects whose last event the watch has passed over. The others come by the watch."""

@@ -55,6 +55,10 @@ class Store:
             return list(self._namespaces.get(namespace, _NONE).values())
         return [entry for names in self._namespaces.values() for entry in names.values()]
 
+    def tables(self) -> list[dict[str, Entry]]:
+        """The store's own dicts, for a caller that replaces entries by equal ones."""
+        return list(self._namespaces.values())
+
     def keys(self, namespace: str) -> list[Key]:
         """The keys, including those that a mask hides."""
         shown = [(entry.namespace, entry.name) for entry in self.entries(namespace)]

@@ -106,7 +106,7 @@ class LeaderCallbacks:
         return all(cluster_internals(cluster).informers.has_loaded(shard) for cluster in self._clusters)
 
     def _forget_others_keys(self, controller: ControllerInternals[Any]) -> None:
-        """A generic key stays queued, since no replay would bring it back. It is passed on when its turn comes."""
+        """A generic key stays queued, so that its delay is waited out. It is passed on when its turn comes."""
         scheduler = controller.scheduler
         controller.workers.release(
             lambda key: key not in scheduler.generic.unfinished and scheduler.shard(key) not in self._leased

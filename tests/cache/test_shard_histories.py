@@ -19,7 +19,7 @@ class History:
     def __init__(self, seed, namespace, other, proxy):
         self.dice, self.namespace, self.other, self.proxy = random.Random(seed), namespace, other, proxy
         self.objects, self.deleted, self.parents = {}, set(), []
-        #: For each object, the oldest version that this replica may still read. None once it must be gone.
+        #: The version that this replica must read, of each object that it was the last to write. None if deleted.
         self.promised = {}
         self.faults, self.reconciled, self.lag = [], {}, None
 
@@ -101,11 +101,7 @@ class History:
         elif self.dice.random() < 0.7:
             self.lag = self.proxy.when(watch=True).hold()
         else:
-            # No answer is in flight when an expiry is noticed, so the relist loses no write's reply.
-            self.expire_watches()
-
-    def expire_watches(self):
-        self.proxy.when(watch=True, times=2).expire()
+            self.proxy.when(watch=True, times=2).expire()
 
     async def pause(self):
         await anyio.sleep(self.dice.random() * 0.1)
@@ -124,7 +120,7 @@ async def test_shards_join_and_leave_among_writes(start, proxy, client, namespac
         await step()
     if history.lag is not None:
         history.lag.end()
-    if not any(True for _ in replica.shards.leased):
+    if not list(replica.shards.leased):
         replica.win(0)
     await eventually(lambda: set(replica.shards.held) == set(replica.shards.leased))
     await settled(replica.manager)

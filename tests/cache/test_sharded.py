@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 import ctrlrt
+from ctrlrt._client import listing
 from ctrlrt._manager.manager import manager_internals
 from ctrlrt.api.core.v1 import ConfigMap, Namespace, Secret
 from ctrlrt.testing import eventually, settled
@@ -90,6 +91,37 @@ async def test_a_load_that_fails_is_retried_and_holds_up_only_its_own_shard(fami
         assert set(one.shards.held) == {0} and set(family.names) == {family.name(0)}
     await eventually(lambda: family.name(1) in family.names)
     assert one.informer(ConfigMap).failure is None
+
+
+async def test_a_load_whose_pages_expire_keeps_nothing_of_its_first_attempt(
+    family, replica, proxy, client, monkeypatch
+):
+    monkeypatch.setattr(listing, "PAGE_SIZE", 2)
+    one = await replica(family.setup)
+    next_page = Selection(lambda each: is_download(each) and bool(each.query.get("continue")), 1, proxy._add)
+    with proxy.when(watch=True).hold():
+        with next_page.delay():
+            one.win(0, 1)
+            await eventually(lambda: len(downloads(proxy)) == 2)
+            await client.delete(family.children[0])
+            next_page.answer(410)
+        await eventually(lambda: set(one.shards.held) == {0, 1})
+        assert await one.client.find(ConfigMap, "c0", namespace=family.namespace) is None
+        assert set(one.holds(ConfigMap)) == {"c1"}
+
+
+async def test_replicas_divide_the_objects_as_their_election_goes(family, start, namespace):
+    timings = {"lease_duration": 120, "renew_deadline": 100, "retry_period": 0.5}
+    election = ctrlrt.LeaderElection(id="demo", namespace=namespace, shards=SHARDS, **timings)
+    first = Replica(await start(family.setup, leader_election=election))
+    await eventually(lambda: len(first.holds(ConfigMap)) == SHARDS)
+    second = Replica(await start(Family(namespace).setup, leader_election=election))
+    for each in (first, second):
+        await eventually(lambda each=each: len(list(each.shards.held)) == len(each.holds(ConfigMap)) == 2)
+        assert set(each.holds(ConfigMap)) == {f"c{number}" for number in each.shards.held}
+    second.manager.stop()
+    await eventually(lambda: len(first.holds(ConfigMap)) == SHARDS)
+    assert not family.deletions
 
 
 async def test_an_object_that_changes_owner_wakes_both_parents_and_is_no_deletion(family, replica, client, namespace):

@@ -3,6 +3,7 @@
 import pytest
 
 import ctrlrt
+from ctrlrt._cache import sweeping
 from ctrlrt._client.client import parts_of_client
 from ctrlrt.api.core.v1 import ConfigMap
 from ctrlrt.api.rbac.v1 import ClusterRole
@@ -50,6 +51,27 @@ async def test_children_move_with_their_parent_and_the_move_costs_no_write(repli
     await scene.delete(name)
     await scene.gone(name)
     await scene.holds([])
+
+
+async def test_compacting_keeps_the_objects_and_what_ensure_knows(replica, scene, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(sweeping, "_MIN_FREED", 1)
+    one, (staying, leaving) = await replica(), (name_in(each, scene.home) for each in (0, 1))
+    await one.gain(0, 1)
+    await scene.grown(["home/a", "home/b"], staying)
+    await scene.grown(["home/c", "home/d"], leaving)
+    await settled(one.manager)
+    store, [memory] = (
+        one.informer(ConfigMap).partition(scene.home).store,
+        parts_of_client(one.client).ensured.settled.values(),
+    )
+    entry = store.get(scene.home, "a")
+    known = memory[entry.uid]
+
+    one.lose(1)
+    await eventually(lambda: store.get(scene.home, "a") is not entry)
+    assert (store.get(scene.home, "a"), memory[entry.uid], store.size, len(memory)) == (entry, known, 2, 2)
+    await scene.edit(["home/a"], staying)
+    await scene.holds(["home/a", "home/c", "home/d"])
 
 
 async def test_a_name_that_is_taken_in_another_shard_or_in_none_is_not_overwritten(replica, scene):  # noqa: F811
