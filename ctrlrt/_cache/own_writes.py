@@ -39,7 +39,7 @@ class OwnWrites(WriteListener):
             reconciliation.versions.append(identity.resource_version)
         gone = b'"deletionTimestamp"' in raw and _is_gone(target.resource.gvk, parts, raw)
         if expect := expect_echo.get():
-            expect(identity.uid, None if gone else identity.resource_version)
+            expect(partitions[0].collection.rest.member, identity.uid, None if gone else identity.resource_version)
         for partition in partitions:
             if gone:
                 partition.deleted((identity.namespace, identity.name), identity.uid)
@@ -47,9 +47,10 @@ class OwnWrites(WriteListener):
                 partition.wrote(parts, identity, fits=partition.collection.resource.gvk == target.resource.gvk)
 
     def deleted(self, target: Target, uid: str) -> None:
-        if expect := expect_echo.get():
-            expect(uid, None)
-        for partition in self._informers.partitions_for(target):
+        partitions = self._informers.partitions_for(target)
+        if partitions and (expect := expect_echo.get()):
+            expect(partitions[0].collection.rest.member, uid, None)
+        for partition in partitions:
             partition.deleted((target.namespace, target.name), uid)
 
     def doubt(self, target: Target) -> None:

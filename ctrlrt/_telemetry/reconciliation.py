@@ -116,5 +116,5 @@ class Reconciliation:
 
 current_reconciliation: ContextVar[Reconciliation | None] = ContextVar("reconciliation", default=None)
 
-expect_echo: ContextVar[Callable[[str, str | None], None] | None] = ContextVar("expect_echo", default=None)
-"""While set, it is told the UID and the resourceVersion that each write leaves, or None if the object has gone."""
+expect_echo: ContextVar[Callable[[str, str, str | None], None] | None] = ContextVar("expect_echo", default=None)
+"""While set, it is told each write's member cluster, UID and new resourceVersion, which is None for a deletion."""

@@ -1,6 +1,7 @@
 """The echoes of the children layer's own writes wake nobody, and every other event does."""
 
 import pytest
+from msgspec.structs import replace
 from structlog.testing import capture_logs
 
 import ctrlrt
@@ -129,7 +130,7 @@ def expecting(count):
     echoes = Echoes()
     with echoes.of("key"):
         for version in range(count):
-            expect_echo.get()("uid", str(version))
+            expect_echo.get()("", "uid", str(version))
     return echoes
 
 
@@ -138,6 +139,14 @@ def test_an_echo_is_kept_only_from_its_writer_and_only_the_latest_are():
     assert echoes.is_echo("key", update(1))
     assert not echoes.is_echo("another", update(1))
     assert not echoes.is_echo("key", update(0))
+
+
+def test_a_write_in_one_member_hides_no_event_of_another():
+    echoes = Echoes()
+    with echoes.of("key"):
+        expect_echo.get()("east", "uid", "1")
+    assert echoes.is_echo("key", replace(update(1), cluster="east"))
+    assert not echoes.is_echo("key", replace(update(1), cluster="west"))
 
 
 async def test_a_change_that_a_list_merges_with_our_write_is_not_dropped(proxied, proxy, client, namespace):

@@ -169,6 +169,23 @@ async def test_children_follow_the_spec_the_labels_and_the_members(hub):
         await hub.holds(east="", west="")
 
 
+async def test_one_edit_costs_one_pass(hub):
+    passes = []
+
+    async def reconcile(spread, children):
+        passes.append(spread.metadata.generation)
+        await hub.declare(spread, children)
+
+    async with hub.running():
+        await hub.grown("x")
+        await settled(hub.manager)
+        hub.reconcile = reconcile
+        await hub.edit(names=["y"])
+        await hub.holds(east="y", west="y")
+        await settled(hub.manager)
+        assert passes == [2]
+
+
 async def test_a_member_that_is_away_holds_up_no_other_and_is_pruned_on_its_return(hub):
     async with hub.running():
         await hub.grown("x")

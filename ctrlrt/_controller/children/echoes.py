@@ -19,7 +19,7 @@ T = TypeVar("T")
 # An echo that is forgotten costs one needless reconcile.
 _MAX_EXPECTED = 4096
 
-_expect: ContextVar[Callable[[str, str | None], None] | None] = ContextVar("expect", default=None)
+_expect: ContextVar[Callable[[str, str, str | None], None] | None] = ContextVar("expect", default=None)
 
 
 @contextmanager
@@ -46,7 +46,7 @@ class Echoes:
     """The echoes that one controller expects. Each is kept from the key that wrote, and from no other."""
 
     def __init__(self) -> None:
-        self._writers: OrderedDict[tuple[str, str], Hashable] = OrderedDict()
+        self._writers: OrderedDict[tuple[str, str, str], Hashable] = OrderedDict()
 
     @contextmanager
     def of(self, key: Hashable) -> Iterator[None]:
@@ -58,9 +58,9 @@ class Echoes:
         finally:
             _expect.reset(token)
 
-    def _note(self, key: Hashable, uid: str, version: str | None) -> None:
+    def _note(self, key: Hashable, member: str, uid: str, version: str | None) -> None:
         """The reconcile of `key` has written this version of an object or, with None, has made it go."""
-        self._writers[uid, "gone" if version is None else version] = key
+        self._writers[member, uid, "gone" if version is None else version] = key
         if len(self._writers) > _MAX_EXPECTED:
             self._writers.popitem(last=False)
 
@@ -72,4 +72,5 @@ class Echoes:
             # The server may have been restored from a backup, and would then use its versions again.
             self._writers.clear()
             return False
-        return self._writers.get((cause.uid, "gone" if cause.type == "delete" else cause.version)) == key
+        # Members that were made from one backup have the same UIDs, and count their versions alike.
+        return self._writers.get((cause.cluster, cause.uid, "gone" if cause.type == "delete" else cause.version)) == key

@@ -54,7 +54,7 @@ async def _write(sender: Sender, target: Target, live: Json, status: Json) -> No
         reply = await sender.save("PATCH", target, with_guard(patch, version), {}, content_type, "status")
     # A write that changes nothing is answered with the version before it, whose event is somebody else's.
     if (expect := expect_echo.get()) and (written := identity_of(reply.parts)).resource_version != version:
-        expect(written.uid, written.resource_version)
+        expect(sender.live.rest.member, written.uid, written.resource_version)
 
 
 def with_edits(status: Json, before: Json, after: Json, *, reported: bool) -> Json:
