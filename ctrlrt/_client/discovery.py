@@ -14,6 +14,7 @@ import msgspec
 from ctrlrt._config.single_flight import SingleFlight
 from ctrlrt._http.rest import Rest
 from ctrlrt._objects.gvk import GroupVersionKind
+from ctrlrt._telemetry.member_waits import waiting_for_member
 from ctrlrt.errors import ApiError, Error, Forbidden, NoKindMatch, NotFound, ServerError
 
 MISS_INTERVAL = 1.0
@@ -233,10 +234,11 @@ class Discovery:
         load = partial(self._load, gvk.group, gvk.version)
         flight = self._flights.setdefault(f"{gvk.group}/{gvk.version}", SingleFlight())
         joined_late = flight.under_way
-        await flight.run(load)
-        # A request that was sent before this look-up began may be older than the kind.
-        if joined_late and gvk not in self._known and not self._just_missed(gvk):
+        with waiting_for_member(self._rest.member):
             await flight.run(load)
+            # A request that was sent before this look-up began may be older than the kind.
+            if joined_late and gvk not in self._known and not self._just_missed(gvk):
+                await flight.run(load)
         if gvk not in self._known:
             self._note_miss(gvk)
 
@@ -252,7 +254,7 @@ class Discovery:
         if not group:
             return ["v1"]
         if _NAME.fullmatch(group):
-            with _unless_absent():
+            with _unless_absent(), waiting_for_member(self._rest.member):
                 flight = self._flights.setdefault(group, SingleFlight())
                 found: _Group = await flight.run(partial(self._get, f"/apis/{group}", _Group))
                 return found.by_preference()

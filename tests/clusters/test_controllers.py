@@ -17,13 +17,13 @@ from ctrlrt import (
     Manager,
     Request,
     Result,
+    current_member,
     handlers,
     triggers,
 )
 from ctrlrt._clusters.clusters import clusters_internals
 from ctrlrt._clusters.member import member_internals
 from ctrlrt._controller.history import subject_of
-from ctrlrt._controller.member_controller import current_member
 from ctrlrt._manager.manager import manager_internals
 from ctrlrt._telemetry.reconciliation import current_reconciliation
 from ctrlrt.api.core.v1 import ConfigMap, Event, Namespace, Secret

@@ -66,7 +66,7 @@ async def test_reconciles_that_wait_for_a_member_hold_up_no_other_key(
         done.append(key.name)
 
     builder = manager.controller(Secret, rate_limiter=ExponentialBackoff(1000))
-    controller, fault = builder.complete(reconcile), proxy.when(path="*/secrets/*").delay()
+    controller, fault = builder.complete(reconcile), proxy.when().delay()
     async with manager:
         for name in ("slow-1", "slow-2", "slow-3", "a", "b"):
             controller.enqueue(Request(name=name))
