@@ -46,6 +46,8 @@ async def test_nothing_is_lost(truth, control_plane, client, namespace, tmp_path
         target, manifests = await run("manifests")
         (printed,) = (each for each in yaml.safe_load_all(manifests) if each["kind"] == "CustomResourceDefinition")
         await running.aclose()
+        if "webhook" not in printed["spec"].get("conversion", {}):
+            await client.apply(Unstructured.from_dict(printed), force=True)
         manager = Program(load_plugins(target), [f"--kubeconfig={control_plane.kubeconfig}"], {}).wire()
         register_lastingly(manager)
         await settled(await running.enter_async_context(manager), timeout=60)

@@ -105,6 +105,7 @@ async def test_an_unseen_bundle_keeps_its_deployments(world):
     made = await world.deployed("a")
     await world.client.delete(first)
     await world.gone(BundleDeployment, "app", world.homes["a"])
+    await settled(world.manager)
     with world.lagging("bundles"):
         await world.bundle()
         made.metadata.resource_version = ""
