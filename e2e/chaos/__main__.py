@@ -2,12 +2,15 @@
 
 The suites run side by side. For a third of the time, two replicas suffer every fault, signals and restores included.
 For the rest, one process suffers the network's faults, and its memory, tasks and sockets must stay flat.
+In the suite churn, member clusters, namespaces and sharded replicas come and go instead, around one measured process.
 """
 
 import argparse
 import secrets
 import sys
 import time
+from collections import Counter
+from collections.abc import Awaitable
 from functools import partial
 from statistics import median
 from typing import NamedTuple
@@ -17,15 +20,17 @@ import psutil
 from anyio.to_thread import run_sync
 
 from ctrlrt.errors import Error
+from e2e.chaos.churn.run import CHURN, open_churn
 from e2e.chaos.faults import NETWORK, SIGNALS
 from e2e.chaos.replica import Replica
-from e2e.chaos.run import SUITES, Run, open_run
+from e2e.chaos.run import SUITES, open_run
 from e2e.chaos.upsets import UPSETS
 
 # Long enough for watches to count as recovered, so that backoffs do not grow from round to round.
 _CALM = 12
 # Usage is measured at rest, once pooled connections have closed: under load and faults it swings too much.
 _REST = 9
+_ALL = [*SUITES, CHURN]
 
 
 class Usage(NamedTuple):
@@ -61,29 +66,46 @@ def judge(samples: list[Usage]) -> tuple[list[str], bool]:
     return lines, flat
 
 
-async def play_round(run: Run, faults: list[str]) -> None:
+async def play_round(suite: str, playing: Awaitable[None], counts: Counter[str]) -> None:
     began = time.monotonic()
-    await run.round(faults, _CALM)
-    counts = ", ".join(f"{run.counts[name]} {name}" for name in ("rounds", "edits", "writes", "processes"))
-    print(f"{run.suite}: settled after {time.monotonic() - began:.0f} s; so far {counts}", flush=True)
+    await playing
+    so_far = ", ".join(f"{counts[name]} {name}" for name in ("rounds", "edits", "writes", "processes"))
+    print(f"{suite}: settled after {time.monotonic() - began:.0f} s; so far {so_far}", flush=True)
 
 
-async def soak(suite: str, seed: int, seconds: float, failed: list[str]) -> None:
+async def soak_faults(suite: str, seed: int, seconds: float) -> tuple[Counter[str], list[Usage]]:
     samples: list[Usage] = []
     began = time.monotonic()
     async with open_run(suite, seed) as run:
         async with run.running(2, lasting_lease=False):
             while not run.counts["rounds"] or time.monotonic() < began + seconds / 3:
-                await play_round(run, [*NETWORK, *SIGNALS, *UPSETS])
+                await play_round(suite, run.round([*NETWORK, *SIGNALS, *UPSETS], _CALM), run.counts)
         async with run.running(1, lasting_lease=True):
             (measured,) = run.replicas
             while len(samples) < 4 or time.monotonic() < began + seconds:
-                await play_round(run, list(NETWORK))
+                await play_round(suite, run.round(list(NETWORK), _CALM), run.counts)
                 await anyio.sleep(_REST)
                 samples.append(await run_sync(usage_of, measured))
             await run.clear()
+    return run.counts, samples
+
+
+async def soak_churn(seed: int, seconds: float) -> tuple[Counter[str], list[Usage]]:
+    samples: list[Usage] = []
+    began = time.monotonic()
+    async with open_churn(seed, lasting_lease=False) as churn:
+        while len(samples) < 4 or time.monotonic() < began + seconds:
+            await play_round(CHURN, churn.round(network=churn.counts["rounds"] % 2 == 1), churn.counts)
+            await anyio.sleep(_REST)
+            samples.append(await run_sync(usage_of, churn.replicas.survivor))
+        await churn.clear()
+    return churn.counts, samples
+
+
+async def soak(suite: str, seed: int, seconds: float, failed: list[str]) -> None:
+    counts, samples = await (soak_churn(seed, seconds) if suite == CHURN else soak_faults(suite, seed, seconds))
     lines, flat = judge(samples)
-    print(f"{suite}: nothing is left. {dict(run.counts)}\nMedians by quarter:", *lines, sep="\n", flush=True)
+    print(f"{suite}: nothing is left. {dict(counts)}\nMedians by quarter:", *lines, sep="\n", flush=True)
     if not flat:
         failed.append(suite)
 
@@ -98,14 +120,14 @@ async def soak_all(suites: list[str], seed: int, seconds: float) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}; by default both")
-    parser.add_argument("--minutes", type=float, default=20, help="it lasts five rounds at least")
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(_ALL)}; by default all of them")
+    parser.add_argument("--minutes", type=float, default=20, help="it lasts four rounds at least")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     options = parser.parse_args()
-    if unknown := set(options.suites) - SUITES.keys():
+    if unknown := set(options.suites) - set(_ALL):
         parser.error(f"no suite is named {unknown.pop()}")
     print(f"--seed={options.seed}", flush=True)
-    suites = list(dict.fromkeys(options.suites or SUITES))
+    suites = list(dict.fromkeys(options.suites or _ALL))
     return bool(anyio.run(partial(soak_all, suites, options.seed, options.minutes * 60)))
 
 

@@ -3,7 +3,7 @@
 import secrets
 import signal
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -44,6 +44,14 @@ SUITES = {
 }
 
 
+def election_flags(name: str, namespace: str, *, lasting: bool) -> list[str]:
+    """A lasting Lease is lost to no fault and no load. Any other has the default timings."""
+    election = {"id": name, "namespace": namespace}
+    if lasting:
+        election |= {"lease-duration": "24h", "renew-deadline": "23h"}
+    return [f"--leader-election-{flag}={value}" for flag, value in election.items()]
+
+
 def _install_crds(cluster: Cluster) -> None:
     chosen = f"--controllers={','.join([MIRROR, *entry_points(group='ctrlrt.controllers').names])}"
     with cluster.installing_crds(), ManagerProcess(cluster.kubeconfig, chosen, "--install-crds"):
@@ -70,14 +78,11 @@ class Run:
     async def running(self, count: int, *, lasting_lease: bool) -> AsyncIterator[None]:
         """Keep so many replicas running, as a Deployment would. Afterwards each must stop cleanly.
 
-        A lasting Lease is lost to no fault and no load, and is freed by hand when its holder has been killed.
+        A lasting Lease is freed by hand when its holder has been killed.
         """
         self._lasting = lasting_lease
         flags = [f"--controllers={SUITES[self.suite].controllers}", f"--namespace={self.namespace}", "--leader-elect"]
-        election = {"id": _LEASE, "namespace": self.namespace}
-        if lasting_lease:
-            election |= {"lease-duration": "24h", "renew-deadline": "23h"}
-        flags += [f"--leader-election-{name}={value}" for name, value in election.items()]
+        flags += election_flags(_LEASE, self.namespace, lasting=lasting_lease)
 
         async def replace_the_dead() -> None:
             while True:
@@ -96,12 +101,8 @@ class Run:
             tasks.cancel_scope.cancel()
         # A silent connection would hold the release of the Lease up.
         self._proxy.reset_connections()
-        for replica in self.replicas:
-            replica.process.terminate()
-        for replica in self.replicas:
-            if await run_sync(replica.process.wait, PATIENCE) != 0:
-                raise Error(f"a replica exited with {replica.process.returncode} on SIGTERM:\n{tail(replica.log)}")
-        self._check_logs()
+        await stop(self.replicas)
+        check_logs(self._everyone)
 
     async def round(self, faults: Sequence[str], calm: float = 0) -> None:
         """Edit for `calm` seconds, then while each fault strikes once, and wait until the cluster is as wanted."""
@@ -187,25 +188,41 @@ class Run:
             await anyio.sleep(0.04)
 
     async def _settle(self) -> int:
-        """Twice in a row, since the workloads' lists are not taken at one instant."""
-        problem, passes = "", 0
-        with anyio.move_on_after(PATIENCE):
-            while True:
-                try:
-                    facts = await run_sync(lambda: sum(workload.check() for workload in self._workloads))
-                    if (passes := passes + 1) == 2:
-                        return facts
-                except Unsettled as error:
-                    problem, passes = str(error), 0
-                await anyio.sleep(0.3)
-        self._check_logs()
-        logs = "\n\n".join(tail(replica.log, 30 if replica.leads else 1) for replica in self._everyone[-5:])
-        raise Error(f"{self.suite} did not settle within {PATIENCE} s: {problem}\nThe last replicas' logs:\n{logs}")
+        return await settle(self.suite, lambda: sum(workload.check() for workload in self._workloads), self._everyone)
 
-    def _check_logs(self) -> None:
-        for replica in self._everyone:
-            if tracebacks := replica.tracebacks():
-                raise Error(f"a replica logged a traceback:\n{tracebacks[0]}")
+
+async def settle(subject: str, check: Callable[[], int], replicas: Sequence[Replica]) -> int:
+    """Wait until `check`, which blocks, passes twice in a row, since its lists are not taken at one instant."""
+    problem, passes = "", 0
+    with anyio.move_on_after(PATIENCE):
+        while True:
+            try:
+                facts = await run_sync(check)
+                if (passes := passes + 1) == 2:
+                    return facts
+            except Unsettled as error:
+                problem, passes = str(error), 0
+            await anyio.sleep(0.3)
+    check_logs(replicas)
+    logs = "\n\n".join(
+        tail(each.log, 30 if each.leads else 1) for each in replicas if each.alive or each in replicas[-5:]
+    )
+    raise Error(f"{subject} did not settle within {PATIENCE} s: {problem}\nThe replicas' logs:\n{logs}")
+
+
+async def stop(replicas: Sequence[Replica]) -> None:
+    """Send SIGTERM to each, after which it must exit with 0."""
+    for replica in replicas:
+        replica.process.terminate()
+    for replica in replicas:
+        if await run_sync(replica.process.wait, PATIENCE) != 0:
+            raise Error(f"a replica exited with {replica.process.returncode} on SIGTERM:\n{tail(replica.log)}")
+
+
+def check_logs(replicas: Sequence[Replica]) -> None:
+    for replica in replicas:
+        if tracebacks := replica.tracebacks():
+            raise Error(f"a replica logged a traceback:\n{tracebacks[0]}")
 
 
 @asynccontextmanager

@@ -1,0 +1,73 @@
+"""A plug-in that answers SIGUSR1 with a note of what its process holds, even if the library has lost track of it."""
+
+import asyncio
+import gc
+import signal
+from collections import Counter
+from collections.abc import Iterator
+from typing import TypedDict
+
+import anyio
+
+import ctrlrt
+from ctrlrt._cache.entry import Entry
+from ctrlrt._cache.informer import Informer
+from ctrlrt._cache.partition import Partition
+from ctrlrt._cache.reflector import Reflector
+from ctrlrt._clusters.member import Member, MemberInternals
+from e2e.chaos.churn.journal import Journal, Settings
+
+_COUNTED = (Member, MemberInternals, Informer, Reflector, Partition)
+
+
+class Census(TypedDict):
+    #: How many there are of each name.
+    tasks: dict[str, int]
+    #: How many there are of each class.
+    objects: dict[str, int]
+    #: The `NAMESPACE/NAME` of each cached object.
+    entries: list[str]
+
+
+def take_census() -> Census:
+    gc.collect()
+    objects, entries = Counter[str](), set[str]()
+    for each in _live_objects():
+        if isinstance(each, Entry):
+            entries.add(f"{each.namespace}/{each.name}")
+        elif isinstance(each, _COUNTED):
+            objects[type(each).__name__] += 1
+    tasks = Counter(task.get_name().rstrip("0123456789") for task in asyncio.all_tasks())
+    return Census(tasks=tasks, objects=objects, entries=sorted(entries))
+
+
+def surplus(census: Census, earlier: Census) -> list[str]:
+    """What there is now and was not then."""
+    tasks = Counter(census["tasks"]) - Counter(earlier["tasks"])
+    objects = Counter(census["objects"]) - Counter(earlier["objects"])
+    return [
+        *(f"{count} more tasks {name}" for name, count in tasks.items()),
+        *(f"{count} more {name} objects" for name, count in objects.items()),
+        *(f"an entry for {entry}" for entry in census["entries"] if entry not in earlier["entries"]),
+    ]
+
+
+def _live_objects() -> Iterator[object]:
+    """The collector lists neither an `Entry` nor a dict or tuple of them. Those may be given more than once."""
+    found = gc.get_objects()
+    while found:
+        yield from found
+        found = [
+            each
+            for each in gc.get_referents(*found)
+            if not gc.is_tracked(each) and isinstance(each, (Entry, dict, tuple))
+        ]
+
+
+def setup(manager: ctrlrt.Manager, settings: Settings) -> None:
+    async def answer() -> None:
+        with anyio.open_signal_receiver(signal.SIGUSR1) as signals:
+            async for _ in signals:
+                Journal(settings.journal).note("census", detail=take_census())
+
+    manager.add(answer, needs_lease=False)
