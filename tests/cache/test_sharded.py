@@ -5,8 +5,13 @@ from dataclasses import replace
 import pytest
 
 import ctrlrt
+from ctrlrt._cache.cache import Cache, ViewUsers
+from ctrlrt._cache.informers import Informers
+from ctrlrt._cache.rewinds import Rewound
+from ctrlrt._cache.scope import Scope
 from ctrlrt._client import listing
 from ctrlrt._manager.manager import manager_internals
+from ctrlrt._objects.kind_view import view_of
 from ctrlrt.api.core.v1 import ConfigMap, Namespace, Secret
 from ctrlrt.testing import eventually, settled
 from ctrlrt.testing._faults import Selection
@@ -257,6 +262,33 @@ async def test_without_numeric_versions_a_shard_is_loaded_by_a_new_watch(family,
     await eventually(lambda: proxy.seen("GET", "*/configmaps", watch=True))
 
 
+async def test_a_cache_that_is_rebuilt_after_a_rewind_holds_the_shards_of_that_moment(family, replica):
+    one = await replica(family.setup)
+    await one.gain(0, 1)
+    one.informer(ConfigMap).partitions[0].on_rewind(Rewound("a test says so"))
+    one.lose(0)
+    await one.gain(2)
+    await settled(one.manager)
+    assert set(one.holds(ConfigMap)) == {"c1", "c2"} and not family.deletions
+    await one.gain(3)
+    assert set(one.holds(ConfigMap)) == {"c1", "c2", "c3"}
+
+
+async def test_a_kind_that_is_not_installed_holds_up_no_shard(family, replica):
+    absent = ctrlrt.GroupVersionKind("absent.example.com", "v1", "Nothing")
+
+    def setup(manager):
+        for kind in (absent, ConfigMap):
+            manager.cache.configure(kind, sharded=True)
+        manager.controller(Gadget).owns(absent, optional=True).owns(ConfigMap).complete(family.reconcile)
+
+    one = await replica(setup)
+    await one.gain(1)
+    await eventually(lambda: family.name(1) in family.names)
+    assert await one.client.find(absent, "any", namespace=family.namespace) is None
+    assert await one.client.list(absent) == []
+
+
 async def test_an_object_that_left_the_selector_is_cleaned_up_by_its_shard(replica, client, namespace, gadgets):
     cleaned = []
 
@@ -307,6 +339,27 @@ async def test_wiring_that_would_miss_objects_is_refused(start, gadgets, wire, c
         manager.cache.configure(Secret, sharded=True)
 
     with pytest.raises(ctrlrt.WiringError, match=complaint):
+        await start(setup)
+
+
+def test_one_plug_in_cannot_shard_what_another_uses_whole():
+    plugin = "sharding"
+    informers = Informers(None, None, None, Scope())
+    users = ViewUsers(informers, lambda: plugin)
+    Cache(informers, users).configure(Secret, sharded=True)
+    plugin = "other"
+    users.note_use(view_of(Secret))
+    with pytest.raises(ctrlrt.WiringError, match=r"sharding narrows the cache of .* which other uses whole"):
+        users.check()
+
+
+async def test_the_caches_of_member_clusters_cannot_be_sharded(start):
+    def setup(manager):
+        members = manager.clusters(ctrlrt.KubeconfigSecrets(labels="example.com/member"))
+        members.cache.configure(ConfigMap, sharded=True)
+        manager.controller(ConfigMap, cluster=members).complete(Spy().reconcile)
+
+    with pytest.raises(ctrlrt.WiringError, match="member clusters cannot be sharded"):
         await start(setup)
 
 
