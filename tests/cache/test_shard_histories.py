@@ -10,7 +10,7 @@ from ctrlrt.testing import eventually, settled
 from tests.cache.replicas import SHARDS, controlled_by, name_in, shard, start_replica
 from tests.kinds import Gadget, config_map, gadget
 
-STEPS = 120
+ROUNDS, STEPS = 8, 20
 
 
 class History:
@@ -107,7 +107,7 @@ class History:
         await anyio.sleep(self.dice.random() * 0.1)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 async def test_shards_join_and_leave_among_writes(start, proxy, client, namespace, gadgets, seed):
     history = History(seed, namespace, client, proxy)
     for number in range(SHARDS):
@@ -116,10 +116,15 @@ async def test_shards_join_and_leave_among_writes(start, proxy, client, namespac
         history.promised[Gadget, parent.metadata.name] = parent.metadata.resource_version
     replica = history.replica = await start_replica(start, proxy, history.setup)
     steps = [history.write, history.read, history.move, history.disturb, history.pause]
-    for step in history.dice.choices(steps, [10, 5, 3, 1, 2], k=STEPS):
-        await step()
+    for _ in range(ROUNDS):
+        for step in history.dice.choices(steps, [10, 5, 2, 1, 2], k=STEPS):
+            await step()
+        await check_at_rest(history, replica)
+
+
+async def check_at_rest(history, replica):
     if history.lag is not None:
-        history.lag.end()
+        history.lag = history.lag.end()
     if not list(replica.shards.leased):
         replica.win(0)
     await eventually(lambda: set(replica.shards.held) == set(replica.shards.leased))
