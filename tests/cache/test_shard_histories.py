@@ -108,7 +108,7 @@ class History:
 
 
 @pytest.mark.parametrize("seed", range(3))
-async def test_shards_join_and_leave_among_writes(start, proxy, client, namespace, gadgets, seed):
+async def test_shards_join_and_leave_among_writes(proxy, start, client, namespace, gadgets, seed):
     history = History(seed, namespace, client, proxy)
     for number in range(SHARDS):
         history.parents.append(parent := await client.create(gadget(namespace, name_in(number, namespace))))

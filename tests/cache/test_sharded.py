@@ -55,7 +55,7 @@ async def family(client, namespace, gadgets):
 
 
 @pytest.fixture
-def replica(start, proxy):
+def replica(proxy, start):
     return lambda setup, **options: start_replica(start, proxy, setup, **options)
 
 

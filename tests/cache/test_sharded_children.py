@@ -14,7 +14,7 @@ from tests.children.family import Family, everywhere
 
 
 @pytest.fixture
-def replica(start, proxy, scene):  # noqa: F811
+def replica(proxy, start, scene):  # noqa: F811
     def setup(manager):
         for kind in (Family, ConfigMap, ClusterRole):
             manager.cache.configure(kind, sharded=True)
