@@ -3,6 +3,8 @@
 Only consistent reads count as evidence. An API server that lags answers those as any other does, or refuses them.
 """
 
+from typing import NamedTuple
+
 from ctrlrt._cache.entry import Entry, as_number
 from ctrlrt._cache.store import Store
 from ctrlrt._client.listing import Collection
@@ -17,12 +19,21 @@ class Rewound(Error):
         super().__init__(f"the server's history was rewound, as by an etcd restore: {evidence}")
 
 
+class _Witness(NamedTuple):
+    namespace: str
+    name: str
+    uid: str
+    version: str
+
+
 class Checkpoint:
     """What a store knows at one moment. Every read that starts later must agree with it."""
 
     def __init__(self, collection: Collection, store: Store) -> None:
         self._collection, self._version, self._deleted = collection, store.newest_version(), store.deleted()
-        self._witness = max(store.all_watched(), key=lambda entry: as_number(entry.version) or 0, default=None)
+        last = max(store.all_watched(), key=lambda entry: as_number(entry.version) or 0, default=None)
+        # Not the entry itself: a checkpoint lasts as long as its watch, and must keep no deleted object in memory.
+        self._witness = last and _Witness(last.namespace, last.name, last.uid, last.version)
 
     def compare(self, entries: list[Entry], version: str) -> None:
         """Raises `Rewound` if a consistent list contradicts this."""
@@ -53,5 +64,5 @@ class Checkpoint:
                 raise
 
 
-def _holds(found: list[Identity], entry: Entry) -> bool:
-    return any((each.uid, each.resource_version) == (entry.uid, entry.version) for each in found)
+def _holds(found: list[Identity], witness: _Witness) -> bool:
+    return any((each.uid, each.resource_version) == (witness.uid, witness.version) for each in found)
