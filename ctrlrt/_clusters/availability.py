@@ -64,12 +64,17 @@ class Availability:
 
     def forget(self) -> None:
         """Stop probing, until the next request fails. A configuration that was refused stays so."""
-        if isinstance(self.problem, ClusterUnavailable):
-            self.note(None)
+        self.note(None)
 
     def leave(self) -> None:
         self.left = True
         self._interrupt()
+
+    def stop(self) -> None:
+        """For good. Unless it has left, callers are told of an outage, and so try again with its successor."""
+        if not self.left:
+            self.problem = ConfigError("its cache has stopped, and will start afresh")
+            self._interrupt()
 
     async def run(self, probe: Callable[[], Awaitable[str | None]]) -> None:
         """`probe` says why the member cannot be used, or None."""
@@ -90,6 +95,8 @@ class Availability:
 
     def note(self, reason: str | None) -> None:
         """Take in why the member cannot be used, or None if it can."""
+        if isinstance(self.problem, ConfigError):
+            return
         was_available = self.problem is None
         self.problem = None if reason is None else self._unavailable(reason)
         if was_available == (reason is None) or self.left:

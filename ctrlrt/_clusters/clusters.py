@@ -39,6 +39,8 @@ class ClustersInternals:
         self.by_name: dict[str, Member] = {}
         #: Told of a member whose labels have changed, or whose `problem` has appeared or gone.
         self.on_change: list[Callable[[Member], object]] = []
+        #: Told only of the former.
+        self.on_relabel: list[Callable[[Member], object]] = []
         #: Set once the provider's first members have joined, which waits for no member's answer.
         self.known = asyncio.Event()
         self.started = False
@@ -60,7 +62,11 @@ class ClustersInternals:
         async with self._stays.running(), anyio.create_task_group() as self._tasks:
             self._tasks.start_soon(self._snapshots.follow, self._update)
             self._tasks.start_soon(self._review)
-            yield
+            try:
+                yield
+            finally:
+                for member in self.roster:
+                    member_internals(member).availability.leave()
             self._tasks.cancel_scope.cancel()
 
     def release_unwatched(self, _shard: int) -> None:
@@ -114,6 +120,8 @@ class ClustersInternals:
             self.roster.join(member)
         for member in relabelled:
             self._tell(member.name)
+            for tell in self.on_relabel.copy():
+                tell(member)
 
     def _start(self, name: str, given: MemberConfig) -> tuple[Member, anyio.Event]:
         internals = MemberInternals(

@@ -115,6 +115,7 @@ class MemberRest(Rest):
 
     @asynccontextmanager
     async def _watched(self, path: str) -> AsyncIterator[None]:
+        self._used()
         with self._gate.required(), Patience(HANG_SECONDS, self._gate.suspect):
             try:
                 yield

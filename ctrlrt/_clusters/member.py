@@ -10,12 +10,14 @@ import anyio
 import structlog
 
 from ctrlrt._cache.cluster import Cluster, ClusterInternals
+from ctrlrt._cache.scope import Scope
 from ctrlrt._client.live import LiveReads
 from ctrlrt._clusters.availability import Availability
 from ctrlrt._clusters.connection import MemberRest
 from ctrlrt._clusters.reads import MemberReads, kind_problem
 from ctrlrt._clusters.reports import Reports
 from ctrlrt._config.config import Config
+from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.resource import Resource
 from ctrlrt._recorder.sink import EventSink
 from ctrlrt._telemetry.clock import Clock
@@ -59,7 +61,9 @@ class MemberInternals(ClusterInternals):
         self.reports = Reports(name, events, lambda: self.given.source)
         super().__init__(self._config, template.informers.default, template.rest.clock, template.metrics, str)
         self.rest.programs, self.rest.diversion = template.rest.programs, template.rest.diversion
-        self.informers.scopes = ChainMap({}, template.informers.scopes)
+        # Those of the views that its controllers make for this member alone.
+        self._own_scopes: dict[KindView, Scope] = {}
+        self.informers.scopes = ChainMap(self._own_scopes, template.informers.scopes)
         self.informers.optional = template.informers.optional
         self.informers.indexes = template.informers.indexes
         self._users = 0
@@ -92,9 +96,10 @@ class MemberInternals(ClusterInternals):
                     yield
                 finally:
                     # Readers must hear of this before their informers are taken from under them.
-                    self.availability.leave()
+                    self.availability.stop()
                     tasks.cancel_scope.cancel()
         finally:
+            self.informers.optional.difference_update(self._own_scopes)
             with anyio.CancelScope(shield=True):
                 await self.rest.aclose()
             self.rest.remove_metrics()
@@ -115,13 +120,16 @@ class MemberInternals(ClusterInternals):
             return
         for informer in self.informers:
             self.informers.remove(informer)
+        self.informers.ensured.settled.clear()
         self._used_at = None
         self.reports.note_kinds({}, set())
         self.availability.forget()
 
     def review(self) -> None:
         """Report the kinds that have begun to fail, and release a member that nobody uses any longer."""
-        if self._used_at is None or self.rest.clock.monotonic() - self._used_at > IDLE_SECONDS:
+        idle = self._used_at is None or self.rest.clock.monotonic() - self._used_at > IDLE_SECONDS
+        # A read that a release has overtaken lists again, which may take longer than the time between reviews.
+        if idle and not self.reads.under_way:
             self.release()
         if self.problem is not None:
             return

@@ -4,7 +4,8 @@ A main cluster that falls behind fails readiness. A member must not, so its read
 """
 
 import builtins
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -35,24 +36,33 @@ class MemberReads(CachedReads):
         self._gate, self._used = gate, used
         #: When readers stop waiting for each first list.
         self.deadlines = WeakKeyDictionary[Informer, float]()
+        #: How many reads have yet to return.
+        self.under_way = 0
 
     async def entry(self, view: KindView, namespace: str, name: str) -> tuple[Informer, Entry | None]:
-        self._used()
-        with self._gate.required():
+        with self._reading():
             await self._check_kind(view, namespace)
             return await super().entry(view, namespace, name)
 
     async def list(self, view: KindView, query: Query) -> builtins.list[Any]:
-        self._used()
-        with self._gate.required():
+        with self._reading():
             await self._check_kind(view, query.namespace)
             return await super().list(view, query)
 
     async def indexed(self, view: KindView, indexer: Indexer, value: str, *, fresh: bool) -> builtins.list[Entry]:
-        self._used()
-        with self._gate.required():
+        with self._reading():
             await self._check_kind(view, "")
             return await super().indexed(view, indexer, value, fresh=fresh)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        self._used()
+        self.under_way += 1
+        try:
+            with self._gate.required():
+                yield
+        finally:
+            self.under_way -= 1
 
     async def _check_kind(self, view: KindView, namespace: str) -> None:
         informer = self._informers.get(view)

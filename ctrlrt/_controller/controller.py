@@ -36,6 +36,7 @@ from ctrlrt._objects.kind_view import Kind, KindView, view_of
 from ctrlrt._objects.request import ClusterRequest, Request
 from ctrlrt.errors import WiringError
 from ctrlrt.workqueue import LOW_PRIORITY
+from ctrlrt.workqueue._delayed import DelayedKeys
 
 K = TypeVar("K", bound=Hashable)
 Source = Kind | Channel[Any] | Function[Any]
@@ -45,6 +46,8 @@ Source = Kind | Channel[Any] | Function[Any]
 _FAN_OUT, _FAN_OUT_PRIORITY = 10, LOW_PRIORITY // 2
 # Calls of `enqueue` that are closer together than this count as one loop.
 _LOOP_SECONDS = 0.001
+# How long a key from another replica waits for this one to hear of its namespace or member.
+_EARLY_SECONDS = 600
 
 
 class ControllerInternals(Generic[K]):
@@ -60,6 +63,7 @@ class ControllerInternals(Generic[K]):
         #: The members that its keys are in, if they are.
         self.members: Clusters | None = None
         self._enqueued_at, self._enqueued = 0.0, 0
+        self._early = DelayedKeys[K](runtime.clock, lambda key, priority: None)
         self._start: Callable[[Callable[[], Coroutine[Any, Any, None]]], object] | None = None
 
     def enqueue(self, key: K, *, after: float = 0) -> None:
@@ -69,6 +73,23 @@ class ControllerInternals(Generic[K]):
         self._enqueued = self._enqueued + 1 if now - self._enqueued_at < _LOOP_SECONDS else 0
         self._enqueued_at = now
         self.scheduler.wake(key, "enqueue", _priority_at(self._enqueued), after)
+
+    def receive(self, key: K) -> None:
+        """Take a key from another replica, whose view may be ahead of ours."""
+        if self.scheduler.in_view is None or self.scheduler.in_view(key):
+            self.enqueue(key)
+        else:
+            self._early.pop(key)
+            self._early.put(key, 0, _EARLY_SECONDS)
+
+    def note_join(self) -> None:
+        """A namespace or cluster has come into view."""
+        scheduler = self.scheduler
+        while scheduler.awaiting_view:
+            scheduler.wake(scheduler.awaiting_view.pop(), "retry")
+        for key in list(filter(scheduler.in_view, self._early)):
+            self._early.pop(key)
+            self.enqueue(key)
 
     def add(self, spec: WatchSpec, *, owned: bool = False) -> WatchInternals:
         if isinstance(spec.source, KindView) and isinstance(spec.cluster, Cluster):
@@ -127,6 +148,7 @@ class ControllerInternals(Generic[K]):
                     await self._follow_view()
             finally:
                 self._start = None
+                self._early.clear()
 
     def _following_recoveries(self) -> ExitStack:
         """Any controller may use a member, whether or not it watches one."""

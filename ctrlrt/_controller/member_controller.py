@@ -16,6 +16,7 @@ from ctrlrt._clusters.clusters import Clusters, clusters_internals
 from ctrlrt._clusters.member import Member, member_internals
 from ctrlrt._controller.completions import Completion
 from ctrlrt._controller.controller import ControllerInternals
+from ctrlrt._controller.error_kinds import is_unavailable
 from ctrlrt._controller.event import Event, Introduced
 from ctrlrt._controller.failure_events import record_failure
 from ctrlrt._controller.member_watches import MembersSubscription
@@ -27,7 +28,7 @@ from ctrlrt._controller.scheduler import Scheduler
 from ctrlrt._controller.subscriptions import KindSubscription, Subscription
 from ctrlrt._controller.triggers import Cause
 from ctrlrt._controller.wiring import Runtime, WatchSpec
-from ctrlrt._controller.workers import Workers, is_unavailable
+from ctrlrt._controller.workers import Workers
 from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.request import ClusterRequest, Request, cluster_of, located
 from ctrlrt._telemetry.reconciliation import Reconciliation
@@ -175,6 +176,8 @@ class MemberController(ControllerInternals[ClusterRequest]):
             stack.enter_context(self._fleet.roster.followed(self._joined, self._left))
             # The first events of the other watches are yet to come.
             self._newcomers.clear()
+            self._fleet.on_relabel.append(self._relabelled)
+            stack.callback(self._fleet.on_relabel.remove, self._relabelled)
             if self.runtime.shards is not None:
                 stack.enter_context(self.runtime.shards.held.followed(self._reshard, self._reshard))
             yield
@@ -182,9 +185,15 @@ class MemberController(ControllerInternals[ClusterRequest]):
     def _joined(self, member: Member) -> None:
         if self._serves(member):
             self.served.join(member)
-            if not self._newcomers:
-                asyncio.get_running_loop().call_soon(self._introduce)
-            self._newcomers.add(member.name)
+            self._introduce_soon(member)
+
+    def _relabelled(self, member: Member) -> None:
+        """Reconciles may read its labels, and handlers may select by them."""
+        if member in self.served:
+            self._introduce_soon(member)
+            for watch in self.watches:
+                if within := self._as_within(watch.subscription):
+                    within.repeat(member)
 
     def _left(self, member: Member) -> None:
         self.served.leave(member)
@@ -213,14 +222,25 @@ class MemberController(ControllerInternals[ClusterRequest]):
             return self.scheduler.shard(ClusterRequest(cluster=member.name, name="")) in shards.held
         return bool([*shards.held])
 
+    def _introduce_soon(self, member: Member) -> None:
+        """All that change in one snapshot share one pass over the other clusters' objects."""
+        if not self._newcomers:
+            asyncio.get_running_loop().call_soon(self._introduce)
+        self._newcomers.add(member.name)
+
     def _introduce(self) -> None:
         """A handler of another cluster's objects could not name these members before, so it is asked again."""
         if newcomers := frozenset(self._newcomers):
             self._newcomers.clear()
             for watch in self.watches:
-                subscription = watch.subscription
-                if not (isinstance(subscription, MembersSubscription) and subscription.roster is self.served):
-                    subscription.introduce(newcomers)
+                if not self._as_within(watch.subscription):
+                    watch.subscription.introduce(newcomers)
+
+    def _as_within(self, subscription: Subscription) -> MembersSubscription | None:
+        """The subscription, if it watches the members that the keys are in."""
+        if isinstance(subscription, MembersSubscription) and subscription.roster is self.served:
+            return subscription
+        return None
 
 
 async def _use(member: Member) -> None:

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 
+import anyio
+
 from ctrlrt._cache.roster import Roster
 from ctrlrt._clusters.member import Member, member_internals
 from ctrlrt._controller.subscriptions import KindSubscription, Subscription
+from ctrlrt.errors import ConfigError
 
 
 class MembersSubscription(Subscription):
@@ -46,11 +49,17 @@ class MembersSubscription(Subscription):
         for part in self._parts.values():
             part.introduce(members)
 
+    def repeat(self, member: Member) -> None:
+        """Send a create event for each of one member's objects again."""
+        if part := self._parts.get(member):
+            part.introduce(frozenset([member.name]))
+
     async def _follow(self, member: Member) -> None:
         part = self._parts[member] = self._subscribe(member)
         part.cluster = member.name
         try:
             async with member_internals(member).in_use():
-                await part.run()
+                # Such a member is replaced and never recovers, and its cache may have stopped.
+                await (anyio.sleep_forever() if isinstance(member.problem, ConfigError) else part.run())
         finally:
             del self._parts[member]

@@ -11,11 +11,12 @@ import structlog
 from ctrlrt._cache.cluster import Cluster, cluster_internals
 from ctrlrt._cache.entry import Entry
 from ctrlrt._cache.informer import Informer
+from ctrlrt._controller.error_kinds import is_out_of_view, is_terminal, is_unavailable
 from ctrlrt._controller.event import Event, Predicate
 from ctrlrt._controller.failure_events import record_failure
 from ctrlrt._controller.key_tasks import KeyTask
 from ctrlrt._controller.user_errors import is_cancelled, run_task
-from ctrlrt._controller.workers import Workers, is_out_of_view, is_terminal, is_unavailable
+from ctrlrt._controller.workers import Workers
 from ctrlrt._http.guard import write_guard
 from ctrlrt._objects.envelope import metadata_of
 from ctrlrt._objects.kind_view import KindView

@@ -13,12 +13,13 @@ import structlog
 from ctrlrt._cache.entry import Key
 from ctrlrt._cache.waking import waking
 from ctrlrt._client.listing import BATCH
+from ctrlrt._controller.error_kinds import is_out_of_view, is_unavailable
 from ctrlrt._controller.event import Event, Handler, Predicate, entry_of
 from ctrlrt._controller.user_errors import BUGS, is_cancelled, stray_cancellation
 from ctrlrt._controller.wiring import Runtime
 from ctrlrt._objects.request import located
 from ctrlrt._telemetry.clock import Timer
-from ctrlrt.errors import ClusterUnavailable, DecodeError, Error, NotFound, OutOfView, WiringError
+from ctrlrt.errors import DecodeError, Error, NotFound, WiringError
 
 _FIRST_RETRY, _LAST_RETRY = 0.05, 60.0
 # Waiting does not cure these, so they are retried only until the backoff is at its longest: about 100 s in all.
@@ -49,6 +50,7 @@ class Pipeline:
     ) -> None:
         self._controller, self._predicates, self._handler = controller, predicates, handler
         self._deliver, self._clock, self._history = deliver, runtime.clock, runtime.history
+        self._view_changes = runtime.view_changes
         self._buffer: deque[Event[Any] | _Retry | asyncio.Event] = deque()
         self._retries: dict[Key, _Retry] = {}
         self._arrived, self._progressed = asyncio.Event(), asyncio.Event()
@@ -124,6 +126,7 @@ class Pipeline:
         return True
 
     async def _handle(self, event: Event[Any], delay: float) -> None:
+        view_changes = self._view_changes.count
         try:
             keys: Any = self._handler(event)
             if type(keys) not in (tuple, list):
@@ -135,18 +138,22 @@ class Pipeline:
                 raise
             self._fail(event, delay, stray_cancellation("the handler"))
         except Exception as error:
-            self._fail(event, delay, error)
+            if is_out_of_view(error) and view_changes != self._view_changes.count:
+                # What has left may be only one of the places that it looks in.
+                self._retry_later(event, delay)
+            else:
+                self._fail(event, delay, error)
 
     def _fail(self, event: Event[Any], delay: float, error: Exception) -> None:
         # The informer has reported the object that cannot be decoded, and a retry would fail in the same way.
         if isinstance(error, DecodeError) and _is_about(error, event):
             return
         # Whatever the handler wanted to read has left, and will be announced afresh if it returns.
-        if isinstance(error, OutOfView):
+        if is_out_of_view(error):
             log.debug("A handler needed what is out of view", **self._about(event), error=str(error))
             return
         fields = {**self._about(event), "error": str(error), "exc_info": None if isinstance(error, Error) else error}
-        if isinstance(error, ClusterUnavailable):
+        if is_unavailable(error):
             # The outage has been reported, once for the whole member.
             log.debug("A handler waits for a member", **fields)
             self._retry_later(event, delay)

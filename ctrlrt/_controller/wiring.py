@@ -35,6 +35,16 @@ class Permission(NamedTuple):
 
 
 @dataclass
+class ViewChanges:
+    """Counts joins and leaves of namespaces and members.
+
+    Work that meets `OutOfView` while the count moves may have acted on an old view, and so is done again.
+    """
+
+    count: int = 0
+
+
+@dataclass
 class Runtime:
     cluster: Cluster
     clock: Clock
@@ -44,6 +54,7 @@ class Runtime:
     history: History | None = None
     #: One for each call of `manager.clusters`.
     fleets: list[ClustersInternals] = field(default_factory=list)
+    view_changes: ViewChanges = field(default_factory=ViewChanges)
     new_scheduler: Callable[..., Scheduler[Any]] = Scheduler
     #: For each cluster, group and kind, whatever reports on its objects for a controller with children.
     reporters: dict[tuple[Cluster, str, str], list[Any]] = field(default_factory=dict)

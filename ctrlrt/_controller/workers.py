@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 import anyio
 import structlog
 
+from ctrlrt._controller.error_kinds import involves, is_out_of_view, is_race, is_terminal, is_unavailable
 from ctrlrt._controller.history import Outcome
 from ctrlrt._controller.key_tasks import KeyTask, KeyTasks
 from ctrlrt._controller.metrics import ControllerMetrics
@@ -20,16 +21,7 @@ from ctrlrt._controller.wiring import Runtime
 from ctrlrt._http.guard import write_guard
 from ctrlrt._telemetry.reconciliation import FieldManager, Reconciliation, current_reconciliation, summary_of
 from ctrlrt._telemetry.tracing import find_tracer, span
-from ctrlrt.errors import (
-    AlreadyExists,
-    ClusterUnavailable,
-    Conflict,
-    Error,
-    LeaseLost,
-    OutOfView,
-    TerminalError,
-    TransportError,
-)
+from ctrlrt.errors import Error, LeaseLost, TransportError
 from ctrlrt.workqueue._queue import last_wait
 
 if TYPE_CHECKING:
@@ -73,8 +65,9 @@ class Workers(Generic[K]):
         self._one_ended = asyncio.Event()
         #: The tasks of `complete_with_task`.
         self.tasks = KeyTasks[K](name, runtime.clock)
-        # How often a namespace or cluster has joined, and how often a member may have recovered.
-        self._joins = self._recoveries = 0
+        self._view_changes = runtime.view_changes
+        # How often a member may have recovered.
+        self._recoveries = 0
         self._recovered = asyncio.Event()
 
     async def run(self) -> None:
@@ -118,13 +111,6 @@ class Workers(Generic[K]):
     async def next_recovery(self) -> None:
         await self._recovered.wait()
 
-    def note_join(self) -> None:
-        """A namespace or cluster has come into view."""
-        self._joins += 1
-        for key in list(self._scheduler.awaiting_view):
-            self._scheduler.awaiting_view.remove(key)
-            self._scheduler.wake(key, "retry")
-
     def ensure_task(self, key: K, stamp: object, job: Callable[[KeyTask], Awaitable[object]]) -> None:
         """From the key's reconcile. One that has been cancelled starts no task, since nobody would cancel that."""
         if not self.running[key].scope.cancel_called:
@@ -144,7 +130,7 @@ class Workers(Generic[K]):
 
     def is_passing_race(self, key: K, error: Exception) -> bool:
         """Conflicts with other writers are routine, unless they keep happening. Ask before the failure is counted."""
-        return _is_race(error) and not is_terminal(error) and self._scheduler.queue.failures(key) < 3
+        return is_race(error) and not is_terminal(error) and self._scheduler.queue.failures(key) < 3
 
     async def drained(self, shard: int | None = None) -> None:
         """Wait for the reconciles of a shard, or of all. Tasks never finish, so they are cancelled and waited for."""
@@ -200,7 +186,7 @@ class Workers(Generic[K]):
 
     async def _run(self, key: K, priority: int, run: Run) -> None:
         reconciliation, started, waited = run.reconciliation, run.started, last_wait(self._scheduler.queue)
-        joins, recoveries = self._joins, self._recoveries
+        view_changes, recoveries = self._view_changes.count, self._recoveries
         try:
             result = await (self._call(key, run) if self._tracer is None else self._traced(self._tracer, key, run))
             check_result(result)
@@ -214,11 +200,11 @@ class Workers(Generic[K]):
                 # What it needed has left, which is why it was cancelled.
                 self._abandon(key)
                 return
-            outcome = self._fail(key, priority, reconciliation, error)
-            if is_out_of_view(error):
-                self._await_view(key, missed_a_join=joins != self._joins)
-            elif _involves(error, TransportError) and key in self.failing:
-                self._await_recovery(key, missed_one=recoveries != self._recoveries)
+            if is_out_of_view(error) and view_changes != self._view_changes.count:
+                outcome = self._start_over(key, priority, error)
+            else:
+                outcome = self._fail(key, priority, reconciliation, error)
+                self._await_cure(key, error, missed_a_recovery=recoveries != self._recoveries)
         else:
             outcome = self._succeed(key, priority, reconciliation, result)
         now = self._clock.monotonic()
@@ -226,18 +212,24 @@ class Workers(Generic[K]):
         if self._history is not None:
             self._history.reconciled(reconciliation, waited, now - started, outcome)
 
-    def _await_view(self, key: K, *, missed_a_join: bool) -> None:
-        if missed_a_join:
-            self._scheduler.wake(key, "retry")
-        elif "controllerKind" in self.labels:
-            # Only a key that names an object is kept, since its deletion ends the wait. Others would pile up.
-            self._scheduler.awaiting_view.add(key)
+    def _start_over(self, key: K, priority: int, error: Exception) -> Outcome:
+        """What it needed may be there now, or be needed no longer, and the rest of its work is still to do."""
+        self._metrics.results["error"].inc()
+        self._metrics.errors.inc()
+        self._scheduler.wake(key, "retry", priority)
+        log.info("Reconcile starts over, as a namespace or cluster has come or gone", error=str(error))
+        return Outcome("error", summary_of(error), 0)
 
-    def _await_recovery(self, key: K, *, missed_one: bool) -> None:
-        if missed_one:
-            self._scheduler.wake(key, "retry")
-        else:
-            self._scheduler.awaiting_recovery.add(key)
+    def _await_cure(self, key: K, error: Exception, *, missed_a_recovery: bool) -> None:
+        if is_out_of_view(error):
+            # Only a key that names an object is kept, since its deletion ends the wait. Others would pile up.
+            if "controllerKind" in self.labels:
+                self._scheduler.awaiting_view.add(key)
+        elif involves(error, TransportError) and key in self.failing:
+            if missed_a_recovery:
+                self._scheduler.wake(key, "retry")
+            else:
+                self._scheduler.awaiting_recovery.add(key)
 
     async def _call(self, key: K, run: Run) -> Result | None:
         try:
@@ -295,38 +287,3 @@ class Workers(Generic[K]):
             report = log.debug if is_unavailable(error) else log.info if routine else log.error
             report("Reconcile failed", error=text, retry_in=round(delay, 3), exc_info=trace)
         return Outcome("terminal error" if terminal else "error", summary_of(error), delay)
-
-
-def _is_race(error: BaseException) -> bool:
-    if isinstance(error, BaseExceptionGroup):
-        return all(map(_is_race, error.exceptions))
-    return any(isinstance(each, Conflict | AlreadyExists) for each in (error, error.__cause__))
-
-
-def is_out_of_view(error: BaseException) -> bool:
-    return _involves(error, OutOfView)
-
-
-def is_unavailable(error: BaseException) -> bool:
-    """Whether it tells of nothing but members that are away."""
-    if isinstance(error, BaseExceptionGroup):
-        return all(map(is_unavailable, error.exceptions))
-    return _involves(error, ClusterUnavailable)
-
-
-def _involves(error: BaseException, kind: type[Error]) -> bool:
-    if isinstance(error, BaseExceptionGroup):
-        return any(_involves(each, kind) for each in error.exceptions)
-    return isinstance(error, kind) or isinstance(error.__cause__, kind)
-
-
-def is_terminal(error: BaseException | None, depth: int = 0) -> bool:
-    """Whether the error is a `TerminalError` or was raised `from` one.
-
-    A group is terminal only if all its errors are.
-    """
-    if error is None or depth > 20:
-        return False
-    if isinstance(error, BaseExceptionGroup):
-        return all(is_terminal(each, depth + 1) for each in error.exceptions)
-    return isinstance(error, TerminalError) or is_terminal(error.__cause__, depth + 1)

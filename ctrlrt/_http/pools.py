@@ -15,6 +15,8 @@ from functools import partial
 from typing import Self
 from weakref import WeakSet
 
+import anyio.lowlevel
+
 from ctrlrt._config.config import Config
 from ctrlrt._http.compression import inflate
 from ctrlrt._http.connection import IDLE_LIFE, Connection, NotHttp, TooLarge
@@ -59,7 +61,10 @@ class HttpTransport:
         try:
             deadline = (began := now()) + request.timeout
             connection = self._reuse(request, began) or await self._dial(request, deadline)
-            # No other task can run between this check and the first byte.
+            # No other task can run between these checks and the first byte. A task notices its cancellation only when
+            # it waits, and with an idle connection it would not wait until its write was out.
+            if request.method != "GET":
+                await anyio.lowlevel.checkpoint_if_cancelled()
             if request.guard is not None:
                 request.guard()
             # A Lease's holder must know by a fixed time whether it still leads, so its deadline is never extended.

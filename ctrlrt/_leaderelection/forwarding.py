@@ -164,7 +164,7 @@ class Forwarder:
         unknown = set()
         for name, raw in _items(mailbox):
             try:
-                controllers[name].enqueue(decode_key(bytes(raw), controllers[name].key))
+                controllers[name].receive(decode_key(bytes(raw), controllers[name].key))
             except (KeyError, ValueError):
                 unknown.add(name)
         if unknown:

@@ -217,7 +217,7 @@ class Lifecycle:
         namespaces = main.informers.default.namespaces
         rosters: list[Roster[Any]] = [namespaces] if isinstance(namespaces, Roster) else []
         for roster in (*rosters, *(fleet.roster for fleet in self.fleets)):
-            stack.enter_context(roster.followed(self._joined, lambda _: None))
+            stack.enter_context(roster.followed(self._joined, self._view_changed))
 
     def _no_members(self, fleet: ClustersInternals) -> str:
         informers = cluster_internals(self._runtime.cluster).informers
@@ -225,9 +225,13 @@ class Lifecycle:
         reason = fleet.last_failure or failures or "it must yield even an empty mapping; or raise --cache-sync-timeout"
         return f"the provider of member clusters named none within {self._sync_timeout:g} s: {reason}"
 
-    def _joined(self, _: object) -> None:
+    def _joined(self, newcomer: object) -> None:
+        self._view_changed(newcomer)
         for controller in self.controllers:
-            controller.workers.note_join()
+            controller.note_join()
+
+    def _view_changed(self, _: object) -> None:
+        self._runtime.view_changes.count += 1
 
     async def _first_lists(self) -> None:
         pending = [informer for cluster in self.clusters for informer in cluster_internals(cluster).informers]

@@ -98,14 +98,25 @@ async def test_two_replicas_divide_the_members_and_forward_keys(config, namespac
         async def reconcile(key):
             keys.append(key)
 
-        return manager, members, manager.controller(Secret, cluster=members).complete(reconcile), keys
+        return manager, members, manager.controller(Secret, cluster=members).complete(reconcile), keys, provider
 
-    (first, ours, controller, our_keys), (second, theirs, _, their_keys) = replica(), replica()
+    first, ours, controller, our_keys, _ = replica()
+    second, theirs, _, their_keys, their_provider = replica()
     async with first, second:
         await eventually(lambda: len(watched(ours)) == len(watched(theirs)) == 2 and watched(ours) != watched(theirs))
         assert watched(ours) | watched(theirs) == set(NAMES)
         controller.enqueue(key := ClusterRequest(cluster=min(watched(theirs)), name="no-object"))
         await eventually(lambda: their_keys == [key])
+
+        # A key that arrives before the receiver's provider has named its member waits for that.
+        early, in_time = (ClusterRequest(cluster=name, name="later") for name in sorted(watched(theirs)))
+        await their_provider.remove(early.cluster)
+        controller.enqueue(early)
+        await eventually(lambda: not controller._internals.scheduler.generic)
+        controller.enqueue(in_time)
+        await eventually(lambda: in_time in their_keys)
+        await their_provider.put(early.cluster, config)
+        await eventually(lambda: early in their_keys)
     assert not our_keys
 
 

@@ -22,9 +22,10 @@ from ctrlrt._controller.children.outcome import PassOutcome
 from ctrlrt._controller.children.saving import save_status, with_edits
 from ctrlrt._controller.children.verdicts import SHARE, Verdict, listed, verdict_on, with_verdict
 from ctrlrt._controller.controller import ControllerInternals
+from ctrlrt._controller.error_kinds import is_terminal
 from ctrlrt._controller.result import Result, check_result
 from ctrlrt._controller.user_errors import is_cancelled, stray_cancellation
-from ctrlrt._controller.workers import Reconciler, is_terminal
+from ctrlrt._controller.workers import Reconciler
 from ctrlrt._crds.built_in import built_in_model
 from ctrlrt._objects import Json
 from ctrlrt._objects.edits import Edits
