@@ -27,7 +27,14 @@ def webhook_name(account: Account) -> str:
 
 
 def deployment(
-    account: Account, image: str, replicas: int, flags: Sequence[str], settings: StandardSettings, *, webhooks: bool
+    account: Account,
+    image: str,
+    replicas: int,
+    flags: Sequence[str],
+    settings: StandardSettings,
+    *,
+    webhooks: bool,
+    environment: list[Json],
 ) -> Json:
     """The manager's Deployment. `settings` are what `flags` parse to. Raises `ConfigError` if it could not run."""
     elects = settings.leader_elect or settings.shards is not None
@@ -42,7 +49,7 @@ def deployment(
         "terminationGracePeriodSeconds": math.ceil(grace) + _SECONDS_TO_EXIT,
         # The image names the user. OpenShift assigns its own, and refuses a Pod that asks for another.
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-        "containers": [_container(image, flags, settings, webhooks)],
+        "containers": [_container(image, flags, settings, webhooks) | ({"env": environment} if environment else {})],
         "volumes": [
             {"name": "tmp", "emptyDir": {}},
             *([certificate] if webhooks and not settings.webhook_service else []),

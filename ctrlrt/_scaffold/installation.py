@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from pathlib import PurePath
 
+from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt._crds.definition import check_needs_no_conversion, crds_for
 from ctrlrt._crds.markers import options_of
 from ctrlrt._manager.installing import declared_crds
@@ -75,6 +76,13 @@ class Installation:
         return self._settings.manager_arguments()["leader_election"] is not None
 
     @property
+    def environment(self) -> list[Json]:
+        """Python's own allocator would keep the memory of the shards that a replica gives away."""
+        clusters = manager_internals(self._manager).lifecycle.clusters
+        sharded = any(scope.sharded for each in clusters for scope in cluster_internals(each).informers.scopes.values())
+        return [{"name": "PYTHONMALLOC", "value": "malloc"}] if sharded and self._settings.shards is not None else []
+
+    @property
     def crd_models(self) -> list[type[Resource]]:
         return list(manager_internals(self._manager).lifecycle.crds)
 
@@ -103,7 +111,11 @@ class Installation:
             "crds": self._crds,
             "rbac": self._rbac,
             "certificate": lambda: certificate_documents(account) if serves and self._cert_manager else [],
-            "deployment": lambda: [deployment(account, image, replicas, self._flags, self._settings, webhooks=serves)],
+            "deployment": lambda: [
+                deployment(
+                    account, image, replicas, self._flags, self._settings, webhooks=serves, environment=self.environment
+                )
+            ],
             "webhooks": lambda: webhook_documents(webhooks, account, cert_manager=self._cert_manager) if serves else [],
         }
         return [document for part in PARTS if part in parts for document in makers[part]()]

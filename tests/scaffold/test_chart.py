@@ -316,3 +316,22 @@ def test_a_release_can_change_the_namespace_selector_but_not_drop_it(helm, chart
     assert "namespace-selector is required" in render(None, fails=True)
     added = TOKEN | {"settings": {"namespace-selector": "a"}}
     assert "shapes the roles" in helm("template", chart, values=added, fails=True)
+
+
+@pytest.mark.parametrize(("sharded", "flag"), [(True, "--shards=4"), (True, "--leader-elect"), (False, "--shards=4")])
+def test_a_cache_that_shards_divide_gets_the_allocator_that_returns_memory(helm, tmp_path, capsys, sharded, flag):
+    (tmp_path / "dividing.py").write_text(
+        "from ctrlrt.api.core.v1 import ConfigMap\n"
+        "async def reconcile(request): ...\n"
+        "def setup(manager):\n"
+        f"    manager.cache.configure(ConfigMap, sharded={sharded})\n"
+        "    manager.controller(ConfigMap).complete(reconcile)\n"
+    )
+    target = f"{tmp_path}/dividing.py:setup"
+    assert main(["manifests", target, "--image=example.com/it:1", flag]) == 0
+    plain = capsys.readouterr().out
+    assert write(tmp_path / "chart", target, flag) == 0
+
+    expected = [{"name": "PYTHONMALLOC", "value": "malloc"}] if sharded and flag == "--shards=4" else []
+    for text in (plain, helm("template", tmp_path / "chart", values={})):
+        assert container(by_kind(text)["Deployment"]).get("env", []) == expected

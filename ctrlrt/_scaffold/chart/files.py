@@ -118,6 +118,7 @@ class Chart:
         facts = {
             "values": values,
             "elects": self.installation.elects,
+            "environment": self.installation.environment,
             "kinds": {each.name: each.kind for each in self._free},
             "required": [each.name for each in self._free if each.required],
             "fixed": [each.name for each in self._settings if each not in self._free],

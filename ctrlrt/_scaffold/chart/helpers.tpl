@@ -80,9 +80,9 @@
 {{- end -}}
 {{- end -}}
 
-{{- /* The variables for `secretSettings`. */ -}}
+{{- /* The fixed variables, and those for `secretSettings`. */ -}}
 {{- define "CHART.env" -}}
-{{- $env := list -}}
+{{- $env := (include "CHART.facts" . | fromYaml).environment -}}
 {{- range $name, $source := .Values.secretSettings -}}
   {{- if not (kindIs "invalid" $source) -}}
     {{- if not (and (kindIs "map" $source) (kindIs "string" $source.name) (kindIs "string" $source.key)) -}}
