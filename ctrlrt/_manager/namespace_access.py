@@ -7,11 +7,25 @@ from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt._cache.roster import Roster
 from ctrlrt._client.listing import Collection
 from ctrlrt._controller.wiring import Runtime
+from ctrlrt._http.status import missing_rule
 from ctrlrt._objects.kind_view import view_of
 from ctrlrt.errors import ApiError, Error, Forbidden, NoKindMatch
 
 _PATIENCE_SECONDS = 10.0
 _WHERE_DENIED = re.compile(r' in the namespace "([-a-z0-9]+)"')
+_WHO_DENIED = re.compile(r'User "system:serviceaccount:([-a-z0-9]+):([-.a-z0-9]+)"')
+
+
+def selected_role_name(namespace: str, account: str) -> str:
+    """The ClusterRole that `ctrlrt manifests` makes for a ServiceAccount's work in the selected namespaces."""
+    return f"ctrlrt:{namespace}:{account}:selected"
+
+
+def unbound_role(refusal: ApiError) -> str:
+    """For a message. The manager learns who it is only from the server's refusal."""
+    found = _WHO_DENIED.search(refusal.message)
+    name = f" (from `ctrlrt manifests`: {selected_role_name(*found.groups())})" if found else ""
+    return f"the operator's ClusterRole for selected namespaces{name}"
 
 
 class NamespaceAccess:
@@ -28,13 +42,18 @@ class NamespaceAccess:
         scopes = ((view.gvk, informers.scope_of(view)) for view in views)
         # The field selector is kept, as a role may allow only the list of one name.
         self._lists = sorted({(gvk, str(scope.fields)) for gvk, scope in scopes if scope.namespaces is roster})
-        self._denied: set[str] = set()
+        self._roster, self._denied = roster, set[str]()
         self._pass_on, self._cluster.rest.on_denial = self._cluster.rest.on_denial, self._note_denial
 
     def _note_denial(self, error: ApiError) -> None:
         """An open watch outlives its rights, so a refused write is often the first sign that they are gone."""
         if found := _WHERE_DENIED.search(error.message):
             self._denied.add(found[1])
+            if found[1] in self._roster:
+                error.args = (
+                    f"{error.message}; either {unbound_role(error)} is no longer bound in that namespace, "
+                    f"or it needs the rule of {missing_rule(error)}",
+                )
         self._pass_on(error)
 
     async def refusal(self, namespace: str, earlier: Forbidden | None) -> Forbidden | None:

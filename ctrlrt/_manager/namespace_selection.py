@@ -23,7 +23,7 @@ from ctrlrt._cache.scope import Scope
 from ctrlrt._client.client import Client
 from ctrlrt._controller.wiring import Permission, Runtime
 from ctrlrt._manager.lifecycle import Lifecycle
-from ctrlrt._manager.namespace_access import NamespaceAccess
+from ctrlrt._manager.namespace_access import NamespaceAccess, unbound_role
 from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.resource import Unstructured
@@ -37,10 +37,10 @@ _FIRST_RETRY, _LAST_RETRY = 0.25, 5.0
 _PATROL_SECONDS = 1.0
 # The server forgets an Event after an hour.
 _REMINDER_SECONDS = 1800.0
-_BIND = "Bind the operator's ClusterRole for selected namespaces in it, or remove the label."
+_BIND = "Bind {role} in it, or remove the label."
 _BIND_ELSEWHERE = (
     "It is being deleted, and takes no new RoleBinding. If objects in it wait for the operator's finalizers, "
-    "bind its ClusterRole for selected namespaces cluster-wide until the namespace is gone."
+    "bind {role} cluster-wide until the namespace is gone."
 )
 
 log = structlog.get_logger()
@@ -150,7 +150,7 @@ class NamespaceSelection:
             self._leave(namespace, "it is forbidden")
             advice = _BIND_ELSEWHERE if _is_terminating(self._matching[namespace]) else _BIND
             if advice != reported or clock.monotonic() >= reported_at + _REMINDER_SECONDS:
-                self._report(namespace, refusal, advice)
+                self._report(namespace, refusal, advice.format(role=unbound_role(refusal)))
                 reported_at, reported = clock.monotonic(), advice
             self._decided(namespace)
             await clock.sleep(pause)

@@ -11,6 +11,7 @@ from ctrlrt._controller.wiring import READ
 from ctrlrt._crds.built_in import built_in_model
 from ctrlrt._leaderelection.options import LeaderElection
 from ctrlrt._manager.manager import Manager, manager_internals
+from ctrlrt._manager.namespace_access import selected_role_name
 from ctrlrt._objects import Json
 from ctrlrt._objects.gvk import GroupVersionKind
 from ctrlrt._objects.kind_view import KindView, view_of
@@ -130,7 +131,7 @@ def role_documents(grants: set[Grant], account: Account) -> Iterator[Json]:
         rules = _rules({grant for grant in grants if grant.namespace == namespace})
         if namespace == SELECTED:
             advice = f"Bind it in each selected namespace: {binding_command(account)}"
-            about = {"name": _selected_role_name(account), "annotations": {"kubernetes.io/description": advice}}
+            about = {"name": selected_role_name(*account), "annotations": {"kubernetes.io/description": advice}}
             yield {"apiVersion": f"{_RBAC}/v1", "kind": "ClusterRole", "metadata": about, "rules": rules}
             continue
         kind = "ClusterRole" if namespace == CLUSTER_WIDE else "Role"
@@ -141,11 +142,11 @@ def role_documents(grants: set[Grant], account: Account) -> Iterator[Json]:
 
 def selected_binding(account: Account, namespace: str) -> Json:
     """The RoleBinding that `binding_command` makes."""
-    return _binding("ClusterRole", _selected_role_name(account), namespace, account)
+    return _binding("ClusterRole", selected_role_name(*account), namespace, account)
 
 
 def binding_command(account: Account) -> str:
-    role = _selected_role_name(account)
+    role = selected_role_name(*account)
     return (
         f"kubectl create rolebinding {role} --clusterrole={role} "
         f"--serviceaccount={account.namespace}:{account.name} --namespace=NAMESPACE"
@@ -154,10 +155,6 @@ def binding_command(account: Account) -> str:
 
 def _role_name(account: Account) -> str:
     return f"ctrlrt:{account.namespace}:{account.name}"
-
-
-def _selected_role_name(account: Account) -> str:
-    return f"{_role_name(account)}:selected"
 
 
 def _binding(role_kind: str, name: str, namespace: str, account: Account) -> Json:

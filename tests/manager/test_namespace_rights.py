@@ -105,7 +105,7 @@ async def test_a_namespace_without_its_binding_harms_no_other_and_joins_once_bou
 
     await installed.served(bound)
     for namespace in (early, late):
-        assert "Bind the operator's ClusterRole" in await eventually(lambda: installed.warnings(namespace))  # noqa: B023
+        assert f"{installed.role}) in it" in await eventually(lambda: installed.warnings(namespace))  # noqa: B023
     assert await is_ready(manager)
     assert await value(manager, "ctrlrt_selected_namespaces", state="forbidden") == 2
     with pytest.raises(ctrlrt.OutOfView):
@@ -143,6 +143,13 @@ async def test_a_namespace_that_loses_its_binding_leaves_and_loses_nothing(insta
 
     installed.bind(goes)
     await joined(manager, goes)
+
+
+async def test_a_refusal_in_a_selected_namespace_names_the_binding_first(installed):
+    namespace = await installed.tenant(bound=True)
+    manager = await installed.start()
+    with pytest.raises(ctrlrt.Forbidden, match=f"{installed.role}. is no longer bound in that namespace, or it needs"):
+        await manager.api_reader.list(RoleBinding, namespace=namespace)
 
 
 async def test_a_terminating_namespace_whose_binding_has_gone_says_how_to_finish_it(installed, client, proxy):
