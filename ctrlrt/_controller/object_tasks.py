@@ -15,6 +15,7 @@ from ctrlrt._controller.error_kinds import is_out_of_view, is_terminal, is_unava
 from ctrlrt._controller.event import Event, Predicate
 from ctrlrt._controller.failure_events import record_failure
 from ctrlrt._controller.key_tasks import KeyTask
+from ctrlrt._controller.result import Result
 from ctrlrt._controller.user_errors import is_cancelled, run_task
 from ctrlrt._controller.workers import Workers
 from ctrlrt._http.guard import write_guard
@@ -29,6 +30,8 @@ from ctrlrt.errors import DecodeError, Error, NoKindMatch
 
 # Seconds before a failed task starts again. One that ran for longer than the last of these begins at the first.
 _FIRST_RESTART, _LAST_RESTART = 0.5, 60.0
+# A task that asks to run again at once would otherwise keep a core busy.
+_SOONEST_REPEAT = 0.05
 
 log = structlog.get_logger()
 
@@ -76,7 +79,7 @@ class ObjectTasks:
         while True:
             attempt, began = _begin_attempt(), self._clock.monotonic()
             try:
-                return await run_task(partial(self._attempt, key, task, attempt.controller), "the task")
+                return await run_task(partial(self._repeat, key, task, attempt.controller), "the task")
             except Exception as error:
                 lasted = self._clock.monotonic() - began > _LAST_RESTART
                 delay = _FIRST_RESTART if lasted else min(max(2 * delay, _FIRST_RESTART), _LAST_RESTART)
@@ -90,22 +93,29 @@ class ObjectTasks:
                 await self._clock.sleep(delay)
             task.error = ""
 
-    async def _attempt(self, key: Request, task: KeyTask, controller: str) -> None:
+    async def _repeat(self, key: Request, task: KeyTask, controller: str) -> None:
+        """As a reconciler can, a task may ask to run again."""
+        while isinstance(result := await self._attempt(key, task, controller), Result):
+            if result.requeue_after is None:
+                return
+            await self._clock.sleep(max(result.requeue_after, _SOONEST_REPEAT))
+
+    async def _attempt(self, key: Request, task: KeyTask, controller: str) -> object:
         """A restart gets the object as it is now. If that will not do, the object's next event starts another task."""
         if (found := await self._find(key)) is None or _stamp_of(*found, self._view) != task.stamp:
             self.workers.tasks.withdraw(key, task)
-            return
+            return None
         try:
             obj = found[0].decode(self._view.model, found[1])
         except DecodeError:
             # The cache has reported it.
             self.workers.tasks.withdraw(key, task)
-            return
+            return None
         # After a pause, the backoff may be over before anybody has noticed that the Lease is too.
         if guard := write_guard.get():
             guard()
         with self._running.labels(controller).track_inprogress():
-            await self._run(obj)
+            return await self._run(obj)
 
     def _fail(self, attempt: Reconciliation, error: Exception, delay: float) -> str:
         """Report the error. Gives its text if the task is to start again."""

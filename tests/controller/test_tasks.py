@@ -189,6 +189,20 @@ async def test_one_that_returns_or_gives_up_waits_for_the_next_generation(start,
     assert runs.sizes == [1, 2]
 
 
+async def test_one_that_asks_to_run_again_does_so_with_the_current_object(start, client, namespace, clock):
+    async def once(obj):
+        notes.append(obj.status.note)
+        return ctrlrt.Result(requeue_after=30)
+
+    obj, notes = await client.create(gadget(namespace)), []
+    manager = await start(lambda manager: manager.controller(Gadget).complete_with_task(once), clock=clock)
+    await client.patch_status(await eventually(lambda: notes and obj), {"status": {"note": "later"}})
+    await settled(manager)
+    assert len(notes) == 1
+    await clock.advance(30)
+    await eventually(lambda: notes[1:] == ["later"])
+
+
 async def test_one_that_awaits_a_cancelled_task_has_failed(start, client, namespace, logs):
     async def body(obj):
         (other := asyncio.create_task(anyio.sleep_forever())).cancel()
