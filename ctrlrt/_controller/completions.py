@@ -13,7 +13,7 @@ from ctrlrt._controller.children.passes import Passes
 from ctrlrt._controller.children.status import Reporter
 from ctrlrt._controller.controller import ControllerInternals
 from ctrlrt._controller.departures import Departures
-from ctrlrt._controller.event import Predicate
+from ctrlrt._controller.event import Event, Predicate, as_created
 from ctrlrt._controller.finalizer import Finalizer, with_object
 from ctrlrt._controller.object_tasks import ObjectTasks
 from ctrlrt._controller.options import ControllerOptions
@@ -104,16 +104,29 @@ class Completion:
         self.specs[0] = replace(self.specs[0], predicates=predicates)
 
     def _pass_terminating(self, is_held: Callable[[Sequence[str]], bool]) -> None:
-        self._set_predicates([_or_terminating(each, is_held) for each in self.specs[0].predicates])
+        predicates = self.specs[0].predicates
+
+        def was_let_go(event: Event[Any]) -> bool:
+            """As by `kubectl replace`. It needs the finalizer back, unless a new process would ignore the object."""
+            old, new = event.old_metadata, event.metadata
+            if old is None or new.deletion_timestamp is not None or not is_held(old.finalizers):
+                return False
+            return all(each(as_created(event)) for each in predicates)
+
+        self._set_predicates([_or_terminating(each, is_held, was_let_go) for each in predicates])
 
 
-def _or_terminating(predicate: Predicate[Any], is_held: Callable[[Sequence[str]], bool]) -> Predicate[Any]:
+def _or_terminating(
+    predicate: Predicate[Any], is_held: Callable[[Sequence[str]], bool], was_let_go: Predicate[Any]
+) -> Predicate[Any]:
     """Whatever a predicate thinks of it, an object that is being deleted must get its clean-up."""
 
     @wraps(predicate)
     def passes(event: Any) -> bool:
         metadata = event.metadata
-        if metadata.deletion_timestamp is None or not is_held(metadata.finalizers):
+        if not is_held(metadata.finalizers):
+            return predicate(event) or was_let_go(event)
+        if metadata.deletion_timestamp is None:
             return predicate(event)
         return event.type == "create" or _began_terminating(event) or predicate(event)
 

@@ -150,6 +150,11 @@ def entry_of(event: Event[Any]) -> Entry:
     return event._entry
 
 
+def as_created(event: Event[T]) -> Event[T]:
+    """The object's new state, as a new process would find it."""
+    return Event("create", event.gvk, event._decode, event._entry, cluster=event.cluster)
+
+
 def is_resync(event: Event[Any]) -> bool:
     return event._entry is event._old_entry
 
