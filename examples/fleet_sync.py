@@ -1,7 +1,8 @@
 """A FleetSync in the hub is copied to each member cluster that it selects. Run `python -m examples.fleet_sync`.
 
 A member is a Secret with the label fleet.example.com/member and a kubeconfig under the key `kubeconfig`. The copy is a
-ConfigMap, and a Deployment that reads it if there is an image. Both get the FleetSync's name and namespace.
+ConfigMap, and a Deployment that reads it if there is an image. Both get the FleetSync's name and namespace, which must
+exist in each member.
 """
 
 import hashlib

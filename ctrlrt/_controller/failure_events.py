@@ -13,7 +13,11 @@ from ctrlrt._http.redaction import redact_text
 from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.request import Request
 from ctrlrt._telemetry.reconciliation import Reconciliation, summary_of
-from ctrlrt.errors import AlreadyExists, ApiError, DecodeError, Forbidden, LeaseLost, NotFound
+from ctrlrt.errors import AlreadyExists, ApiError, DecodeError, Error, Forbidden, LeaseLost, NotFound
+
+
+class ShowableError(Error):
+    """Its text was put together from parts that hold no Secret's value."""
 
 
 def record_failure(
@@ -48,6 +52,8 @@ def describe_error(error: BaseException) -> str:
         error = error.exceptions[0]
     if refuses_unknown_fields(error):
         return f"{summary_of(error)}: the installed CRD lacks the field, or Kubernetes does if the kind is built in"
+    if isinstance(error, ShowableError):
+        return str(error).rstrip(".")
     if isinstance(error, NamespaceNotCached):
         return f"WiringError: {error}"
     if isinstance(error, TimedOut) or _is_literal(error):

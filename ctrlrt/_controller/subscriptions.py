@@ -59,6 +59,9 @@ class Subscription(ABC):
     def introduce(self, members: frozenset[str]) -> None:  # noqa: B027
         """As `replay`, for the keys of these members."""
 
+    async def drained(self) -> None:  # noqa: B027
+        """Wait until the events that `replay` has sent so far have been handled."""
+
     def detach(self) -> None:  # noqa: B027
         """Called once it is stopped, whether or not it ever ran."""
 
@@ -106,6 +109,9 @@ class KindSubscription(Subscription):
         for partition in self._informer.held if self._informer else ():
             for entry in partition.store.entries():
                 self._pipeline.offer(Introduced(self.view.gvk, self._decode, entry, members, self.cluster))
+
+    async def drained(self) -> None:
+        await self._pipeline.drained()
 
     def _goes_without(self, informer: Informer) -> bool:
         """An optional kind holds up no controller, even while reads of it raise."""

@@ -9,7 +9,8 @@ import pytest
 
 import ctrlrt
 from ctrlrt import MemberConfig
-from ctrlrt.api.core.v1 import ConfigMap, Namespace
+from ctrlrt._cache.cluster import cluster_internals
+from ctrlrt.api.core.v1 import ConfigMap, Event, Namespace
 from ctrlrt.api.meta.v1 import ObjectMeta
 from ctrlrt.testing import eventually, settled
 from ctrlrt.workqueue import ExponentialBackoff
@@ -75,7 +76,7 @@ class Hub:
         builder = manager.controller(Spread, name="spreader", **options)
         for kind in self.kinds:
             builder.owns(kind, cluster=self.members)
-        builder.complete_with_children(reconcile)
+        self.controller = builder.complete_with_children(reconcile)
         async with manager:
             yield
 
@@ -352,6 +353,8 @@ async def test_a_member_that_lacks_the_namespace_is_not_put_on_record(hub, secon
         await hub.says("ReconcileFailed", f"Cluster east: ConfigMap {hub.namespace}/x: ", "namespace")
         await hub.holds(west="x")
         await hub.records("west")
+        events = await eventually(lambda: hub.client.list(Event, namespace=hub.namespace))
+        assert events[0].message.startswith(f"Cluster east: ConfigMap {hub.namespace}/x: "), events[0].message
 
 
 async def test_orphaning_waits_for_no_member(hub):
@@ -493,3 +496,64 @@ async def test_children_in_the_members_of_two_providers_are_refused(config, prov
 
     with pytest.raises(ctrlrt.WiringError, match=r"only one manager\.clusters"):
         builder.owns(Namespace, cluster=manager.clusters(type(provider)())).complete_with_children(reconcile)
+
+
+async def test_members_that_go_silent_together_are_found_together(hub, monkeypatch):
+    """Only the first costs the pass a wait of its own: the last is known to be away before its turn."""
+    problems, names = [], ["m0", "m1", "m2"]
+
+    async def reconcile(spread, children):
+        for member in hub.members:
+            if member.name == names[-1] and spread.spec.value == "second":
+                with contextlib.suppress(AssertionError):
+                    await eventually(lambda member=member: member.problem, timeout=10)
+                problems.append(member.problem)
+            await children.ensure(hub.child(member.name, spread.spec.value), cluster=member)
+        await children.prune()
+
+    silent = hub.proxies["east"]
+    hub.reconcile, hub.provider.given = reconcile, {name: hub.member("east") for name in names}
+    async with hub.running():
+        await hub.grown()
+        await settled(hub.manager)
+        monkeypatch.setattr("ctrlrt._clusters.connection.HANG_SECONDS", 0.1)
+        monkeypatch.setattr("ctrlrt._clusters.connection.PROBE_SECONDS", 0.3)
+        with silent.when().silence():
+            await hub.edit(value="second")
+            await hub.says("ClusterUnavailable", *names)
+        assert isinstance(problems[0], ctrlrt.ClusterUnavailable)
+
+
+async def test_members_that_return_together_are_caught_up_together(hub):
+    """The server takes a while to vouch for each, so a member that is slow to do so must not hold up the next."""
+
+    async def reconcile(spread, children):
+        for member in hub.members:
+            cluster_internals(member).informers.doubt()
+        await children.prune()
+
+    async with hub.running():
+        await hub.grown("x")
+        await settled(hub.manager)
+        hub.reconcile = reconcile
+        with contextlib.ExitStack() as stack:
+            delays = [stack.enter_context(each.when("GET", "*/configmaps").delay()) for each in hub.proxies.values()]
+            await hub.edit(value="second")
+            await eventually(lambda: all(each.hits for each in delays), timeout=10)
+        await hub.holds(east="", west="")
+
+
+async def test_a_handler_that_keeps_failing_for_one_parent_does_not_keep_the_others_asleep(hub, monkeypatch):
+    def for_object(event):
+        if event.metadata.name == "broken":
+            raise OSError("no key")
+        return [event.request]
+
+    async with hub.running():
+        await hub.grown("x")
+        monkeypatch.setattr(hub.controller._internals.watches[0].subscription._pipeline, "_handler", for_object)
+        await hub.client.create(Spread(metadata=ObjectMeta(name="broken", namespace=hub.namespace)))
+        await hub.provider.put("west", hub.member("west", tier="b"))
+        await hub.records("east")
+        await hub.provider.put("west", hub.member("west"))
+        await hub.holds(west="x")

@@ -1,13 +1,14 @@
 """The finalizer that deletes the children which the garbage collector cannot: those without an owner reference."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from typing import Any
 
 import structlog
 
 from ctrlrt._cache.cluster import Cluster, cluster_internals
+from ctrlrt._cache.entry import Entry
 from ctrlrt._controller.children.deleting import OnDeleted, delete_all, handle_of
 from ctrlrt._controller.children.fleet import Fleet, FleetPass
 from ctrlrt._controller.children.kinds import Marked, OwnedKind, marked_among
@@ -15,7 +16,8 @@ from ctrlrt._controller.children.marks import finalizer_of, name_of
 from ctrlrt._controller.children.membership import ChildSet
 from ctrlrt._controller.children.places import Places
 from ctrlrt._controller.children.selected import SelectedNamespaces, selection_of
-from ctrlrt._controller.children.status import note_awaited
+from ctrlrt._controller.children.status import show_awaited
+from ctrlrt._controller.children.verdicts import listed
 from ctrlrt._controller.departures import Departures
 from ctrlrt._controller.event import Event
 from ctrlrt._controller.finalizer import claimed
@@ -114,21 +116,27 @@ class Cleanup:
             await places.load()
         if selection is not None:
             selected = SelectedNamespaces(selection, self._kinds, children, places)
-        marked = await marked_among(self._kinds, children.uid, fresh=True)
-        parent = await children.fetch_parent(name)
-        if parent is None or parent.uid != metadata.uid or not self._is_due(parent):
-            return None
-        if self._is_orphaning(request, parent, marked):
-            log.info("The children stay, since their parent was deleted without them")
-        elif (wait := await self._delete(children, marked, places, selected)) is not None:
-            return wait
+        with selected.watching() if selected else nullcontext():
+            marked = await marked_among(self._kinds, children.uid, fresh=True)
+            parent = await children.fetch_parent(name)
+            if parent is None or parent.uid != metadata.uid or not self._is_due(parent):
+                return None
+            if self._is_orphaning(request, parent, marked):
+                log.info("The children stay, since their parent was deleted without them")
+            elif (wait := await self._delete(entry, children, marked, places, selected)) is not None:
+                return wait
         handle = handle_of(self._view, parent)
         for finalizer in self.finalizers:
             await client.remove_finalizer(handle, finalizer)
         return None
 
     async def _delete(
-        self, children: ChildSet, marked: list[Marked], places: Places, selected: SelectedNamespaces | None
+        self,
+        parent: Entry,
+        children: ChildSet,
+        marked: list[Marked],
+        places: Places,
+        selected: SelectedNamespaces | None,
     ) -> Result | None:
         """None once no child can be left."""
         try:
@@ -138,10 +146,14 @@ class Cleanup:
             raise
         soon, later = await self._delete_in_members(children, places)
         soon += [f"{each.mark.subject} is still being deleted" for each in left]
-        for name in await selected.awaited() if selected else ():
-            soon.append(f"Namespace {name} may hold children, and is no longer selected: {self._way_out}")
-        note_awaited(soon + later)
-        return _LOOK_AGAIN if soon else _LOOK_LATER if later else None
+        unselected = [
+            f"Namespace {name} may hold children, and is no longer selected: {self._way_out}"
+            for name in (await selected.awaited() if selected else ())
+        ]
+        if not show_awaited(soon + unselected + later) and (out_of_reach := unselected + later):
+            informers = cluster_internals(self._cluster).informers
+            informers.warn(self._view.gvk, parent, "CleanupBlocked", listed(out_of_reach))
+        return _LOOK_AGAIN if soon or unselected else _LOOK_LATER if later else None
 
     async def _delete_in_members(self, children: ChildSet, places: Places) -> tuple[list[str], list[str]]:
         """Gives what is being deleted there, and the members that must return first."""

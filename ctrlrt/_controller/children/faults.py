@@ -11,6 +11,7 @@ from ctrlrt._clusters.member import Member
 from ctrlrt._controller.children.marks import Name
 from ctrlrt._controller.children.messages import message_for
 from ctrlrt._controller.children.verdicts import listed, shortened
+from ctrlrt._controller.failure_events import ShowableError
 from ctrlrt.errors import AlreadyExists, ClusterUnavailable, ConfigError, Conflict, Error, LeaseLost, WiringError
 
 _MAX_LOGGED = 3
@@ -86,4 +87,4 @@ class Faults:
             raise Conflict(listed(self.texts), code=409, reason="Conflict")
         for name, error in errors[:_MAX_LOGGED]:
             log.warning("The work in a member cluster failed", cluster=name, error=str(error))
-        raise Error(listed(self.texts))
+        raise ShowableError(listed(self.texts))

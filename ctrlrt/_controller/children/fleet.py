@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from ctrlrt._cache.cluster import cluster_internals
 from ctrlrt._clusters.clusters import Clusters, clusters_internals
-from ctrlrt._clusters.member import Member
+from ctrlrt._clusters.member import Member, member_internals
 from ctrlrt._controller.children.deleting import OnDeleted, delete_all, delete_members, unwanted_among
 from ctrlrt._controller.children.faults import Faults
 from ctrlrt._controller.children.kinds import Marked, MemberKind, OwnedKind, marked_among
@@ -72,6 +72,7 @@ class FleetPass:
         self.seen: list[str] = []
         self._changed: set[str] = set()
         self._unnamed: list[Member] = []
+        self._has_probed = False
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -84,31 +85,47 @@ class FleetPass:
         """Whether it is, or has been during the pass, one of these members."""
         return member.name in self._changed or not self.faults.has_left(member)
 
+    def note_outage(self) -> None:
+        """A write has waited until its member was found to be away. Members often go together, as with a network.
+
+        The reconciler comes to them one after another, so all are probed now, and those waits do not add up.
+        """
+        if not self._has_probed:
+            self._has_probed = True
+            for member in self.fleet.members:
+                member_internals(member).availability.suspect()
+
     def departed(self) -> list[str]:
         """Those that may hold children, and are no longer members."""
         return [name for name in self._places.named("cluster") if name not in self.fleet.members]
 
     async def unwanted(self, named: Named) -> dict[Member, list[Marked]]:
         """The children that the pass did not name, in each member that may be pruned."""
-        found = {}
-        for member in self.fleet.members:
-            recorded, marked = self._places.may_hold(in_cluster(member.name)), None
-            if member.problem is not None and recorded:
-                self.faults.note(member, member.problem)
-            if not self._is_steady(member) or member.name in self.faults or member.name in self.waiting:
-                continue
-            with self.faults.caught(member):
-                if recorded:
-                    marked = await marked_among(self.fleet.kinds_in(member), self._set.uid, but=named.uids)
-                else:
-                    marked = await self.fleet.glance(member, self._set, named.uids)
-                if unwanted := await unwanted_among(self._set, marked, named.names_in(member.client)):
-                    found[member] = unwanted
-            if marked is not None and self._needs_cleanup(marked):
-                await self._places.add(in_cluster(member.name))
-            if self._places.may_hold(in_cluster(member.name)) and in_cluster(member.name) not in named.places:
-                self._unnamed.append(member)
-        return found
+        members = list(self.fleet.members)
+        # A cache that has just returned waits for its server's word, which takes about a second.
+        found = await side_by_side([partial(self._unwanted_in, member, named) for member in members])
+        return {member: unwanted for member, unwanted in zip(members, found, strict=True) if unwanted}
+
+    async def _unwanted_in(self, member: Member, named: Named) -> list[Marked]:
+        place = in_cluster(member.name)
+        recorded = self._places.may_hold(place)
+        if member.problem is not None and recorded:
+            self.faults.note(member, member.problem)
+        if not self._is_steady(member) or member.name in self.faults or member.name in self.waiting:
+            return []
+        marked: list[Marked] = []
+        unwanted: list[Marked] = []
+        with self.faults.caught(member):
+            if recorded:
+                marked = await marked_among(self.fleet.kinds_in(member), self._set.uid, but=named.uids)
+            else:
+                marked = await self.fleet.glance(member, self._set, named.uids)
+            unwanted = await unwanted_among(self._set, marked, named.names_in(member.client))
+        if self._needs_cleanup(marked):
+            await self._places.add(place)
+        if self._places.may_hold(place) and place not in named.places:
+            self._unnamed.append(member)
+        return unwanted
 
     async def prune(self, unwanted: dict[Member, list[Marked]], reason: str) -> None:
         async def prune_in(member: Member) -> None:

@@ -1,8 +1,13 @@
 """Checks what a pass has read from caches before it deletes: a stale answer may have shortened its list of children."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 
+from ctrlrt._client.client import parts_of_client
+from ctrlrt._client.live import Target
+from ctrlrt._controller.children.marks import PLACES_PREFIX
+from ctrlrt._controller.children.membership import ChildSet
+from ctrlrt._objects.envelope import Metadata
 from ctrlrt._objects.request import Request
 from ctrlrt._objects.resource import Resource
 from ctrlrt._telemetry.reconciliation import current_reconciliation
@@ -51,3 +56,34 @@ class Inputs:
             yield confirm
         finally:
             reconciliation.reads = None
+
+
+class SeenParent:
+    """The parent as one pass began with it."""
+
+    def __init__(self, children: ChildSet, parent: Resource) -> None:
+        self._set, self._parent, metadata = children, parent, parent.metadata
+        self.generation = metadata.generation
+        self._seen = metadata.generation, dict(metadata.labels), _without_places(metadata.annotations)
+
+    async def confirm(self) -> None:
+        """Raise `Conflict` if the server has a newer one."""
+        parent = self._set.parent
+        live = await self._set.fetch_parent(parent)
+        if live is not None and self._is_as_seen(live):
+            return
+        sender = parts_of_client(self._set.client).sender
+        sender.listener.doubt(Target(await sender.live.resource(self._set.parent_kind), parent.namespace, parent.name))
+        raise Conflict(f"{parent} has changed during the pass, which must run again", code=409, reason="Conflict")
+
+    def _is_as_seen(self, live: Metadata) -> bool:
+        if live.uid != self._set.uid or live.deletion_timestamp is not None:
+            return False
+        if live.resource_version == self._parent.metadata.resource_version:
+            return True
+        # A kind without generations, such as ConfigMap, shows a change of its data only in the resourceVersion.
+        return live.generation > 0 and (live.generation, live.labels, _without_places(live.annotations)) == self._seen
+
+
+def _without_places(annotations: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in annotations.items() if not key.startswith(PLACES_PREFIX)}

@@ -16,7 +16,7 @@ from ctrlrt._client.client import Client, ClientParts, parts_of_client
 from ctrlrt._client.listing import Collection
 from ctrlrt._client.live import Stored, Target, whole
 from ctrlrt._clusters.clusters import Clusters
-from ctrlrt._controller.children.marks import ANNOTATION, Mark, Name, mark_on, parent_uids
+from ctrlrt._controller.children.marks import ANNOTATION, Mark, Name, index_term, index_terms, mark_on
 from ctrlrt._objects import Json
 from ctrlrt._objects.envelope import Metadata, metadata_of
 from ctrlrt._objects.kind_view import KindView
@@ -116,8 +116,9 @@ class OwnedKind:
             found = await self._listed()
         else:
             narrowed = fresh and (scope.selective or scope.transform is not None)
+            term = index_term(parent_uid, self.cluster)
             try:
-                entries = await source.indexed(self.view, parent_uids, parent_uid, fresh=fresh and not narrowed)
+                entries = await source.indexed(self.view, index_terms, term, fresh=fresh and not narrowed)
             except NoKindMatch:
                 return []  # Its CRD is gone. For a kind that may still have objects, the cache raises another error.
             found = await self._listed() if narrowed else [entry.raw for entry in entries if entry.uid not in but]

@@ -73,10 +73,15 @@ def mark_on(gvk: GroupVersionKind, metadata: Metadata) -> Mark | None:
     return mark if mark and mark.child == (gvk.group, gvk.kind, metadata.namespace, metadata.name) else None
 
 
-def parent_uids(entry: Entry) -> tuple[str, ...]:
+def index_term(parent_uid: str, cluster: str) -> str:
+    """Members that share a server all cache each other's children, and none must have to go through them."""
+    return f"{parent_uid} {cluster}" if cluster else parent_uid
+
+
+def index_terms(entry: Entry) -> tuple[str, ...]:
     """The cache's index of children. It also finds copied marks."""
     mark = _written_in(metadata_of(entry.raw).annotations) if _IN_JSON in entry.raw else None
-    return (mark.uid,) if mark else ()
+    return (index_term(mark.uid, mark.cluster),) if mark else ()
 
 
 def finalizer_of(set_name: str) -> str:

@@ -1,6 +1,7 @@
 """One pass over a parent's children: what it names, and what it then prunes."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, Literal
 
@@ -15,18 +16,18 @@ from ctrlrt._clusters.member import Member
 from ctrlrt._controller.children.deleting import OnDeleted, delete_members, log_deletion, unwanted_among
 from ctrlrt._controller.children.echoes import quiet_writes
 from ctrlrt._controller.children.fleet import Fleet, FleetPass
+from ctrlrt._controller.children.inputs import SeenParent
 from ctrlrt._controller.children.kinds import Marked, OwnedKind, marked_among
-from ctrlrt._controller.children.marks import PLACES_PREFIX, Mark, Name, finalizer_of, name_of
+from ctrlrt._controller.children.marks import Name, finalizer_of, name_of
 from ctrlrt._controller.children.membership import ChildSet
 from ctrlrt._controller.children.named import Named
 from ctrlrt._controller.children.outcome import PassOutcome
 from ctrlrt._controller.children.places import Place, Places, in_cluster, in_namespace
 from ctrlrt._controller.children.selected import SelectedNamespaces, selection_of
 from ctrlrt._controller.children.writing import ChildWriter, NamedAlready, Terminating, Unwritten
-from ctrlrt._objects.envelope import Metadata
 from ctrlrt._objects.resource import PartialObjectMetadata, R, Resource, Unstructured
 from ctrlrt._telemetry.reconciliation import current_reconciliation
-from ctrlrt.errors import ApiError, Conflict, Error, NoKindMatch, TransportError, WiringError
+from ctrlrt.errors import ApiError, Error, NoKindMatch, TransportError, WiringError
 
 #: Saves the finalizer on a parent, unless it is there.
 Hold = Callable[[Resource], Awaitable[object]]
@@ -59,7 +60,7 @@ class ChildrenInternals:
         self._hold: Hold | None = hold or (lambda parent: client.add_finalizer(parent, finalizer_of(ours)))
         self._confirm_reads = confirm_reads
         self._holding: anyio.Lock | None = None
-        self._seen = metadata.generation, dict(metadata.labels), _without_places(metadata.annotations)
+        self._seen = SeenParent(self._set, parent)
         self._named = Named()
         self._places: Places | None = None
         self.members: FleetPass | None = None
@@ -73,8 +74,6 @@ class ChildrenInternals:
         self._may_share = fleet is not None or any(kind.cluster for kind in kinds)
         # These arose in the parent's cluster, even if on the way to a write in a member.
         self._errors_at_home: list[BaseException] = []
-        self._owned_namespaces: set[str] = set()
-        self._kept_in: set[str] = set()
         self._failures: dict[tuple[Client, Name], BaseException] = {}
         self._running, self._pruning = 0, False
 
@@ -88,6 +87,15 @@ class ChildrenInternals:
             await self._places.begin(new=not known)
         if self._places:
             await self._hold_parent()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Surrounds the reconciler, which may choose among the members and the namespaces at any moment."""
+        with ExitStack() as stack:
+            for each in (self.members, self._selected):
+                if each is not None:
+                    stack.enter_context(each.watching())
+            yield
 
     async def tidy_record(self) -> None:
         """However the reconciler has ended."""
@@ -133,6 +141,7 @@ class ChildrenInternals:
         self._check_open()
         client, kind, member = cluster.client if cluster else self._set.client, None, self._member(cluster)
         attempt = client, Name("", type(obj).__name__, "", "")
+        was_available = member is not None and member.problem is None
         try:
             if self._pruning:
                 raise WiringError("a child was named after prune(): await each child first, and call prune() last")
@@ -142,11 +151,13 @@ class ChildrenInternals:
             kind = self._kind_of(obj, client, member)
             target, confirm = await self._target(kind, obj), partial(self._at_home, self._confirm_inputs)
             writer = ChildWriter(self._set, self._parent, kind, target, obj, adopt, keep, confirm, self._named.first)
-            self._check_keeps(writer.mark)
+            self._named.check_keeps(writer.mark)
             live = await self._write(obj, kind, member, writer, write)
         except BaseException as error:
             absent = isinstance(error, NoKindMatch) and kind is not None and kind.optional
             if self.members and member and error not in self._errors_at_home:
+                if was_available and member.problem is not None:
+                    self.members.note_outage()
                 cancelled = not isinstance(error, Exception)
                 if cancelled or self.members.faults.is_of(member, error):
                     if not absent:
@@ -245,7 +256,7 @@ class ChildrenInternals:
             await self._confirm_inputs()
             # A task that had been created but not started has named its child by now, too late.
             self._check_none_failed()
-            which = f" for generation {self._seen[0]}" if self._seen[0] else ""
+            which = f" for generation {self._seen.generation}" if self._seen.generation else ""
             reason = f"the pass{which} did not name it"
             try:
                 await delete_members(self._set, unwanted, reason, self._on_deleted)
@@ -266,7 +277,7 @@ class ChildrenInternals:
         if not (others := await marked_among(self._kinds, self._set.uid, but=self._named.uids)):
             return []
         unwanted = await unwanted_among(self._set, others, self._named.names_in(*{kind.client for kind in self._kinds}))
-        # The reconciler may have passed over a namespace that has returned since. Its children wake the parent again.
+        # The reconciler may have passed over a namespace that has joined since. Its children wake the parent again.
         return [
             each for each in unwanted if not (self._selected and self._selected.was_missed(each.metadata.namespace))
         ]
@@ -284,20 +295,6 @@ class ChildrenInternals:
             if not isinstance(error, Exception):
                 raise Error(f"nothing was pruned, since the write of {child} was cancelled")
             raise error
-
-    def _check_keeps(self, mark: Mark) -> None:
-        """The garbage collector would delete an owned Namespace with the parent, and all that is in it."""
-        if mark.cleanup == "never" and not mark.remote:
-            self._kept_in.add(namespace := mark.child.namespace)
-        elif mark.cleanup == "owner" and mark.child[:2] == ("", "Namespace"):
-            self._owned_namespaces.add(namespace := mark.child.name)
-        else:
-            return
-        if namespace in self._kept_in and namespace in self._owned_namespaces:
-            raise WiringError(
-                f"a child with keep=True would be deleted with the Namespace {namespace}, which goes with its parent: "
-                "pass keep=True for the Namespace too"
-            )
 
     def _check_open(self) -> None:
         if self._ended:
@@ -339,23 +336,5 @@ class ChildrenInternals:
         """The cache may lag, and a pass over an old spec must not delete what the new one wants."""
         if self._confirm_reads is not None:
             await self._confirm_reads()
-        parent = self._set.parent
-        live = await self._set.fetch_parent(parent)
+        await self._seen.confirm()
         self._check_open()
-        if live is not None and self._is_as_seen(live):
-            return
-        sender = parts_of_client(self._set.client).sender
-        sender.listener.doubt(Target(await sender.live.resource(self._set.parent_kind), parent.namespace, parent.name))
-        raise Conflict(f"{parent} has changed during the pass, which must run again", code=409, reason="Conflict")
-
-    def _is_as_seen(self, live: Metadata) -> bool:
-        if live.uid != self._set.uid or live.deletion_timestamp is not None:
-            return False
-        if live.resource_version == self._parent.metadata.resource_version:
-            return True
-        # A kind without generations, such as ConfigMap, shows a change of its data only in the resourceVersion.
-        return live.generation > 0 and (live.generation, live.labels, _without_places(live.annotations)) == self._seen
-
-
-def _without_places(annotations: Mapping[str, str]) -> dict[str, str]:
-    return {key: value for key, value in annotations.items() if not key.startswith(PLACES_PREFIX)}

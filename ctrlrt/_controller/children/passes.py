@@ -1,7 +1,7 @@
 """Joins a reconciler that is given a parent and its `Children` to a controller."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -72,7 +72,7 @@ class Passes:
             try:
                 with quiet_writes():
                     await internals.begin(was_reported_on)
-                with internals.members.watching() if internals.members else nullcontext():
+                with internals.watching():
                     result = await self._reconcile(parent, children_over(internals))
             except Exception:
                 with quiet_writes(), suppress(Error):

@@ -1,7 +1,7 @@
 """A parent's children in other namespaces, where `--namespace-selector` can take those out of view."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from ctrlrt._cache.roster import Roster
 from ctrlrt._client.client import parts_of_client
@@ -30,8 +30,17 @@ class SelectedNamespaces:
         self._kinds = [kind for kind in kinds if kind.selection is not None]
         self._missed = {name for name in places.named("namespace") if name not in selection}
 
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """A namespace that joins within the block was missed by whatever looked before."""
+        missed = self._missed.copy()
+        with self._selection.followed(self._missed.add, self._missed.add):
+            # Those that are present were announced too.
+            self._missed.intersection_update(missed)
+            yield
+
     def is_out(self, namespace: str) -> bool:
-        """Whether a recorded namespace is out of view, or was when the reconcile began."""
+        """Whether a namespace is out of view, or has been during the reconcile."""
         return namespace in self._missed or namespace not in self._selection
 
     def was_missed(self, namespace: str) -> bool:

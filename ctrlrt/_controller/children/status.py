@@ -65,9 +65,11 @@ def note_pass(parent: Resource, outcome: PassOutcome) -> None:
     current.parent, current.outcome, current.generation = parent, outcome, parent.metadata.generation
 
 
-def note_awaited(texts: Iterable[str]) -> None:
-    """What the parent's deletion waits for."""
-    _current.get().outcome.waiting[:] = texts
+def show_awaited(texts: Iterable[str]) -> bool:
+    """Have the status tell what the parent's deletion waits for. Returns False if it has no conditions for that."""
+    current = _current.get()
+    current.outcome.waiting[:] = texts
+    return current.reporter.sets_conditions
 
 
 def was_reported_on(parent: Resource) -> bool:

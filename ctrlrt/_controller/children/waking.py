@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
-import anyio.lowlevel
-
 from ctrlrt._cache.roster import Roster
 from ctrlrt._cache.scope import Scope
 from ctrlrt._controller.children.fleet import Fleet, following
@@ -57,8 +55,7 @@ class Surroundings(Subscription):
                 # As events, so that the controller's predicates still choose the parents.
                 self._parents.replay(frozenset(range(shards.count if shards else 1)))
                 # All the changes that come meanwhile cost one more round.
-                while not self._parents.idle:
-                    await anyio.lowlevel.checkpoint()
+                await self._parents.drained()
 
     def _namespace_left(self, namespace: str) -> None:
         for forget in self._forgetters:
