@@ -185,7 +185,9 @@ class Clusters:
     def __getitem__(self, name: str) -> Member:
         """Raises `OutOfView` if there is no such member."""
         if name not in self:
-            raise OutOfView(f"the cluster {name} is not a member")
+            meant = sorted(each for each in self._present() if each.endswith(f"/{name}"))
+            hint = f"; did you mean {' or '.join(meant[:3])}?" if meant else ""
+            raise OutOfView(f"the cluster {name} is not a member{hint}")
         return self._present()[name]
 
     def __contains__(self, name: object) -> bool:

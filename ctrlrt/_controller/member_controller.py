@@ -183,6 +183,8 @@ class MemberController(ControllerInternals[ClusterRequest]):
             yield
 
     def _joined(self, member: Member) -> None:
+        # Even if another replica has its keys: a parent's `Ready` waits for all of its controllers' verdicts.
+        self._completion(member)
         if self._serves(member):
             self.served.join(member)
             self._introduce_soon(member)

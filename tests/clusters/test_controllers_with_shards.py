@@ -11,6 +11,7 @@ from ctrlrt.api.core.v1 import Secret
 from ctrlrt.api.meta.v1 import ObjectMeta
 from ctrlrt.testing import eventually, settled
 from tests.cache.replicas import SHARDS, start_replica
+from tests.children.reported import Shop
 from tests.clusters.conftest import DrivenProvider
 
 #: A member in each shard.
@@ -86,6 +87,23 @@ async def test_a_key_that_no_replay_would_bring_is_passed_on_when_its_shard_leav
     controller.enqueue(key := ClusterRequest(cluster=NAMES[1], name="no-object"), after=1000)
     replica.lose(1)
     assert controller.scheduler.generic.parked_in(1) == [key]
+
+
+async def test_a_parents_controllers_know_of_each_other_wherever_they_run(start, proxy, provider, config):
+    async def reconcile(parent, children):
+        pass
+
+    def setup(manager):
+        members = manager.clusters(provider)
+        for name, sharded in ("first", False), ("second", True):
+            builder = manager.controller(Shop, name=name, cluster=members, sharded=sharded)
+            builder.owns(Secret).complete_with_children(reconcile)
+
+    provider.given = {NAMES[1]: config}
+    replica = await start_replica(start, proxy, setup)
+    await replica.gain(1)
+    reporters = manager_internals(replica.manager).runtime.reporters
+    assert [len(peers) for peers in await eventually(lambda: [*reporters.values()])] == [2]
 
 
 async def test_two_replicas_divide_the_members_and_forward_keys(config, namespace):

@@ -229,3 +229,11 @@ async def test_members_are_told_which_program_calls(control_plane, provider, pro
     async with Program([Plugin.of(setup)], flags, {}).wire():
         await fleets[0]["a"].client.list(ConfigMap)
     assert {request.headers["User-Agent"].partition(" ")[2] for request in proxy.requests} == {"(test_members)"}
+
+
+async def test_a_name_without_its_namespace_is_answered_with_the_full_one(config, provider):
+    manager, provider.given = Manager(config), {"default/edge": config, "default/hedge": config}
+    members = manager.clusters(provider)
+    async with manager:
+        with pytest.raises(OutOfView, match=r"did you mean default/edge\?"):
+            members["edge"]
