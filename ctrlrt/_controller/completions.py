@@ -73,7 +73,7 @@ class Completion:
         self.with_object(passes.run, finalizer and replace(finalizer, cleanup=with_waking_writes(finalizer.cleanup)))
         for position, owned in self.owned.items():
             spec = self.specs[position]
-            self.specs[position] = replace(spec, handler=passes.handler(None if owned.remote else spec.handler))
+            self.specs[position] = replace(spec, handler=passes.handler(owned, None if owned.remote else spec.handler))
         # A cluster-scoped parent can own any object of its own cluster, and so never needs the finalizer.
         cluster_scoped = isinstance(options.kind, type) and not names_of(options.kind).namespaced
         if any(owned.remote or not cluster_scoped for owned in kinds):

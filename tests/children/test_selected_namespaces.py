@@ -56,6 +56,19 @@ async def test_a_deletion_waits_for_a_namespace_that_has_left(scene, select):
     await scene.holds([])
 
 
+async def test_a_parent_is_not_ready_while_a_childs_namespace_is_out_of_view(scene, select):
+    async def says_so():
+        ready = ctrlrt.find_condition((await scene.family()).status.conditions, "Ready")
+        return ready.status == "False" and f"{scene.away!r} does not match --namespace-selector" in ready.message
+
+    before = await scene.grown(["home/a", "away/a"])
+    await select(scene.away, False)
+    await eventually(says_so, timeout=15)
+    await select(scene.away, True)
+    await scene.ready()
+    assert await scene.uids() == before
+
+
 async def test_a_namespace_that_was_emptied_is_not_waited_for(scene, select):
     await scene.grown(["away/a"])
     assert await recorded(scene) == [scene.away]

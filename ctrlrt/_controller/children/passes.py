@@ -11,11 +11,13 @@ from ctrlrt._controller.children.children import Children, children_over
 from ctrlrt._controller.children.cleanup import Cleanup
 from ctrlrt._controller.children.deleting import log_deletion
 from ctrlrt._controller.children.echoes import quiet_writes
+from ctrlrt._controller.children.elsewhere import ChildrenElsewhere
 from ctrlrt._controller.children.fleet import fleet_of
 from ctrlrt._controller.children.inputs import Inputs
 from ctrlrt._controller.children.kinds import MemberKind, Owned, OwnedKind
 from ctrlrt._controller.children.marks import Name, mark_on
 from ctrlrt._controller.children.one_pass import ChildrenInternals
+from ctrlrt._controller.children.selected import selection_of
 from ctrlrt._controller.children.status import Reporter, note_pass, was_reported_on
 from ctrlrt._controller.children.waking import Surroundings
 from ctrlrt._controller.controller import ControllerInternals
@@ -51,7 +53,7 @@ class Passes:
         self._wake_after: Callable[[Request, float], None] = lambda key, seconds: None
         self._reads = cluster_internals(cluster).reads
         self._set_names = cache(lambda: (field_manager().name, *field_manager().replaces))
-        self._inputs = Inputs()
+        self._inputs, self._elsewhere = Inputs(), ChildrenElsewhere()
         self.cleanup = Cleanup(cluster, view, self._kinds, self._fleet, self._set_names, after, self._deleted)
 
     def attach(self, reporter: Reporter, controller: ControllerInternals[Any]) -> None:
@@ -59,8 +61,9 @@ class Passes:
         if self._in_member:
             return
         scope = partial(self._reads.scope_of, self._view)
-        forgetters = self.cleanup.forget, self._inputs.forget, reporter.forget
-        controller.attach(Surroundings(controller, scope, self._fleet, forgetters))
+        forgetters = self.cleanup.forget, self._inputs.forget, reporter.forget, self._elsewhere.forget
+        selection = partial(selection_of, self._kinds)
+        controller.attach(Surroundings(controller, scope, self._fleet, forgetters, selection, self._elsewhere))
         self._wake_after = lambda key, seconds: controller.scheduler.wake(key, "timer", delay=seconds)
 
     async def run(self, parent: Resource) -> Result | None:
@@ -102,7 +105,7 @@ class Passes:
 
         return both
 
-    def handler(self, owners: Handler[Any, Request] | None) -> Handler[Any, Request]:
+    def handler(self, kind: Owned, owners: Handler[Any, Request] | None) -> Handler[Any, Request]:
         """Wakes the parent that a child's mark names, or named before. For other objects it asks `owners`."""
         parent_kind = self._view.gvk.group, self._view.gvk.kind
 
@@ -113,6 +116,8 @@ class Passes:
             # A parent in a namespace that we do not watch belongs to another instance of this operator.
             scope = self._reads.scope_of(self._view)
             keys = [name.key for name in names if name[:2] == parent_kind and scope.covers(name.namespace)]
+            if isinstance(kind, OwnedKind) and kind.selection is not None:
+                self._elsewhere.note(event, keys)
             return keys if keys or owners is None else owners(event)
 
         return parents

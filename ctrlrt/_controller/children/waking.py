@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 from ctrlrt._cache.roster import Roster
 from ctrlrt._cache.scope import Scope
+from ctrlrt._controller.children.elsewhere import ChildrenElsewhere
 from ctrlrt._controller.children.fleet import Fleet, following
 from ctrlrt._controller.controller import ControllerInternals
 from ctrlrt._controller.subscriptions import Subscription
@@ -27,10 +28,13 @@ class Surroundings(Subscription):
         scope: Callable[[], Scope],
         fleet: Fleet | None,
         forgetters: Sequence[Forget],
+        selection: Callable[[], Roster[str] | None],
+        elsewhere: ChildrenElsewhere,
     ) -> None:
         super().__init__()
         self._scheduler, self._parents = controller.scheduler, controller.watches[0].subscription
         self._scope, self._fleet, self._forgetters = scope, fleet, forgetters
+        self._selection, self._elsewhere = selection, elsewhere
         self._due = asyncio.Event()
 
     @property
@@ -42,6 +46,8 @@ class Surroundings(Subscription):
         with ExitStack() as stack:
             if isinstance(scope.namespaces, Roster):
                 stack.enter_context(scope.namespaces.followed(_ignore, self._namespace_left))
+            if (selection := self._selection()) is not None:
+                stack.enter_context(selection.followed(_ignore, self._children_left))
             if shards is not None and scope.sharded:
                 stack.enter_context(shards.held.followed(_ignore, self._shard_left))
             if self._fleet is not None:
@@ -60,6 +66,10 @@ class Surroundings(Subscription):
     def _namespace_left(self, namespace: str) -> None:
         for forget in self._forgetters:
             forget(lambda key: key.namespace == namespace)
+
+    def _children_left(self, namespace: str) -> None:
+        for key in self._elsewhere.take(namespace):
+            self._scheduler.wake(key, "retry")
 
     def _shard_left(self, shard: int) -> None:
         for forget in self._forgetters:
