@@ -30,6 +30,9 @@ def query_of(
     index: tuple[str, str] | None = None,
     on_invalid: OnInvalid | None = None,
 ) -> Query:
+    given: object = index
+    if given is not None and not (isinstance(given, tuple | list) and len(given) == 2):
+        raise TypeError('index takes the name of an index and a value, as in index=("node", "node-1")')
     return Query(namespace or "", Selector(labels), FieldSelector(fields), index, on_invalid)
 
 
