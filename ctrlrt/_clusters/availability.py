@@ -52,6 +52,11 @@ class Availability:
         if self.problem is None:
             self._suspected.set()
 
+    def request_probe(self) -> asyncio.Event:
+        """Cut the pause short. The event is set after the next probe; a request during a failing one is dropped."""
+        self._suspected.set()
+        return self._probed
+
     async def verdict(self) -> None:
         """Within `required`: return only if a probe that begins after this call succeeds."""
         self.suspect()

@@ -1,5 +1,7 @@
 """Waiting until a manager has nothing left to do."""
 
+import asyncio
+
 import anyio
 import anyio.to_thread
 
@@ -9,7 +11,7 @@ from ctrlrt._cache.partition import Partition
 from ctrlrt._clusters.member import Member, member_internals
 from ctrlrt._manager.manager import Manager, manager_internals
 from ctrlrt._manager.namespace_selection import selection_of
-from ctrlrt.errors import Error
+from ctrlrt.errors import ClusterUnavailable, Error
 from ctrlrt.testing._busy_tasks import busy_task
 from ctrlrt.testing._pending.inspector import inspector_for
 
@@ -22,14 +24,16 @@ async def settled(manager: Manager, *, timeout: float = 30) -> None:
     On a `ControlPlane` it also waits for the garbage collector and for workloads, in the manager's namespaces.
     Keys that wait for a `requeue_after` do not count, but those that wait for a retry do: after `timeout` seconds
     this fails with their errors. An object's task counts while it starts, ends, backs off or is in a call of a client.
-    It waits for each member cluster, unless that is known to be unavailable.
+    It waits for each member cluster. One that was unavailable is probed, and passed over if it still is.
     """
     __tracebackhide__ = True
     problem, pause, asked = "", 0.002, list[Cluster]()
+    probes: dict[Member, asyncio.Event] = {}
     with anyio.move_on_after(timeout):
         while True:
-            before = _progress(manager)
-            problem = _busy(manager) or await _pending(manager) or await _behind(manager, asked) or _busy(manager)
+            before, unprobed = _progress(manager), _unprobed(manager, probes)
+            problem = _busy(manager) or unprobed or await _pending(manager)
+            problem = problem or await _behind(manager, asked) or _busy(manager)
             if not problem and _progress(manager) == before:
                 return
             problem = problem or _RUNNING
@@ -57,6 +61,16 @@ def undecided(manager: Manager) -> str:
     if not all(fleet.known.is_set() for fleet in lifecycle.fleets):
         return "a provider has not named its members yet"
     return ""
+
+
+def _unprobed(manager: Manager, probes: dict[Member, asyncio.Event]) -> str:
+    """An outage may have ended since the last probe. `probes` holds the one that each member is awaited for."""
+    problem = ""
+    for member in manager_internals(manager).lifecycle.members():
+        if isinstance(member.problem, ClusterUnavailable) and not (member in probes and probes[member].is_set()):
+            probes.setdefault(member, member_internals(member).availability.request_probe())
+            problem = f"the member {member.name} has yet to answer a probe"
+    return problem
 
 
 def _progress(manager: Manager) -> object:

@@ -36,7 +36,7 @@ class Children:
             if isinstance(each, type | GroupVersionKind):
                 kinds.append(OwnedKind(view_of(each), client, False))
                 continue
-            for cluster in each[1] if isinstance(each[1], Clusters) else [each[1]]:
+            for cluster in each[1] if isinstance(each[1], Clusters) else [_checked(each[1])]:
                 remote = cluster.client is not client
                 name = cluster.name if remote and isinstance(cluster, Member) else ""
                 kinds.append(OwnedKind(view_of(each[0]), cluster.client, remote, name))
@@ -98,7 +98,7 @@ class Children:
                 raise ValueError(f"{writer.mark.child} cannot have both keep and recreate, which would delete it")
             return await self._internals.recreate("Orphan" if recreate == "Orphan" else "Background", writer)
 
-        return self._internals.name(obj, adopt, keep, cluster, write)
+        return self._internals.name(obj, adopt, keep, None if cluster is None else _checked(cluster), write)
 
     @overload
     def create_once(  # type: ignore[overload-overlap]
@@ -115,7 +115,9 @@ class Children:
 
         In all else it is as `ensure`, so each pass must name it, or it is pruned.
         """
-        return self._internals.name(obj, adopt, keep, cluster, ChildWriter.create_once)
+        return self._internals.name(
+            obj, adopt, keep, None if cluster is None else _checked(cluster), ChildWriter.create_once
+        )
 
     async def prune(self) -> None:
         """Say that this pass has named all children, and delete the parent's others. Call it last.
@@ -130,6 +132,14 @@ class Children:
         """
         with quiet_writes():
             await self._internals.prune()
+
+
+def _checked(cluster: object) -> Cluster:
+    if not isinstance(cluster, Cluster):
+        raise TypeError(
+            f"a child's cluster is one member, or comes from manager.add_cluster, and is not a {type(cluster).__name__}"
+        )
+    return cluster
 
 
 def children_over(internals: ChildrenInternals) -> Children:
