@@ -48,6 +48,8 @@ def _tables(page: dict[str, Any]) -> Iterator[str]:
     ]:
         yield table(("CONTROLLER", "FAILING KEY", "FAILURES", "RETRY IN", "ERROR"), failing)
     # An older manager sends neither tasks nor members.
+    if counts := [(c["name"], c["tasks"]) for c in controllers if c.get("tasks")]:
+        yield table(("CONTROLLER", "RUNNING TASKS"), counts)
     if tasks := [(c["name"], each["key"], each["error"]) for c in controllers for each in c.get("failingTasks", ())]:
         yield table(("CONTROLLER", "FAILING TASK", "ERROR"), tasks)
     yield table(
@@ -55,6 +57,9 @@ def _tables(page: dict[str, Any]) -> Iterator[str]:
     )
     if members := list(map(_member, page.get("members", ()))):
         yield table(("MEMBER", "STATE", "PROBLEM"), members)
+    if forbidden := page.get("forbiddenNamespaces"):
+        problem = "the operator's role is not bound in it; see its NamespaceForbidden Event"
+        yield table(("FORBIDDEN NAMESPACE", "PROBLEM"), [(name, problem) for name in forbidden])
     if leases := [
         (each["lease"], each["shard"], seconds(each["heldSeconds"]), seconds(each["remainingSeconds"]))
         for each in page["leases"]

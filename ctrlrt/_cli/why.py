@@ -9,6 +9,13 @@ from ctrlrt._cli.debug_client import add_common_arguments, ask, plain, seconds
 from ctrlrt._objects import Json
 from ctrlrt.errors import ConfigError, Error
 
+_TASKS = {
+    "running": "has a task that is running",
+    "changing": "has a task that is starting, or was cancelled and has yet to end",
+    "failing": "has a task that failed and will start again; `ctrlrt inspect` has the error",
+    "ended": "had a task, which has ended and starts again with the object's next generation",
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -32,7 +39,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _lines(page: Json, key: str) -> Iterator[str]:
-    if not page["records"]:
+    if not (page["records"] or all(each["state"] in ("noMember", "outOfView") for each in page["now"])):
         yield "Nothing is recorded: the key has not run here, or has been quiet for so long that it was forgotten."
         if "/" not in key:
             yield "If the object has a namespace, name it as KIND/NAMESPACE/NAME."
@@ -46,6 +53,9 @@ def _lines(page: Json, key: str) -> Iterator[str]:
             yield from _reconcile(head, record)
     for state in page["now"]:
         yield f"now  {state['controller']}  {_state(state)}"
+    # An older manager knows no members.
+    for problem in page.get("away", ()):
+        yield f"now  {problem}"
 
 
 def _reconcile(head: str, record: Json) -> Iterator[str]:
@@ -77,4 +87,13 @@ def _state(state: Json) -> str:
             return "is running"
         case {"state": "elsewhere", "shard": shard}:
             return f"is another replica's: this one does not hold shard {shard}"
+        case {"state": "noMember", "members": members}:
+            present = ", ".join(members) or "none"
+            return f"works in members, and this key names none: use KIND/CLUSTER:NAMESPACE/NAME. Members: {present}"
+        case {"state": "away", "problem": problem}:
+            return f"waits for its member: {problem}"
+        case {"state": "outOfView", "namespace": namespace}:
+            return f"does not watch the namespace {namespace}: it is not selected, or is forbidden"
+        case {"state": "task", "task": str(task)}:
+            return _TASKS[task]
     return "runs next when an event wakes it"

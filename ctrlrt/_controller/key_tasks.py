@@ -52,6 +52,10 @@ class KeyTasks(Generic[K]):
         """The keys whose task has yet to start or to end."""
         return (key for key in self if key not in self.active or self.active[key][0] is not self._wanted.get(key))
 
+    def started(self) -> set[K]:
+        """The keys that have a task, or whose task has ended and does not start again as it is."""
+        return {*self, *self._wanted}
+
     def failing(self) -> dict[K, str]:
         return {key: task.error for key, task in self._wanted.items() if task.error}
 

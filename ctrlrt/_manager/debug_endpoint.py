@@ -7,17 +7,19 @@ import msgspec
 
 from ctrlrt._cache.cluster import Cluster, cluster_internals
 from ctrlrt._cache.informer import Informer
+from ctrlrt._clusters.clusters import clusters_internals
 from ctrlrt._clusters.member import Member, member_internals
 from ctrlrt._config.urls import is_loopback
 from ctrlrt._controller.controller import ControllerInternals
 from ctrlrt._controller.history import History, subject_of
 from ctrlrt._controller.wiring import Runtime
 from ctrlrt._manager.lifecycle import Lifecycle
+from ctrlrt._manager.namespace_selection import selection_of
 from ctrlrt._objects import Json
 from ctrlrt._objects.request import ClusterRequest, Request, located
 from ctrlrt._server.address import Address
 from ctrlrt._server.serving import NOT_FOUND, Reply, Server
-from ctrlrt.errors import ConfigError
+from ctrlrt.errors import ClusterUnavailable, ConfigError
 
 if TYPE_CHECKING:
     from aiohttp.web import BaseRequest
@@ -55,8 +57,12 @@ class _Pages:
         matching = [each for each in controllers if kind in (_kind_of(each), each.name.lower())]
         subjects = {subject, *(subject_of(_kind_of(each), key) for each in matching)}
         records = sorted(chain.from_iterable(map(self._history.about, subjects)), key=lambda record: record["time"])
+        # A key of the main cluster may wait for any member, and a member's key is told of its own.
+        members = self._lifecycle.members() if any(each.members is None for each in matching) else ()
+        away = sorted(str(member.problem) for member in members if isinstance(member.problem, ClusterUnavailable))
         return {
             "records": records,
+            "away": away[:_MAX_LISTED],
             "now": [{"controller": each.name, **_state(each, asked.partition("/")[2])} for each in matching],
             "kinds": sorted({_kind_of(each) for each in controllers}),
         }
@@ -65,6 +71,7 @@ class _Pages:
         lifecycle, now = self._lifecycle, self._runtime.clock.monotonic()
         members = sorted(lifecycle.members(), key=lambda member: member.name)
         clusters: list[tuple[int | str, Cluster]] = [*enumerate(lifecycle.clusters)]
+        selection = selection_of(lifecycle)
         clusters += ((member.name, member) for member in members)
         return {
             "controllers": [_controller(each, now) for each in lifecycle.controllers],
@@ -74,6 +81,7 @@ class _Pages:
                 for informer in cluster_internals(cluster).informers
             ],
             "members": list(map(_member, members)),
+            "forbiddenNamespaces": sorted(selection.withheld) if selection else [],
             "leases": lifecycle.coordinator.held() if lifecycle.coordinator else [],
         }
 
@@ -83,19 +91,47 @@ def _kind_of(controller: ControllerInternals[Any]) -> str:
 
 
 def _state(controller: ControllerInternals[Any], text: str) -> Json:
-    scheduler, workers = controller.scheduler, controller.workers
-    key = next((key for key in chain(workers.running, scheduler.causes) if str(key).lower() == text.lower()), None)
-    if key is not None:
-        return (
-            {"state": "running"} if key in workers.running else {"state": "queued", "dueIn": scheduler.queue.due(key)}
-        )
-    if scheduler.shards is not None and controller.key in (Request, ClusterRequest):
-        cluster, _, rest = text.partition(":") if controller.key is ClusterRequest else ("", "", text)
-        namespace, _, name = rest.lower().rpartition("/")
-        request = located(Request(namespace=namespace, name=name), cluster)
-        if (shard := scheduler.shard(request)) not in scheduler.shards.guards:
+    scheduler, workers, text = controller.scheduler, controller.workers, text.lower()
+    cluster, rest = "", text
+    scope = (
+        cluster_internals(controller.primary[0]).informers.scope_of(controller.primary[1])
+        if controller.primary
+        else None
+    )
+    if controller.members is not None:
+        members = clusters_internals(controller.members).by_name
+        cluster = max((name for name in members if text.startswith(f"{name.lower()}:")), key=len, default="")
+        if not cluster:
+            return {"state": "noMember", "members": sorted(members)[:_MAX_LISTED]}
+        if problem := members[cluster].problem:
+            return {"state": "away", "problem": str(problem)}
+        rest = text[len(cluster) + 1 :]
+    elif controller.key is ClusterRequest:
+        cluster, _, rest = text.partition(":")
+    known = chain(workers.running, scheduler.causes, workers.tasks.started())
+    if (key := next((key for key in known if str(key).lower() == text), None)) is not None:
+        return _known_state(controller, key)
+    if controller.key in (Request, ClusterRequest):
+        namespace, _, name = rest.rpartition("/")
+        if namespace and scope is not None and not scope.covers(namespace):
+            return {"state": "outOfView", "namespace": namespace}
+        shard = scheduler.shard(located(Request(namespace=namespace, name=name), cluster))
+        if scheduler.shards is not None and shard not in scheduler.shards.guards:
             return {"state": "elsewhere", "shard": shard}
     return {"state": "idle"}
+
+
+def _known_state(controller: ControllerInternals[Any], key: object) -> Json:
+    scheduler, workers = controller.scheduler, controller.workers
+    if key in workers.running:
+        return {"state": "running"}
+    if key in scheduler.causes:
+        return {"state": "queued", "dueIn": scheduler.queue.due(key)}
+    if key in workers.tasks.changing():
+        return {"state": "task", "task": "changing"}
+    if key in workers.tasks.failing():
+        return {"state": "task", "task": "failing"}
+    return {"state": "task", "task": "running" if key in workers.tasks.active else "ended"}
 
 
 def _controller(controller: ControllerInternals[Any], now: float) -> Json:
@@ -113,6 +149,7 @@ def _controller(controller: ControllerInternals[Any], now: float) -> Json:
             {"key": str(key), "failures": queue.failures(key), "retryIn": queue.due(key), "error": error[:500]}
             for key, error in islice(workers.failing.items(), _MAX_LISTED)
         ],
+        "tasks": len(workers.tasks.active) - len(workers.tasks.active.keys() & workers.tasks.failing()),
         "failingTasks": [
             {"key": str(key), "error": error[:500]}
             for key, error in islice(workers.tasks.failing().items(), _MAX_LISTED)

@@ -66,7 +66,8 @@ class NamespaceSelection:
         #: Awaited with the name of a matching namespace, before its rights are checked.
         self.before_check: Callable[[str], Awaitable[object]] = lambda namespace: anyio.lowlevel.checkpoint()
         self._matching: dict[str, Entry] = {}
-        self._withheld: set[str] = set()
+        #: The matching namespaces in which the role is not bound.
+        self.withheld: set[str] = set()
         self._admissions, self._all_decided = Stays[str](), asyncio.Event()
 
     def attach(self, runtime: Runtime, lifecycle: Lifecycle, sync_timeout: float) -> None:
@@ -78,7 +79,7 @@ class NamespaceSelection:
             "ctrlrt_selected_namespaces", "Namespaces that match the selector: joined, or forbidden.", ["state"]
         )
         gauge.labels("joined").set_function(lambda: len([*self.roster]))
-        gauge.labels("forbidden").set_function(lambda: len(self._withheld))
+        gauge.labels("forbidden").set_function(lambda: len(self.withheld))
 
     @asynccontextmanager
     async def __call__(self) -> AsyncIterator[None]:
@@ -121,7 +122,7 @@ class NamespaceSelection:
                 self._check(new.name)
         elif old is not None and self._matching.pop(old.name, None) is not None:
             self._admissions.end(old.name)
-            self._withheld.discard(old.name)
+            self.withheld.discard(old.name)
             self._leave(old.name, "it is gone, or no longer matches")
             self._decided(old.name)
 
@@ -146,7 +147,7 @@ class NamespaceSelection:
             await anyio.lowlevel.checkpoint_if_cancelled()
             if refusal is None:
                 break
-            self._withheld.add(namespace)
+            self.withheld.add(namespace)
             self._leave(namespace, "it is forbidden")
             advice = _BIND_ELSEWHERE if _is_terminating(self._matching[namespace]) else _BIND
             if advice != reported or clock.monotonic() >= reported_at + _REMINDER_SECONDS:
@@ -155,7 +156,7 @@ class NamespaceSelection:
             self._decided(namespace)
             await clock.sleep(pause)
             pause = min(2 * pause, _LAST_RETRY)
-        self._withheld.discard(namespace)
+        self.withheld.discard(namespace)
         if namespace not in self.roster:
             log.info("A namespace has joined", namespace=namespace)
             self.roster.join(namespace)

@@ -15,8 +15,9 @@ import ctrlrt
 from ctrlrt import predicates
 from ctrlrt._cli.tool import main
 from ctrlrt._telemetry.logs import configure_logging
-from ctrlrt.api.core.v1 import ConfigMap, Namespace
-from ctrlrt.testing import eventually, settled
+from ctrlrt.api.core.v1 import ConfigMap, Namespace, Secret
+from ctrlrt.api.meta.v1 import ObjectMeta
+from ctrlrt.testing import FaultProxy, eventually, settled
 from ctrlrt.workqueue import ExponentialBackoff
 from tests.kinds import Gadget, Spy, config_map, gadget
 
@@ -207,3 +208,68 @@ async def test_why_shows_no_drops_of_a_finalizers_second_watch(manager, command,
         await settled(manager)
         text = await command("why", f"configmap/{namespace}/c")
     assert "because  create" in text and "dropped" not in text
+
+
+async def test_why_and_inspect_tell_what_tasks_do(manager, command, client, namespace):
+    async def run(obj):
+        if obj.metadata.name == "failing":
+            raise ValueError("hunter2")
+        if obj.metadata.name == "running":
+            await anyio.sleep_forever()
+
+    async def says(name, text):
+        return text in await command("why", f"configmap/{namespace}/{name}")
+
+    manager.controller(ConfigMap).complete_with_task(run)
+    async with manager:
+        for name in ("running", "returned"):
+            await client.create(config_map(namespace, name))
+        await settled(manager)
+        assert await says("running", "has a task that is running")
+        assert await says("returned", "had a task, which has ended")
+        assert re.search(r"RUNNING TASKS\nconfigmap +1\n", await command("inspect"))
+        await client.delete(ConfigMap, "running", namespace=namespace)
+        await settled(manager)
+        assert not await says("running", "a task")
+        await client.create(config_map(namespace, "failing"))
+        await eventually(lambda: says("failing", "has a task that failed"))
+
+
+async def test_why_tells_of_a_key_that_is_out_of_view(manager, command, control_plane, client, namespace):
+    members = manager.clusters(ctrlrt.KubeconfigSecrets(labels="member"), namespaces=[namespace])
+    manager.controller(ConfigMap, cluster=members).complete(Spy().reconcile)
+    manager.controller(Gadget).complete(Spy().reconcile)
+    async with FaultProxy(control_plane) as proxy:
+        metadata = ObjectMeta(name="edge", namespace=namespace, labels={"member": ""})
+        await client.create(Secret(metadata=metadata, string_data={"kubeconfig": proxy.kubeconfig.read_text()}))
+        async with manager:
+            await settled(manager)
+            for key in (f"{namespace}/c", f"edge:{namespace}/c"):
+                text = await command("why", f"configmap/{key}")
+                assert text.endswith(f"Members: {namespace}/edge\n") and "Nothing is recorded" not in text
+            assert "does not watch the namespace other" in await command("why", "gadget/other/g")
+            in_member = f"configmap/{namespace}/edge:{namespace}/c"
+            assert "when an event wakes it" in await command("why", in_member)
+            async with proxy.refusing_connections():
+                await settled(manager)
+                for subject in (in_member, f"gadget/{namespace}/g"):
+                    assert f"the cluster {namespace}/edge is unavailable" in await command("why", subject)
+            await settled(manager)
+            assert members[f"{namespace}/edge"].problem is None
+
+
+async def test_a_selected_namespace_that_is_forbidden_shows(control_plane, client, namespace, capsys):
+    await client.patch(await client.get(Namespace, namespace), {"metadata": {"labels": {"chosen": namespace}}})
+    async with FaultProxy(control_plane) as proxy:
+        refusal = {"kind": "Status", "code": 403, "reason": "Forbidden", "message": "configmaps is forbidden"}
+        proxy.when("GET", f"*/namespaces/{namespace}/configmaps*").answer(403, json.dumps(refusal).encode())
+        config = ctrlrt.Config.load(proxy.kubeconfig)
+        manager = ctrlrt.Manager(config, namespace_selector={"chosen": namespace}, debug_bind_address=":0")
+        manager.controller(ConfigMap).complete(Spy().reconcile)
+        async with manager:
+            address = f"--address=127.0.0.1:{manager._debug_server.port}"
+            for arguments in (["inspect"], ["why", f"configmap/{namespace}/c"]):
+                assert await anyio.to_thread.run_sync(main, [*arguments, address]) == 0
+    output = capsys.readouterr().out
+    assert re.search(f"FORBIDDEN NAMESPACE +PROBLEM\n{namespace} ", output)
+    assert f"does not watch the namespace {namespace}" in output
