@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 import aiohttp
+import anyio.lowlevel
 from aiohttp.client import _WSRequestContextManager
 from kubernetes_asyncio.client import ApiClient, Configuration
 from kubernetes_asyncio.stream import WsApiClient
@@ -38,11 +39,13 @@ class _Client(WsApiClient):
         return await base.request(self, method, url, *args, **kwargs)
 
 
-async def _check_lease(_session: object, _context: object, request: aiohttp.TraceRequestHeadersSentParams) -> None:
+async def _check_write(_session: object, _context: object, request: aiohttp.TraceRequestHeadersSentParams) -> None:
     """Exec, attach and port-forward begin with a GET, but can change anything in the pod."""
     is_write = request.method not in ("GET", "HEAD", "OPTIONS") or "Upgrade" in request.headers
-    if is_write and (guard := write_guard.get()):
-        guard()
+    if is_write:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        if guard := write_guard.get():
+            guard()
 
 
 class _Session:
@@ -54,7 +57,7 @@ class _Session:
         self._server_name = rest.config.tls_server_name
         # This hook runs after every wait for credentials or a connection, and before the first byte is written.
         hooks = aiohttp.TraceConfig()
-        hooks.on_request_headers_sent.append(_check_lease)
+        hooks.on_request_headers_sent.append(_check_write)
         hooks.freeze()
         session.trace_configs.append(hooks)
 
