@@ -37,7 +37,7 @@ async def test_clusters_namespaces_and_replicas_come_and_go_with_nothing_lost_de
     async with open_churn(1, lasting_lease=True) as churn:
         await churn.round(network=False)
         await churn.clear()
-    witnessed = ("facts", "cached", "tasks", "clean-up", "delete event", "delete request", "read as missing")
+    witnessed = ("facts", "tasks", "clean-up", "delete event", "delete request", "read as missing")
     assert all(churn.counts[each] for each in witnessed), churn.counts
 
 

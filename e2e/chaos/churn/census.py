@@ -18,6 +18,7 @@ from ctrlrt._clusters.member import Member, MemberInternals
 from e2e.chaos.churn.journal import Journal, Settings
 
 _COUNTED = (Member, MemberInternals, Informer, Reflector, Partition)
+_BATCH = 1000
 
 
 class Census(TypedDict):
@@ -32,7 +33,7 @@ class Census(TypedDict):
 def take_census() -> Census:
     gc.collect()
     objects, entries = Counter[str](), set[str]()
-    for each in _live_objects():
+    for each in _with_untracked(gc.get_objects()):
         if isinstance(each, Entry):
             entries.add(f"{each.namespace}/{each.name}")
         elif isinstance(each, _COUNTED):
@@ -52,16 +53,13 @@ def surplus(census: Census, earlier: Census) -> list[str]:
     ]
 
 
-def _live_objects() -> Iterator[object]:
+def _with_untracked(objects: list[object]) -> Iterator[object]:
     """The collector lists neither an `Entry` nor a dict or tuple of them. Those may be given more than once."""
-    found = gc.get_objects()
-    while found:
-        yield from found
-        found = [
-            each
-            for each in gc.get_referents(*found)
-            if not gc.is_tracked(each) and isinstance(each, (Entry, dict, tuple))
-        ]
+    # In batches, so that the census itself does not swell the process.
+    for start in range(0, len(objects), _BATCH):
+        yield from (batch := objects[start : start + _BATCH])
+        untracked = (each for each in gc.get_referents(*batch) if not gc.is_tracked(each))
+        yield from _with_untracked([each for each in untracked if isinstance(each, (Entry, dict, tuple))])
 
 
 def setup(manager: ctrlrt.Manager, settings: Settings) -> None:

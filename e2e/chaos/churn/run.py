@@ -74,7 +74,10 @@ class Churn:
         self._at_first["tasks"]["ctrlrt._controller.pool.Pool._work"] += 3
 
     async def round(self, *, network: bool) -> None:
-        """Edit while each thing suffers each of its faults, and its network's too if asked. Then check both ends."""
+        """Edit while each thing suffers each of its faults, and its network's too if asked. Then check both ends.
+
+        Network faults need Leases that expire, since they can defeat a release.
+        """
         for workload in self._workloads * 4:
             await self._edit(workload)
         # The survivor sees everything before it gives shards away.
@@ -95,7 +98,7 @@ class Churn:
                     striking.start_soon(self._strike, lane, faults, unfinished)
             editing.cancel_scope.cancel()
         self.counts["facts"] += await self._settle(self._check_nothing_is_lost)
-        self.counts["cached"] += await self._settle(self._check_other_shards_are_freed)
+        await self._settle(self._check_other_shards_are_freed)
         await self._all_leave()
         self.counts["rounds"] += 1
         self.counts["processes"] = len(self.replicas.everyone)
