@@ -74,6 +74,7 @@ class OutOfView(TerminalError):
     """The namespace is not selected, or the cluster is not a member. That says nothing of whether its objects exist.
 
     A reconcile that fails with it runs again when a namespace or cluster joins, if its controller has a kind.
+    It runs again at once if one came or went while it ran.
     """
 
 

@@ -36,7 +36,10 @@ _ELECTIONS = (f"bench-{number}" for number in itertools.count())
 
 
 class Replicas:
-    def __init__(self, plane: ControlPlane, parents: int, sharded: bool, stack: contextlib.ExitStack) -> None:
+    def __init__(
+        self, plane: ControlPlane, parents: int, sharded: bool, allocator: str, stack: contextlib.ExitStack
+    ) -> None:
+        self._command = ("env", f"PYTHONMALLOC={allocator}", sys.executable, "-m", "e2e.bench.sharded_mirror")
         self._plane, self._parents, self._stack, self._id = plane, parents, stack, next(_ELECTIONS)
         self._flags = ["--namespace=default", "--leader-election-namespace=default", f"--leader-election-id={self._id}"]
         self._flags += [f"--shards={SHARDS}", "--metrics-bind-address=127.0.0.1:0", *["--sharded-cache"] * sharded]
@@ -44,8 +47,7 @@ class Replicas:
 
     def add(self, count: int) -> None:
         """Start so many together, and wait until the shares are even and each has reconciled all of its own."""
-        command = (sys.executable, "-m", "e2e.bench.sharded_mirror")
-        manager = ManagerProcess(self._plane.kubeconfig, *self._flags, command=command, replicas=count)
+        manager = ManagerProcess(self._plane.kubeconfig, *self._flags, command=self._command, replicas=count)
         self.processes += [psutil.Process(each.pid) for each in self._stack.enter_context(manager).processes]
         self.settle()
 
@@ -81,9 +83,11 @@ class Replicas:
 
 
 @contextlib.contextmanager
-def replicas(plane: ControlPlane, parents: int, count: int, *, sharded: bool) -> Iterator[Replicas]:
+def replicas(
+    plane: ControlPlane, parents: int, count: int, *, sharded: bool, allocator: str = "default"
+) -> Iterator[Replicas]:
     with contextlib.ExitStack() as stack:
-        group = Replicas(plane, parents, sharded, stack)
+        group = Replicas(plane, parents, sharded, allocator, stack)
         group.add(count)
         yield group
 
@@ -187,12 +191,14 @@ def figures(plane: ControlPlane, count: int) -> Iterator[Figure]:
         yield from foreign_events(plane, group, count)
         yield from gained_shards(group, count)
 
-    with replicas(plane, count, 1, sharded=True) as group:
-        yield "A replica that starts alone, and so holds every shard", share(group.mib()[0]), None
-        group.add(2)
-        first, *later = group.mib()
-        yield "  once it has given two thirds away", share(first), MAX_SHARE
-        yield "  the larger of the two that joined it", share(max(later)), MAX_SHARE
+    # `ctrlrt manifests` chooses malloc for a sharded cache.
+    for allocator in ("malloc", "default"):
+        with replicas(plane, count, 1, sharded=True, allocator=allocator) as group:
+            yield f"A replica that starts alone, with PYTHONMALLOC={allocator}", share(group.mib()[0]), None
+            group.add(2)
+            first, *later = group.mib()
+            yield "  once it has given two thirds away", share(first), MAX_SHARE
+            yield "  the larger of the two that joined it", share(max(later)), MAX_SHARE
 
 
 def main() -> int:

@@ -31,11 +31,14 @@ async def test_children_move_with_their_parent_and_the_move_costs_no_write(repli
     first, second, name = await replica(), await replica(), name_in(1, scene.home)
     await first.gain(1)
     await second.gain(0, 2, 3)
+    await settled(first.manager)
+    of_other_tests = first.holds(ClusterRole).keys()
     proxy.requests.clear()
     uids = await scene.grown(everywhere("a", "b"), name)
     assert not proxy.seen("GET", "*/configmaps*", watch=False), "a new child costs no read"
     await settled(first.manager)
-    assert (first.informer(ConfigMap).size, first.informer(ClusterRole).size) == (4, 2) and not second.holds(ConfigMap)
+    assert (len(first.holds(ConfigMap)), len(first.holds(ClusterRole).keys() - of_other_tests)) == (4, 2)
+    assert not second.holds(ConfigMap)
 
     first.lose(1)
     await eventually(lambda: not any(parts_of_client(first.client).ensured.settled.values()))
