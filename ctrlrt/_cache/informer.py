@@ -194,7 +194,7 @@ class Informer:
         if model is PartialObjectMetadata and not self.metadata_only:
             raw = whole(KindView(self.gvk, model))(parts_of(raw))
         try:
-            return decode(model, raw, transformed=self.scope.transform is not None)
+            return decode(model, raw, transformed=self.scope.transform is not None, server=self._rest.config.server)
         except DecodeError as error:
             self.report(entry, error)
             raise

@@ -14,6 +14,7 @@ from ctrlrt._client.discovery import Discovery
 from ctrlrt._client.ensure.memory import Memory
 from ctrlrt._client.listing import Collection
 from ctrlrt._client.live import LiveReads, ReadSource
+from ctrlrt._client.other_servers import naming_wrong_client
 from ctrlrt._client.reader import Reader, query_of
 from ctrlrt._client.sending import Sender, WriteListener, WriteOptions, checked
 from ctrlrt._client.watching import Changes, follow
@@ -98,11 +99,13 @@ class Client(Reader):
 
         Untouched values are sent as they were read. Raises `WiringError` if `obj` was read only in part.
         """
-        return await writing.update(self._sender, obj, "", options)
+        with naming_wrong_client(self._sender.live, obj):
+            return await writing.update(self._sender, obj, "", options)
 
     async def update_status(self, obj: R, **options: Unpack[WriteOptions]) -> R:
         """Replace the status. Raises `Conflict` if somebody else changed the status or replaced the object."""
-        return await writing.update(self._sender, obj, "status", options)
+        with naming_wrong_client(self._sender.live, obj):
+            return await writing.update(self._sender, obj, "status", options)
 
     async def patch(
         self,
@@ -118,7 +121,8 @@ class Client(Reader):
         Or send `patch` instead: a list is a JSON patch, and a dict a merge patch (strategic if asked).
         Unless `guarded` is false, a change by anybody else since the object was read is a `Conflict`.
         """
-        return await writing.patch(self._sender, obj, "", patch, strategic, guarded, options)
+        with naming_wrong_client(self._sender.live, obj):
+            return await writing.patch(self._sender, obj, "", patch, strategic, guarded, options)
 
     async def patch_status(
         self,
@@ -130,7 +134,8 @@ class Client(Reader):
         **options: Unpack[WriteOptions],
     ) -> R:
         """As `patch`, for the status. Only a change to the status, or a new object of this name, is a `Conflict`."""
-        return await writing.patch(self._sender, obj, "status", patch, strategic, guarded, options)
+        with naming_wrong_client(self._sender.live, obj):
+            return await writing.patch(self._sender, obj, "status", patch, strategic, guarded, options)
 
     async def apply(self, obj: R, *, force: bool = False, **options: Unpack[WriteOptions]) -> R:
         """Server-side apply the fields that are set. Raises `Conflict` if another manager owns one, unless `force`."""
@@ -146,6 +151,7 @@ class Client(Reader):
         """Make the object hold exactly these fields of ours, by a forced apply that is sent only when needed.
 
         `owner` becomes its controller, and gives it its namespace. Raises `AlreadyOwned` if it has another.
+        Raises `WiringError`, and writes nothing, if `owner` was read from another cluster.
         `replaces` names earlier field managers: all their fields become ours, so those that `obj` does not name go.
         Raises `ValueError` if this reconcile has ensured the object with another body, which this one would undo.
         Through `manager.client`, raises `WiringError` and writes nothing if the cache's selector would miss the object.
@@ -193,7 +199,8 @@ class Client(Reader):
         An object that was read is deleted only if its UID still holds the name, and if `guarded`, only if it has
         not changed; otherwise it is a `Conflict`.
         """
-        await deleting.delete(self._sender, subject, name, namespace, guarded, missing_ok, options)
+        with naming_wrong_client(self._sender.live, subject):
+            await deleting.delete(self._sender, subject, name, namespace, guarded, missing_ok, options)
 
     async def delete_all(
         self,

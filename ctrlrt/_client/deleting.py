@@ -97,7 +97,7 @@ async def edit_finalizers(sender: Sender, obj: R, edit: Callable[[list[str]], li
     async def reread_and_write() -> R:
         metadata = obj.metadata
         raw = await sender.live.fetch(KindView(obj.gvk, type(obj)), metadata.namespace, metadata.name)
-        current = None if raw is None else reply_for(obj, raw)
+        current = None if raw is None else reply_for(sender, obj, raw)
         if current is None or metadata.uid not in ("", current.metadata.uid):
             raise NotFound(f"{obj.kind} {metadata.name!r} is gone", code=404, reason="NotFound")
         return await write(current)

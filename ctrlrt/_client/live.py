@@ -80,10 +80,16 @@ class LiveReads:
 
     def __init__(self, rest: Rest, discovery: Discovery) -> None:
         self.rest, self.discovery = rest, discovery
+        #: Addresses that have been found to lead to this server too.
+        self.other_addresses: set[str] = set()
+
+    @property
+    def server(self) -> str:
+        return self.rest.config.server
 
     async def find(self, view: KindView, namespace: str, name: str) -> Any:
         raw = await self.fetch(view, namespace, name)
-        return None if raw is None else decode(view.model, raw)
+        return None if raw is None else decode(view.model, raw, server=self.server)
 
     async def fetch(self, view: KindView, namespace: str, name: str) -> bytes | None:
         resource = await self.resource(view.gvk)
@@ -119,7 +125,7 @@ class LiveReads:
         with self.served(resource):
             collection = Collection(self.rest, resource, query.namespace, *selectors, view.metadata_only)
             items, _ = await collection.fetch(whole(view))
-        objects = await decode_all(items, lambda raw: decode(view.model, raw), query.on_invalid)
+        objects = await decode_all(items, lambda raw: decode(view.model, raw, server=self.server), query.on_invalid)
         return sorted(objects, key=lambda obj: (obj.metadata.namespace, obj.metadata.name))
 
     async def resource(self, gvk: GroupVersionKind) -> APIResource:

@@ -168,8 +168,8 @@ def in_view_of(obj: R, raw: bytes) -> bytes:
     return whole(KindView(obj.gvk, type(obj)))(parts_of(raw)) if isinstance(obj, PartialObjectMetadata) else raw
 
 
-def reply_for(obj: R, raw: bytes) -> R:
-    return decode(type(obj), in_view_of(obj, raw))
+def reply_for(sender: Sender, obj: R, raw: bytes) -> R:
+    return decode(type(obj), in_view_of(obj, raw), server=sender.live.server)
 
 
 def with_guard(patch: Json | list[Json], version: str) -> Json | list[Json]:

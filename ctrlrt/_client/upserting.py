@@ -13,6 +13,7 @@ from ctrlrt._client.ensure.memory import Memory, one_body
 from ctrlrt._client.ensure.steps import Ensuring
 from ctrlrt._client.ensure.wanted import Wanted, body_of
 from ctrlrt._client.live import ReadSource, Stored, Target
+from ctrlrt._client.other_servers import check_owner_is_here
 from ctrlrt._client.paths import namespace_for
 from ctrlrt._client.sending import APPLY_PATCH, Sender, WriteOptions, checked, reply_for
 from ctrlrt._objects import Json
@@ -32,12 +33,14 @@ async def ensure(
     replaces: Iterable[str],
     options: WriteOptions,
 ) -> R:
+    if owner is not None:
+        await check_owner_is_here(sender.live, owner)
     resource = await sender.live.resource(obj.gvk)
     wanted = Wanted(body_of(obj, owner, resource.namespaced), sender.field_manager(checked(options)))
     target = Target(resource, namespace_for(resource, wanted.body["metadata"].get("namespace")), obj.metadata.name)
     view, names = KindView(obj.gvk, type(obj)), manager_names(replaces)
     stored = await source.stored(view, target, managed_fields=True)
-    return reply_for(obj, await converge(sender, source, memory, view, target, wanted, stored, names, options))
+    return reply_for(sender, obj, await converge(sender, source, memory, view, target, wanted, stored, names, options))
 
 
 async def converge(
@@ -91,7 +94,7 @@ async def create_or_update(
     view = KindView(obj.gvk, type(obj))
     stored = await source.stored(view, target, managed_fields=False)
     raw = stored.raw if stored else None
-    current = obj.model_copy(deep=True) if raw is None else reply_for(obj, raw)
+    current = obj.model_copy(deep=True) if raw is None else reply_for(sender, obj, raw)
     if inspect.isawaitable(outcome := mutate(current)):
         await outcome
     if await sender.live.target(current) != target:
@@ -99,7 +102,7 @@ async def create_or_update(
     if raw is not None and same(*Edits(current).to_patch("all")):
         source.check_selected(view, raw)
         sender.listener.relied_on(target, raw)
-        return reply_for(obj, raw), "unchanged"
+        return reply_for(sender, obj, raw), "unchanged"
     version = current.metadata.resource_version
 
     async def save(options: WriteOptions) -> R:

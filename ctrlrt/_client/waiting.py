@@ -76,7 +76,7 @@ async def _states(live: LiveReads, obj: R, target: Target) -> AsyncGenerator[R |
         try:
             with live.served(target.resource):
                 items, version = await collection.fetch(whole(view))
-                yield decode(view.model, items[0]) if items else None
+                yield decode(view.model, items[0], server=live.server) if items else None
                 async with aclosing(changes_since(collection, view, version)) as changes:
                     async for change, changed in changes:
                         yield None if change == "DELETED" else changed

@@ -25,7 +25,7 @@ async def follow(collection: Collection, view: KindView) -> AsyncIterator[Change
 
     async def changes() -> AsyncGenerator[tuple[str, Any]]:
         for raw in items:
-            yield "ADDED", decode(view.model, raw)
+            yield "ADDED", decode(view.model, raw, server=collection.rest.config.server)
         async with aclosing(changes_since(collection, view, listed_at)) as later:
             async for change in later:
                 yield change
@@ -47,6 +47,6 @@ async def changes_since(collection: Collection, view: KindView, version: str) ->
                     raw = trim(event.object)
                     version = metadata_of(raw).resource_version
                     if event.type != "BOOKMARK":
-                        yield event.type, decode(view.model, raw)
+                        yield event.type, decode(view.model, raw, server=collection.rest.config.server)
         if (pause := next_at - clock.monotonic()) > 0:
             await clock.sleep(pause)

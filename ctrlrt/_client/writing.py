@@ -26,7 +26,7 @@ from ctrlrt._objects import Json
 from ctrlrt._objects.edits import IDENTITY, Edits, WrittenPart, fold_string_data, with_status_of
 from ctrlrt._objects.kind_view import KindView
 from ctrlrt._objects.patches import json_patch, merge_patch
-from ctrlrt._objects.resource import PartialObjectMetadata, R, Resource, Unstructured, decode, origin_of
+from ctrlrt._objects.resource import PartialObjectMetadata, R, Resource, Unstructured, decode, note_server, origin_of
 from ctrlrt._telemetry.reconciliation import Change, current_reconciliation
 from ctrlrt.errors import BadRequest, Conflict, Forbidden, Invalid, WiringError
 
@@ -59,7 +59,7 @@ async def update(sender: Sender, obj: R, subresource: str, options: WriteOptions
         return await _save_edits(sender, "PUT", target, document, options, JSON, subresource, edits)
 
     if not obj.metadata.resource_version:
-        return reply_for(obj, (await send(None)).raw)
+        return reply_for(sender, obj, (await send(None)).raw)
     if subresource:
         return await _write_status(sender, obj, target, send, edits, written_part, options)
     return _finish(sender, obj, await send(None), edits, written_part, options)
@@ -96,7 +96,7 @@ async def patch(
         return await _save_edits(sender, "PATCH", target, body, options, content_type, subresource, edits)
 
     if not version:
-        return reply_for(obj, (await send(None)).raw)
+        return reply_for(sender, obj, (await send(None)).raw)
     if subresource and _changes_only_status(patch):
         return await _write_status(sender, obj, target, send, edits, saved, options)
     return _finish(sender, obj, await send(None), edits, saved, options)
@@ -149,11 +149,12 @@ async def _write_status(
             version = live["metadata"]["resourceVersion"]
     if live is None:
         return _finish(sender, obj, reply, edits, saved, options)
-    written = reply_for(obj, reply.raw)
+    written = reply_for(sender, obj, reply.raw)
     if not sender.dry(options):
         # Only the change from `version` is ours. The other writer's edit must still trigger a reconcile.
         _note_change(sender, version, written)
         edits.absorb_status(in_view_of(obj, reply.raw), saved)
+        note_server(obj, sender.live.server)
     return written
 
 
@@ -193,7 +194,7 @@ async def apply(sender: Sender, obj: R, subresource: str, force: bool, options: 
         raw = await apply_and_migrate(apply, body, manager, former, subresource, force=force, dry_run=dry_run)
     else:
         raw = await apply(body, manager, force)
-    return reply_for(obj, raw)
+    return reply_for(sender, obj, raw)
 
 
 def _unchanged(sender: Sender, obj: R, edits: Edits, saved: WrittenPart, guarded: bool, options: WriteOptions) -> R:
@@ -202,15 +203,17 @@ def _unchanged(sender: Sender, obj: R, edits: Edits, saved: WrittenPart, guarded
         return obj
     if guarded and not sender.dry(options):
         edits.absorb(origin.raw, saved, transformed=origin.transformed)
-    return decode(type(obj), origin.raw, transformed=origin.transformed)
+        note_server(obj, origin.server)
+    return decode(type(obj), origin.raw, transformed=origin.transformed, server=origin.server)
 
 
 def _finish(sender: Sender, obj: R, reply: Reply, edits: Edits, saved: WrittenPart, options: WriteOptions) -> R:
-    written = reply_for(obj, reply.raw)
+    written = reply_for(sender, obj, reply.raw)
     if not sender.dry(options):
         _note_change(sender, obj.metadata.resource_version, written)
         if not (saved == "status" and edits.absorb_version(reply.raw, reply.parts)):
             edits.absorb(in_view_of(obj, reply.raw), saved)
+        note_server(obj, sender.live.server)
     return written
 
 

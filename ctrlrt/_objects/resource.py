@@ -26,6 +26,8 @@ class Origin(msgspec.Struct, frozen=True, gc=False):
 
     raw: bytes
     transformed: bool = False
+    #: The address of the API server that sent them, if that is known.
+    server: str = ""
 
 
 class _Gvk:
@@ -150,9 +152,9 @@ _origin_slot = Resource.__dict__["_Resource__origin"]
 read_observer: ContextVar[Callable[[Resource, bytes], None] | None] = ContextVar("read_observer", default=None)
 
 
-def decode(model: type[R], raw: bytes, *, transformed: bool = False) -> R:
+def decode(model: type[R], raw: bytes, *, transformed: bool = False, server: str = "") -> R:
     """A private copy of the object in `raw`, which remembers those bytes."""
-    return remember(validate(model, raw), Origin(raw, transformed))
+    return remember(validate(model, raw), Origin(raw, transformed, server))
 
 
 def remember(obj: R, origin: Origin | None) -> R:
@@ -161,6 +163,12 @@ def remember(obj: R, origin: Origin | None) -> R:
     if (observe := read_observer.get()) is not None and origin is not None:
         observe(obj, origin.raw)
     return obj
+
+
+def note_server(obj: Resource, server: str) -> None:
+    """Record which server's response has just refreshed `obj`."""
+    if (origin := origin_of(obj)) is not None:
+        _origin_slot.__set__(obj, Origin(origin.raw, origin.transformed, server))
 
 
 def origin_of(obj: Resource) -> Origin | None:

@@ -189,7 +189,7 @@ class ChildrenInternals:
             raw = await write(writer)
         except Unwritten as reason:
             raw, unwritten = reason.raw, type(reason)
-        live = reply_for(obj, raw)
+        live = reply_for(kind.parts.sender, obj, raw)
         self._named.add(kind.client, mark.child, live.metadata.uid)
         if unwritten is NamedAlready:
             return live
