@@ -37,7 +37,7 @@ async def test_children_move_with_their_parent_and_the_move_costs_no_write(repli
     uids = await scene.grown(everywhere("a", "b"), name)
     assert not proxy.seen("GET", "*/configmaps*", watch=False), "a new child costs no read"
     await settled(first.manager)
-    assert (len(first.holds(ConfigMap)), len(first.holds(ClusterRole).keys() - of_other_tests)) == (4, 2)
+    assert (first.informer(ConfigMap).size, len(first.holds(ClusterRole).keys() - of_other_tests)) == (4, 2)
     assert not second.holds(ConfigMap)
 
     first.lose(1)
