@@ -48,9 +48,7 @@ class CachedReads:
         return assemble(Client.__new__(Client), parts)
 
     async def find(self, view: KindView, namespace: str, name: str) -> Any:
-        informer, entry = await self.entry(view, namespace, name)
-        if entry is None and informer.division:
-            entry = await other_shards.get(informer, namespace, name)
+        informer, entry = await self._in_any_shard(view, namespace, name)
         if (reads := _noted_reads()) is not None:
             reads.setdefault((self, view, namespace, name), partial(self._still_finds, view, namespace, name, entry))
         return None if entry is None else informer.decode(view.model, entry)
@@ -58,11 +56,14 @@ class CachedReads:
     async def _still_finds(self, view: KindView, namespace: str, name: str, found: Entry | None) -> bool:
         if resource := self._informers.get(view).resource:
             self.own_writes.doubt(Target(resource, namespace_for(resource, namespace), name))
-        return same_version(found, await self._in_any_shard(view, namespace, name))
+        _, entry = await self._in_any_shard(view, namespace, name)
+        return same_version(found, entry)
 
-    async def _in_any_shard(self, view: KindView, namespace: str, name: str) -> Entry | None:
+    async def _in_any_shard(self, view: KindView, namespace: str, name: str) -> tuple[Informer, Entry | None]:
         informer, entry = await self.entry(view, namespace, name)
-        return await other_shards.get(informer, namespace, name) if entry is None and informer.division else entry
+        if entry is None and informer.division:
+            entry = await other_shards.get(informer, namespace, name)
+        return informer, entry
 
     async def entry(self, view: KindView, namespace: str, name: str) -> tuple[Informer, Entry | None]:
         """The undecoded object, if it exists, and the informer that holds it.
@@ -174,7 +175,7 @@ class CachedReads:
         scope = self._informers.scope_of(view)
         if not scope.covers(target.namespace) or scope.transform is not None:
             return False, None
-        entry = await self._in_any_shard(view, target.namespace, target.name)
+        _, entry = await self._in_any_shard(view, target.namespace, target.name)
         return entry is not None or not scope.selective, entry
 
     async def _check_misses_no_write(self, view: KindView, informer: Informer, query: Query) -> None:

@@ -324,7 +324,7 @@ class Informer:
         """Its variables must not outlive it, or they would keep the store of a namespace that has left."""
         for partition in self.partitions:
             for number, entry in enumerate(partition.store.all_watched(), 1):
-                if partition.store.watched((entry.namespace, entry.name)) is entry:
+                if partition.store.watched((entry.namespace, entry.name)) == entry:
                     for subscriber in self.subscribers:
                         subscriber(entry, entry, False)
                 if number % BATCH == 0:

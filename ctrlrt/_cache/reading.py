@@ -101,14 +101,12 @@ async def _settle(informer: Informer, partition: Partition, namespace: str, name
 
 
 async def _current_index(informer: Informer, partition: Partition, name: object, indexer: Indexer) -> Index:
-    indexes = partition.store.indexes
-    if name not in indexes:
-        indexes[name] = Index(indexer, partition.store.entries())
     while True:
         await _until_readable(informer, partition.collection.namespace)
-        indexes[name].work_in(BATCH)
-        if not indexes[name].pending:
-            return indexes[name]
+        index = partition.store.index(name, indexer)
+        index.work_in(BATCH)
+        if not index.pending:
+            return index
         await anyio.lowlevel.checkpoint()
 
 

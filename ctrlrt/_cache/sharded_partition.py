@@ -5,6 +5,7 @@ of another shard's object asks the server.
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import anyio.lowlevel
 
@@ -84,7 +85,9 @@ class ShardedPartition(Partition):
             self.taking = frozenset(self.division.lessee.leased)
 
     async def replace(self, entries: list[Entry], version: str, overruled: Known) -> None:
-        await super().replace(entries, version, overruled)
+        # A catch-up that ended meanwhile would take the store for whole, and hide the new shards' objects.
+        async with self._catching_up if self.taking != self.loaded else nullcontext():
+            await super().replace(entries, version, overruled)
         self.loaded = self.taking
 
     async def load(self) -> None:
@@ -104,7 +107,12 @@ class ShardedPartition(Partition):
             # The list is consistent, so it also shows what the last holder wrote, however far the watch lags.
             self.store.lift_floors()
             self._overrule(known)
-            self._show({**dict.fromkeys(self.store.keys("")), **_by_key(entries)}, as_number(version), "")
+            listed_at = as_number(version)
+            for key, mask in self.store.masks.copy().items():
+                # It may stem from a catch-up to the same version, which left the new shards out.
+                if mask.version == listed_at and not mask.gone:
+                    self.store.lift(key)
+            self._show({**dict.fromkeys(self.store.keys("")), **_by_key(entries)}, listed_at, "")
             self.loaded = self.taking
 
     def leave(self, shard: int) -> None:

@@ -12,7 +12,7 @@ from ctrlrt._cache.rewinds import Rewound
 from ctrlrt._cache.sharded_partition import ShardedPartition
 from ctrlrt._client.discovery import Discovery
 from ctrlrt._telemetry.clock import Clock
-from ctrlrt.errors import Error
+from ctrlrt.errors import Error, Forbidden
 
 # Shards that move together are won one request at a time. A load begins once none has come for this many real seconds,
 # or after so many such waits.
@@ -70,7 +70,11 @@ class ShardedReflector(Reflector):
         return Resuming(version, just_listed=True)
 
     async def _load_arrivals(self) -> None:
-        """Returns if only a new list and watch can load them: without numeric versions the two cannot be merged."""
+        """Returns if only a new list and watch can load them.
+
+        Without numeric versions, a list cannot be merged with the watch. And a namespace that is forbidden must hold
+        up no other, so it counts as never listed: the shard's keys start, and reads here raise.
+        """
         backoff = Backoff()
         while True:
             await self._gather_arrivals()
@@ -85,6 +89,10 @@ class ShardedReflector(Reflector):
             except Rewound as error:
                 self._start_afresh(error)
             except Error as error:
+                if isinstance(error, Forbidden) and self.partition.collection.namespace:
+                    self.synced = self.readable = False
+                    self._load_failure = None
+                    return
                 await self._back_off(error, backoff.next(error))
 
     async def _gather_arrivals(self) -> None:

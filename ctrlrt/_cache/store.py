@@ -10,7 +10,7 @@ from collections import OrderedDict
 from dataclasses import dataclass
 
 from ctrlrt._cache.entry import Entry, Key, as_number, same_version
-from ctrlrt._cache.index import Index
+from ctrlrt._cache.index import Index, Indexer
 
 _NONE: dict[str, Entry] = {}
 
@@ -54,6 +54,12 @@ class Store:
         if namespace:
             return list(self._namespaces.get(namespace, _NONE).values())
         return [entry for names in self._namespaces.values() for entry in names.values()]
+
+    def index(self, name: object, indexer: Indexer) -> Index:
+        """Ask again after each `await`: compacting drops the indexes, and one that was dropped hears of no change."""
+        if name not in self.indexes:
+            self.indexes[name] = Index(indexer, self.entries())
+        return self.indexes[name]
 
     def tables(self) -> list[dict[str, Entry]]:
         """The store's own dicts, for a caller that replaces entries by equal ones."""

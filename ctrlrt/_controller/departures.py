@@ -83,9 +83,8 @@ class Departures:
         """Whether a cached object must be claimed before any work is done for it."""
         if self._scope.transform is not None:
             # The transform may have dropped the annotation.
-            entry = (await cluster_internals(self._cluster).reads.entry(self.unselected, entry.namespace, entry.name))[
-                1
-            ] or entry
+            _, other = await cluster_internals(self._cluster).reads.entry(self.unselected, entry.namespace, entry.name)
+            entry = other or entry
         metadata = metadata_of(entry.raw)
         if self._finalizer in metadata.finalizers:
             return not self._claims.include_ours(metadata.annotations)

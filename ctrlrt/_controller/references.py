@@ -11,7 +11,6 @@ from pydantic import BaseModel
 
 from ctrlrt._cache.cluster import Cluster, cluster_internals
 from ctrlrt._cache.entry import Entry, Key
-from ctrlrt._cache.index import Index
 from ctrlrt._cache.informer import Informer
 from ctrlrt._client.listing import BATCH
 from ctrlrt._controller.event import Event
@@ -44,18 +43,15 @@ class Referrers:
             return []
         # The event tells the referent's scope, which for a kind without a model only the server knows.
         namespaced = bool(referent.namespace)
+        indexer = partial(self._terms, informer, event.gvk.kind, namespaced)
         parents: set[Key] = set()
         for partition in informer.held:
-            indexes, name = partition.store.indexes, (self, namespaced)
-            if name not in indexes:
-                indexes[name] = Index(
-                    partial(self._terms, informer, event.gvk.kind, namespaced), partition.store.entries()
-                )
-            index = indexes[name]
-            index.work_in(BATCH)
-            while index.pending:
-                await anyio.lowlevel.checkpoint()
+            while True:
+                index = partition.store.index((self, namespaced), indexer)
                 index.work_in(BATCH)
+                if not index.pending:
+                    break
+                await anyio.lowlevel.checkpoint()
             parents.update(index.keys(_term(referent.namespace, referent.name)), index.keys(_term("", referent.name)))
         return [Request(namespace=namespace, name=name) for namespace, name in sorted(parents)]
 

@@ -86,9 +86,9 @@ async def test_shards_that_arrive_together_cost_one_list_and_those_that_leave_ar
 async def test_a_load_that_fails_is_retried_and_holds_up_only_its_own_shard(family, replica, proxy, client):
     one = await replica(family.setup)
     await one.gain(0)
-    with Selection(is_download, None, proxy._add).answer(403):
+    with Selection(is_download, None, proxy._add).answer(400):
         one.win(1)
-        await eventually(lambda: isinstance(one.informer(ConfigMap).failure, ctrlrt.Forbidden))
+        await eventually(lambda: isinstance(one.informer(ConfigMap).failure, ctrlrt.ApiError))
         family.keys.clear()
         for child in family.children[:2]:
             await client.patch(child, {"data": {"edited": "yes"}})
