@@ -30,7 +30,7 @@ async def test_a_look_up_of_children_outlasts_another_namespace_leaving(start, c
     informer = cluster.informers.get(view)
     await eventually(lambda: informer.synced)
     (staying, leaving), roster = informer.reflectors, informer.scope.namespaces
-    informer.partition(staying).doubt()
+    informer.reflectors[leaving].readable = False  # As during a relist.
     # While a namespace is yet to be listed, the look-up goes through the others one by one.
     roster.join(tenants.create(selected=False))
     asyncio.get_running_loop().call_soon(roster.leave, leaving)
