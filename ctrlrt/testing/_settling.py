@@ -54,8 +54,10 @@ def available_clusters(manager: Manager) -> list[Cluster]:
 
 
 def undecided(manager: Manager) -> str:
-    """Why it is not known yet which namespaces and members are in view, or nothing."""
-    lifecycle = manager_internals(manager).lifecycle
+    """Why it is not known yet which namespaces, members and shards are in view, or nothing."""
+    lifecycle, shards = manager_internals(manager).lifecycle, manager_internals(manager).runtime.shards
+    if shards and (loading := set(shards.leased) - set(shards.held)):
+        return f"shard {min(loading)} has been won, but its caches are not loaded yet"
     if (selection := selection_of(lifecycle)) and selection.undecided:
         return f"the rights in {min(selection.undecided)} are being checked"
     if not all(fleet.known.is_set() for fleet in lifecycle.fleets):

@@ -12,6 +12,7 @@ from ctrlrt._cache.scope import Scope
 from ctrlrt._client import listing
 from ctrlrt._manager.manager import manager_internals
 from ctrlrt._objects.kind_view import view_of
+from ctrlrt._plan.engine import plan, planning_manager
 from ctrlrt.api.core.v1 import ConfigMap, Namespace, Secret
 from ctrlrt.testing import eventually, settled
 from ctrlrt.testing._faults import Selection
@@ -369,3 +370,38 @@ async def test_the_division_cannot_change_after_the_start(family, start):
         await family.controller.watch(ConfigMap)
     with pytest.raises(ctrlrt.WiringError, match="before the manager starts"):
         manager.cache.configure(Secret, sharded=True)
+
+
+def copying(manager):
+    """Gives each Gadget a ConfigMap, with both kinds sharded."""
+    for kind in (Gadget, ConfigMap):
+        manager.cache.configure(kind, sharded=True)
+
+    async def reconcile(parent):
+        await manager.client.ensure(config_map(parent.metadata.namespace, parent.metadata.name), owner=parent)
+
+    manager.controller(Gadget, plannable=True).owns(ConfigMap).complete_with_object(reconcile)
+
+
+async def test_a_plan_covers_every_shard(family, config, namespace):
+    election = ctrlrt.LeaderElection(id="demo", namespace=namespace, shards=SHARDS)
+    copying(manager := planning_manager(config, namespaces=[namespace], leader_election=election))
+    assert {change.name for change in (await plan(manager)).changes} == set(map(family.name, range(SHARDS)))
+
+
+async def test_explore_plays_a_sharded_operator(explore, gadgets, namespace):
+    async def create(client, namespace):
+        await client.create(gadget(namespace, "a"))
+
+    async def check(client, namespace):
+        assert await client.find(ConfigMap, "a", namespace=namespace)
+
+    election = ctrlrt.LeaderElection(id="demo", namespace=namespace, shards=SHARDS)
+    await explore(copying, create, check, only=["restart"], leader_election=election)
+
+
+async def test_settled_waits_for_a_shard_that_is_loading(family, replica):
+    one = await replica(family.setup)
+    one.win(1)
+    await settled(one.manager)
+    assert set(family.names) == {family.name(1)}

@@ -53,7 +53,8 @@ class Program:
     def wire(self, namespace: str, clock: Clock) -> Manager:
         # Under a selector it is the scenario that chooses the namespaces, by labelling them.
         others = self.namespaces if self.options.get("namespace_selector") is None else None
-        options = {"install_crds": not self.installed, **self.options}
+        # One process runs at a time. While it waited for a Lease, it would seem to be at rest.
+        options = {"install_crds": not self.installed, **self.options, "leader_election": None}
         manager = Manager(
             self.config, namespaces=() if others is None else [namespace, *others], clock=clock, **options
         )
