@@ -19,6 +19,7 @@ HANDED_OUT = frozenset(
         "Builder",
         "Cache",
         "Cluster",
+        "Clusters",
         "Controller",
         "Discovery",
         "Event",
