@@ -4,6 +4,7 @@ from ctrlrt.api.core.v1 import Namespace
 from ctrlrt_fleet.api import Bundle
 from ctrlrt_fleet.bundle import setup
 from tests.fleet.objects import bundle, cluster
+from tests.own_plane import control_plane  # noqa: F401
 
 
 def manifest(name, namespace):

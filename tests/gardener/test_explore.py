@@ -3,6 +3,7 @@
 from ctrlrt_gardener.api import ManagedResource
 from ctrlrt_gardener.managed_resource import Settings, setup
 from tests.gardener.scene import CONFIG_MAP, Scene
+from tests.own_plane import control_plane  # noqa: F401
 
 
 async def create(client, namespace):

@@ -7,6 +7,7 @@ from ctrlrt_karmada.api.work import ResourceBinding
 from tests.gardener.scene import CONFIG_MAP, DEPLOYMENT, Scene
 from tests.karmada.preemption.objects import pp, selector
 from tests.karmada.status.objects import applied, binding, reference, report, work
+from tests.own_plane import control_plane  # noqa: F401
 
 
 async def test_policy_preemption(explore, budget):
