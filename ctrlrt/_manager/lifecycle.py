@@ -43,7 +43,7 @@ class Lifecycle:
     ) -> None:
         self.clusters = [runtime.cluster]
         #: One for each call of `manager.clusters`. Unlike `clusters`, members hold up neither the start nor readiness.
-        self.fleets: list[ClustersInternals] = []
+        self.fleets = runtime.fleets
         #: Keeps the roster of the main cluster's namespaces, if they are selected by label. It is filled once entered.
         self.selection: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
         self.controllers: list[ControllerInternals[Any]] = []

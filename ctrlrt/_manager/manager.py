@@ -417,7 +417,6 @@ class Manager:
             )
         provider.setup(self)
         fleet = ClustersInternals(self._new_cluster(_no_server, namespaces), partial(provider.members, self))
-        self._lifecycle.fleets.append(fleet)
         self._runtime.fleets.append(fleet)
         return Clusters(fleet)
 
